@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+TORCH := torch==2.13.0
+
+.PHONY: demo test bench lint format
+
+demo: .venv/.core
+	$(BIN)/refgame demo
+
+test: .venv/.dev
+	$(BIN)/pytest
+
+bench: .venv/.core
+	$(BIN)/python -m benchmarks $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+format: .venv/.dev
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+.venv/.core: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+		"refgame needs Python 3.11 or newer: run make PYTHON=python3.11")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install $(TORCH) --editable .
+	touch $@
+
+.venv/.dev: .venv/.core requirements-dev.txt
+	$(BIN)/pip install $(TORCH) --requirement requirements-dev.txt
+	touch $@
