@@ -1,0 +1,1 @@
+"""Turns rows and indices into output tensors, in one pass."""

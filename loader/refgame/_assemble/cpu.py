@@ -1,0 +1,61 @@
+"""Runs the compiled CPU kernel on several threads."""
+
+import ctypes
+import time
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from .._pixels import Pixels
+from .._system.devices import CPU
+from .._system.workers import Workers
+from .cpu_code import CACHE_LINE, Job, can_stream, compile_kernel
+from .kernel import Kernel, Part
+
+# A smaller share is written before another thread has woken up.
+_BYTES_PER_THREAD = 1 << 20
+# An output this large leaves the caches anyway, and streaming it saves reading it first.
+_STREAM_FROM_BYTES = 8 << 20
+_POLLS_BEFORE_SLEEP = 200
+
+
+class CpuKernel(Kernel):
+    name = "simd"
+
+    def __init__(self, pixels: Pixels, threads: int) -> None:
+        super().__init__(pixels, CPU)
+        self._helpers = Workers(threads - 1, "refgame-assemble")
+        self._cached = compile_kernel(pixels, False)
+        self._streaming = compile_kernel(pixels, True) if can_stream(pixels) else self._cached
+
+    def write(self, parts: Sequence[Part], out: torch.Tensor) -> None:
+        if parts[0].places is None:
+            rows, indices, _ = parts[0]
+            base, stride = rows.data_ptr(), rows.stride(0)
+        else:
+            indices, base, stride = _addresses(parts), 0, 1
+        count, size, address = indices.numel(), out.nbytes, out.data_ptr()
+        job = Job(count, base, stride, indices.data_ptr(), address)
+        stream = size >= _STREAM_FROM_BYTES and address % CACHE_LINE == 0
+        code = self._streaming if stream else self._cached
+
+        # The default keeps the memory alive for a helper, even if Ctrl-C ends this call.
+        def work(_in_use: object = (parts, indices, out)) -> int:
+            return code(ctypes.addressof(job))
+
+        for _ in range(min(self._helpers.count, size // _BYTES_PER_THREAD - 1)):
+            self._helpers.offer(work)
+        polls = 0
+        # Helpers are at most one image from the end, so polling is quicker than being woken.
+        while work() < count:
+            if (polls := polls + 1) > _POLLS_BEFORE_SLEEP:
+                time.sleep(1e-5)
+
+
+def _addresses(parts: Sequence[Part]) -> torch.Tensor:
+    addresses = np.empty(sum(part.slots.numel() for part in parts), np.int64)
+    for rows, slots, places in parts:
+        assert places is not None
+        addresses[places.numpy()] = rows.data_ptr() + rows.stride(0) * slots.numpy()
+    return torch.from_numpy(addresses)

@@ -1,0 +1,195 @@
+"""Writes vector code as Python expressions, and compiles it for this CPU with llvmlite.
+
+A kernel compiles in some milliseconds with its sizes and constants built in. So there is no
+compiler to install, no cache of compiled code to go stale, and no slow path for the first batches.
+"""
+
+import ctypes
+import platform
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+from llvmlite import binding, ir
+
+U8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
+F16, F32 = ir.HalfType(), ir.FloatType()
+_BYTES = {"i8": 1, "i16": 2, "i32": 4, "i64": 8, "half": 2, "float": 4}
+
+Operand: TypeAlias = "Value | float | Sequence[float]"
+
+
+def _operator(for_integers: str, for_floats: str = "") -> Callable[["Value", Operand], "Value"]:
+    def apply(self: "Value", other: Operand) -> "Value":
+        emit = getattr(self.builder, for_floats if self.kind == F32 else for_integers)
+        return self.wrap(emit(self.raw, self.like(other).raw))
+
+    return apply
+
+
+class Value:
+    """A number, or a vector of them, in the function being built."""
+
+    def __init__(self, builder: Any, raw: Any) -> None:
+        self.builder, self.raw = builder, raw
+        self.lanes: int | None = raw.type.count if isinstance(raw.type, ir.VectorType) else None
+        self.kind = raw.type.element if self.lanes else raw.type
+
+    __add__ = _operator("add", "fadd")
+    __sub__ = _operator("sub", "fsub")
+    __mul__ = _operator("mul", "fmul")
+    __truediv__ = _operator("", "fdiv")
+    __rshift__ = _operator("lshr")
+    __and__ = _operator("and_")
+
+    def wrap(self, raw: Any) -> "Value":
+        return Value(self.builder, raw)
+
+    def like(self, other: Operand) -> "Value":
+        """The operand with this value's type. A sequence repeats across the lanes."""
+        if isinstance(other, Value):
+            return other
+        if self.lanes is None:
+            return self.wrap(self.kind(other))
+        pattern = other if isinstance(other, Sequence) else [other]
+        lanes = [self.kind(pattern[lane % len(pattern)]) for lane in range(self.lanes)]
+        return self.wrap(self.raw.type(lanes))
+
+    def to(self, kind: Any) -> "Value":
+        """Converts. Integers count as unsigned, and floats round to the nearest."""
+        if kind == self.kind:
+            return self
+        if kind == F16:
+            convert = self.builder.fptrunc
+        elif kind == F32:
+            convert = self.builder.sitofp
+        else:
+            convert = self.builder.zext if kind.width > self.kind.width else self.builder.trunc
+        return self.wrap(convert(self.raw, _vector(kind, self.lanes)))
+
+    def bits(self) -> "Value":
+        return self.wrap(self.builder.bitcast(self.raw, _vector(I32, self.lanes)))
+
+    def shuffle(self, other: "Value", lanes: Sequence[int]) -> "Value":
+        """Picks lanes from this vector followed by the other."""
+        mask = ir.VectorType(I32, len(lanes))([I32(lane) for lane in lanes])
+        return self.wrap(self.builder.shuffle_vector(self.raw, other.raw, mask))
+
+    def load(self, kind: Any, lanes: int | None = None) -> "Value":
+        """Reads from the address that this value holds."""
+        loaded = _vector(kind, lanes)
+        return self.wrap(self.builder.load(self._pointer(loaded), align=1, typ=loaded))
+
+    def store(self, value: "Value", *, streaming: bool = False) -> None:
+        """Writes to this address. A streaming store skips the caches, and must be aligned."""
+        pointer = self._pointer(value.raw.type)
+        store = self.builder.store(value.raw, pointer, align=64 if streaming else 1)
+        if streaming:
+            store.set_metadata("nontemporal", self.builder.module.add_metadata([I32(1)]))
+
+    def fetch_add(self, amount: int) -> "Value":
+        """Adds to the counter at this address atomically, and gives its earlier value."""
+        return self.wrap(self.builder.atomic_rmw("add", self._pointer(I64), I64(amount), "seq_cst"))
+
+    def _pointer(self, pointee: Any) -> Any:
+        return self.builder.inttoptr(self.raw, ir.PointerType(pointee))
+
+
+def size_of(kind: Any) -> int:
+    return _BYTES[str(kind)]
+
+
+def interleave(first: Value, second: Value, third: Value) -> Value:
+    lanes = first.lanes or 1
+    both = range(2 * lanes)
+    order = [vector * lanes + lane for lane in range(lanes) for vector in range(3)]
+    return first.shuffle(second, both).shuffle(third.shuffle(third, both), order)
+
+
+def _vector(kind: Any, lanes: int | None) -> Any:
+    return ir.VectorType(kind, lanes) if lanes else kind
+
+
+class Function:
+    """A function from one address to one integer, under construction."""
+
+    def __init__(self) -> None:
+        self._module = ir.Module()
+        function = ir.Function(self._module, ir.FunctionType(I64, [I64]), "kernel")
+        self._builder = ir.IRBuilder(function.append_basic_block())
+        self.argument = Value(self._builder, function.args[0])
+
+    def integer(self, number: int) -> Value:
+        return self.argument.like(number)
+
+    @contextmanager
+    def each(self, stop: int, step: int = 1) -> Iterator[Value]:
+        """Loops over `range(0, stop, step)`, which must not be empty."""
+        builder = self._builder
+        before, body = builder.block, builder.append_basic_block()
+        builder.branch(body)
+        builder.position_at_end(body)
+        index = builder.phi(I64)
+        yield Value(builder, index)
+        following = builder.add(index, I64(step))
+        index.add_incoming(I64(0), before)
+        index.add_incoming(following, builder.block)
+        after = builder.append_basic_block()
+        builder.cbranch(builder.icmp_signed("<", following, I64(stop)), body, after)
+        builder.position_at_end(after)
+
+    def in_strips(self, length: int, lanes: int, body: Callable[[Value, int], None]) -> None:
+        """Covers `length` elements with `body(start, lanes)`. The last strip may be narrower."""
+        whole = length - length % lanes
+        if whole:
+            with self.each(whole, lanes) as start:
+                body(start, lanes)
+        if whole < length:
+            body(self.integer(whole), length - whole)
+
+    @contextmanager
+    def claiming(self, counter: Value, stop: Value) -> Iterator[Value]:
+        """Loops over the numbers below `stop` that no other thread has taken from `counter`."""
+        builder = self._builder
+        claim, body, after = (builder.append_basic_block() for _ in range(3))
+        builder.branch(claim)
+        builder.position_at_end(claim)
+        index = counter.fetch_add(1)
+        builder.cbranch(builder.icmp_signed("<", index.raw, stop.raw), body, after)
+        builder.position_at_end(body)
+        yield index
+        builder.branch(claim)
+        builder.position_at_end(after)
+
+    def finish_streaming(self) -> None:
+        """Makes earlier streaming stores visible before any later store."""
+        if _is_x86():
+            fence = ir.FunctionType(ir.VoidType(), [])
+            self._builder.call(self._module.declare_intrinsic("llvm.x86.sse.sfence", (), fence), [])
+
+    def compile(self, result: Value) -> Callable[[int], int]:
+        """The machine code, as a callable that releases the GIL."""
+        self._builder.ret(result.raw)
+        binding.initialize_native_target()
+        binding.initialize_native_asmprinter()
+        binding.check_jit_execution()
+        features = binding.get_host_cpu_features()
+        source = str(self._module)
+        if "half" in source and _is_x86() and not features.get("f16c"):
+            # LLVM would call a helper that is not linked in.
+            raise OSError("this CPU cannot convert to float16")
+        machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
+            binding.get_host_cpu_name(), features.flatten(), opt=2, jit=True
+        )
+        module = binding.parse_assembly(source)
+        module.verify()
+        engine = binding.create_mcjit_compiler(module, machine)
+        engine.finalize_object()
+        signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+        compiled: Any = signature(engine.get_function_address("kernel"))
+        compiled.engine = engine  # It owns the code.
+        return compiled  # type: ignore[no-any-return]
+
+
+def _is_x86() -> bool:
+    return platform.machine().lower() in ("x86_64", "amd64")

@@ -1,0 +1,97 @@
+"""List the devices and back ends, and check each against the reference pixels."""
+
+import argparse
+import platform
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.metadata import PackageNotFoundError, version
+
+import torch
+
+from .._assemble.choose import checked, has_triton, make_fast_kernel
+from .._assemble.kernel import Kernel
+from .._assemble.plain import TorchKernel
+from .._decode.choose import MOST_MEAN_ERROR, DecoderName, has_dali, make_decoder, pixel_errors
+from .._errors import BackendError
+from .._pixels import DTYPES, Pixels, row_format
+from .._system.devices import CPU
+from .._system.limits import default_threads, free_memory
+from .shared import readable_size
+
+_OPENCV_PACKAGES = [f"opencv{c}-python{h}" for c in ("", "-contrib") for h in ("", "-headless")]
+_PACKAGES = ["refgame", "torch", "numpy", "llvmlite", *_OPENCV_PACKAGES, "pillow", "pillow-simd"]
+_PACKAGES += ["triton", "nvidia-dali-cuda120", "nvidia-dali-cuda130"]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It takes none."""
+
+
+def run(options: argparse.Namespace) -> int:
+    print(f"Python {platform.python_version()} on {platform.platform()}")
+    installed = {name: found for name in _PACKAGES if (found := _version(name))}
+    for name, found in installed.items():
+        print(f"  {name} {found}")
+    if len(installed.keys() & _OPENCV_PACKAGES) > 1:
+        print("  Several OpenCV packages share the `cv2` folder: keep them at one version.")
+
+    failures = 0
+    gpus = [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
+    for device in [CPU, *gpus]:
+        print(f"\n{device}: {_describe(device)}")
+        for name, check in _checks(device):
+            try:
+                verdict = check()
+            except Exception as error:  # Whatever goes wrong belongs in the report.
+                verdict, failures = f"FAILED: {error}", failures + 1
+            print(f"  {name:<16}{verdict}", flush=True)
+    if not gpus:
+        print("\ncuda: no device found")
+    return 1 if failures else 0
+
+
+def _version(package: str) -> str | None:
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        return None
+
+
+def _describe(device: torch.device) -> str:
+    if device.type == "cpu":
+        return f"{default_threads()} threads, {readable_size(free_memory())} free"
+    free, _ = torch.cuda.mem_get_info(device)
+    return f"{torch.cuda.get_device_name(device)}, {readable_size(free)} free"
+
+
+def _checks(device: torch.device) -> Iterator[tuple[str, Callable[[], str]]]:
+    for name in ("opencv", "pillow", "dali"):
+        yield f"{name} decoder", partial(_check_decoder, name, device)
+    fast = partial(make_fast_kernel, device=device, threads=1)
+    if device.type == "cpu":
+        yield "simd kernel", partial(_check_kernel, fast)
+    else:
+        yield "triton kernel", partial(_check_kernel, fast) if has_triton() else _not_installed
+        yield "torch kernel", partial(_check_kernel, partial(TorchKernel, device=device))
+
+
+def _not_installed() -> str:
+    return "not installed"
+
+
+def _check_decoder(name: DecoderName, device: torch.device) -> str:
+    if name == "dali" and not has_dali():
+        return _not_installed()
+    formats = (row_format(Pixels()), row_format(Pixels.opencv()))
+    errors = torch.cat([pixel_errors(make_decoder(name, f, device, 1), device) for f in formats])
+    summary = f"{errors.mean():.2f} grey levels off on average, {errors.max():.0f} at most"
+    if errors.mean() > MOST_MEAN_ERROR:
+        raise BackendError(summary)
+    return f"ok: {summary}"
+
+
+def _check_kernel(make: Callable[[Pixels], Kernel]) -> str:
+    for dtype in DTYPES:
+        checked(make(Pixels.opencv(dtype=dtype)))
+    checked(make(Pixels(mean=(0.5, 0.4, 0.3), std=(0.2, 0.3, 0.4), channels_last=True)))
+    return "ok: bit for bit"

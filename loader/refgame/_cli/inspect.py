@@ -1,0 +1,40 @@
+"""Show a data set's layout, classes, counts and decoded size."""
+
+import argparse
+
+import numpy as np
+
+from .._pixels import Pixels, row_format
+from .shared import add_catalog_arguments, open_catalog, readable_size
+
+_CLASSES_SHOWN = 20
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_catalog_arguments(parser)
+    parser.add_argument("--size", type=int, default=128, help="the decoded side; default: 128")
+    parser.add_argument("--all", action="store_true", help="list every class")
+
+
+def run(options: argparse.Namespace) -> int:
+    row_bytes = row_format(Pixels(options.size)).nbytes
+    catalog = open_catalog(options)
+    classes = catalog.classes
+    photos, sketches = (
+        np.bincount(catalog.labels[catalog.items(view)], minlength=len(classes))
+        for view in ("photo", "sketch")
+    )
+    print(f"layout    {catalog.layout}")
+    print(f"classes   {len(classes):,}")
+    for name, counts in (("photos", photos), ("sketches", sketches)):
+        spread = f" ({counts.min():,} to {counts.max():,} a class)" if counts.any() else ""
+        print(f"{name:<9} {counts.sum():,}{spread}")
+    print(f"decoded   {readable_size(len(catalog) * row_bytes)} at {options.size} px")
+
+    shown = classes if options.all else classes[:_CLASSES_SHOWN]
+    print(f"\n{'photos':>8} {'sketches':>9}  class")
+    for label, name in enumerate(shown):
+        print(f"{photos[label]:>8,} {sketches[label]:>9,}  {name}")
+    if len(shown) < len(classes):
+        print(f"and {len(classes) - len(shown):,} more classes: --all lists them")
+    return 0

@@ -1,0 +1,41 @@
+"""Save a contact sheet of games, with each target framed."""
+
+import argparse
+from pathlib import Path
+
+import torch
+
+from .._games.game import Game
+from .._loader.catalog import Catalog
+from .._loader.loader import GameLoader
+from .._options import whole
+from .._pixels import Pixels
+from .._sheet import contact_sheet
+from .shared import add_catalog_arguments, add_game_arguments, open_catalog, read_game
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_catalog_arguments(parser)
+    parser.add_argument(
+        "-o", "--out", type=Path, default="preview.png", help="default: %(default)s"
+    )
+    parser.add_argument("--games", type=int, default=8, help="default: %(default)s")
+    parser.add_argument("--size", type=int, default=128, help="default: %(default)s")
+    add_game_arguments(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    game, games = read_game(options), whole("--games", options.games, 1)
+    save_sheet(open_catalog(options), game, options.out, games, options.size, options.seed)
+    return 0
+
+
+def save_sheet(catalog: Catalog, game: Game, out: Path, games: int, size: int, seed: int) -> None:
+    pixels = Pixels(size, dtype=torch.uint8)
+    with GameLoader(
+        catalog, game, games, pixels=pixels, device="cpu", seed=seed, games=games, world_size=1
+    ) as loader:
+        sheet = contact_sheet(loader.batch(0), catalog.classes)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    sheet.save(out, "PNG")
+    print(f"Saved {games} games to {out}: the sender's image first, and the target framed.")

@@ -1,0 +1,42 @@
+"""Flags and output that several commands share."""
+
+import argparse
+from dataclasses import fields
+
+from .._games.game import Game
+from .._loader.catalog import Catalog
+
+
+def add_catalog_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", help="the data set")
+    parser.add_argument("--layout", default="auto", help="default: detected")
+    parser.add_argument("--classes", metavar="FILE", help="the classes to keep, one on each line")
+    parser.add_argument("--per-class", type=int, metavar="N", help="keep a class's first N photos")
+
+
+def open_catalog(options: argparse.Namespace) -> Catalog:
+    return Catalog.open(
+        options.path, layout=options.layout, classes=options.classes, per_class=options.per_class
+    )
+
+
+def add_game_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("rules", "The options of refgame.Game.")
+    for field in fields(Game):
+        kind = str if field.default is None else type(field.default)
+        group.add_argument(
+            f"--{field.name}", type=kind, default=field.default, help="default: %(default)s"
+        )
+    group.add_argument("--seed", type=int, default=0, help="default: %(default)s")
+
+
+def read_game(options: argparse.Namespace) -> Game:
+    return Game(**{field.name: getattr(options, field.name) for field in fields(Game)})
+
+
+def readable_size(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 1000:
+            return f"{size:.0f} {unit}" if unit == "B" else f"{size:.1f} {unit}"
+        size /= 1000
+    return f"{size:.1f} TB"

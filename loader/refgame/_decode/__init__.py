@@ -1,0 +1,1 @@
+"""Turns encoded bytes into resized uint8 rows."""

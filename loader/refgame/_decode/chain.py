@@ -1,0 +1,72 @@
+"""Decodes each image with the first decoder that can."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from .decoder import Decoder
+from .header import Encoded, Unreadable, probe
+from .opencv import OpenCVDecoder
+from .pillow import PillowDecoder, upright_picture
+
+
+class Outcome(NamedTuple):
+    failed: dict[int, str]
+    """The reason for each image that no decoder could read."""
+    fallbacks: int
+    """How many images the first decoder passed to another."""
+    hidden: list[int]
+    """Images whose whole picture was in the alpha channel that the row format drops."""
+
+
+class DecoderChain:
+    def __init__(self, first: Decoder) -> None:
+        self.first = first
+        others = (kind for kind in (OpenCVDecoder, PillowDecoder) if not isinstance(first, kind))
+        self._decoders = [first, *(kind(first.row_format) for kind in others)]
+
+    def decode(self, files: Mapping[int, bytes], out: torch.Tensor) -> Outcome:
+        """Writes the row of `files[i]` to `out[i]`."""
+        images, failed = {}, {}
+        for place, data in files.items():
+            try:
+                images[place] = probe(data)
+            except Unreadable as reason:
+                failed[place] = str(reason)
+
+        waiting, fallbacks = images, 0
+        reasons: dict[int, list[str]] = {}
+        for decoder in self._decoders:
+            if not waiting:
+                break
+            refused = decoder.decode(waiting, out)
+            if decoder is not self.first:
+                fallbacks += len(waiting) - len(refused)
+            for place, why in refused.items():
+                reasons.setdefault(place, []).append(f"{decoder.name}: {why}")
+            waiting = {place: images[place] for place in sorted(refused)}
+        failed |= {place: "; ".join(reasons[place]) for place in waiting}
+
+        hidden = []
+        if self.first.row_format.background is None:
+            transparent = (p for p, image in images.items() if image.has_alpha and p not in failed)
+            hidden = [place for place in transparent if _drawn_in_alpha(images[place], out[place])]
+        return Outcome(failed, fallbacks, hidden)
+
+
+def _drawn_in_alpha(image: Encoded, row: torch.Tensor) -> bool:
+    planes = row.cpu().numpy()
+    # Most of a lost drawing is one colour, even with padding or a coloured stroke.
+    if np.mean(planes == planes[:, :1, :1]) < 0.9:
+        return False
+    try:
+        picture = np.asarray(upright_picture(image).convert("RGBA"))
+    except Unreadable:
+        return False
+    opaque = picture[..., 3] > 127
+    if opaque.all() or not opaque.any():
+        return False
+    strokes, ground = picture[opaque][:, :3], picture[~opaque][0, :3]
+    return bool(np.mean((strokes == ground).all(axis=1)) > 0.5)

@@ -1,0 +1,90 @@
+"""Picks a decoder, and checks one against the reference pixels."""
+
+import importlib.util
+import io
+from typing import Literal
+
+import numpy as np
+import torch
+from PIL import Image
+
+from .._errors import BackendError, warn
+from .._system.devices import CPU
+from .decoder import Decoder
+from .header import probe
+from .opencv import OpenCVDecoder
+from .pillow import PillowDecoder
+from .row_format import RowFormat
+
+DecoderName = Literal["auto", "dali", "opencv", "pillow"]
+DECODERS: tuple[DecoderName, ...] = ("auto", "dali", "opencv", "pillow")
+
+# Wide enough for nvJPEG's own rounding, and far below a swapped, shifted or stale picture.
+MOST_MEAN_ERROR = 1.5
+
+
+def has_dali() -> bool:
+    return bool(importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.dali"))
+
+
+def require_decoder(name: str) -> None:
+    if name == "dali" and not has_dali():
+        raise BackendError(
+            "decoder='dali' needs NVIDIA DALI: install refgame's extra dali-cuda12 or dali-cuda13"
+        )
+
+
+def preferred_decoder(name: DecoderName, row_format: RowFormat, device: torch.device) -> str:
+    if name != "auto":
+        return name
+    # Only OpenCV gives its own resampling bit for bit.
+    on_gpu = device.type == "cuda" and row_format.resample != "linear" and has_dali()
+    return "dali" if on_gpu else "opencv"
+
+
+def make_decoder(
+    name: DecoderName, row_format: RowFormat, device: torch.device, threads: int
+) -> Decoder:
+    preferred = preferred_decoder(name, row_format, device)
+    if preferred == "pillow":
+        return PillowDecoder(row_format)
+    if preferred == "dali":
+        require_decoder(name)
+        try:
+            return _checked_dali(row_format, device, threads)
+        except Exception as error:  # A broken CUDA installation raises many kinds.
+            if name == "dali":
+                raise BackendError(f"DALI does not work on {device}: {error}") from error
+            warn(f"decoding with OpenCV, as DALI does not work on {device}: {error}")
+    return OpenCVDecoder(row_format)
+
+
+def pixel_errors(decoder: Decoder, device: torch.device) -> torch.Tensor:
+    """How many grey levels each value of a test picture is off from the reference."""
+    row_format = decoder.row_format
+    data = _test_picture(row_format)
+    got = torch.zeros((1, *row_format.shape), dtype=torch.uint8, device=device)
+    if refused := decoder.decode({0: probe(data)}, got):
+        raise BackendError(f"it cannot decode a plain JPEG: {refused[0]}")
+    expected = torch.zeros_like(got, device=CPU)
+    # Each library is checked by another.
+    reference = OpenCVDecoder if isinstance(decoder, PillowDecoder) else PillowDecoder
+    reference(row_format).decode({0: probe(data)}, expected)
+    return (got.cpu().float() - expected).abs()
+
+
+def _checked_dali(row_format: RowFormat, device: torch.device, threads: int) -> Decoder:
+    from .dali import DaliDecoder
+
+    decoder = DaliDecoder(row_format, device, threads)
+    if (error := pixel_errors(decoder, device).mean().item()) > MOST_MEAN_ERROR:
+        raise BackendError(f"its pixels are {error:.1f} grey levels off on average")
+    return decoder
+
+
+def _test_picture(row_format: RowFormat) -> bytes:
+    y, x = np.mgrid[: row_format.height * 3 // 2 + 16, : row_format.width * 3 // 2 + 24]
+    waves = np.dstack([np.sin(x / 11), np.cos(y / 7), np.sin((x + y) / 17)])
+    file = io.BytesIO()
+    Image.fromarray((128 + 100 * waves).astype(np.uint8)).save(file, "JPEG", quality=90)
+    return file.getvalue()

@@ -1,0 +1,102 @@
+"""Decodes with NVIDIA DALI: on the GPU where the rows go there, and otherwise on the CPU."""
+
+import os
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from nvidia.dali import Pipeline, fn, types
+
+from .._system.devices import copy_rows
+from .decoder import Decoder
+from .header import Encoded
+from .row_format import Placement, RowFormat
+
+
+class DaliDecoder(Decoder):
+    name = "dali"
+    chunk_size = 64
+
+    def __init__(self, row_format: RowFormat, device: torch.device, threads: int) -> None:
+        super().__init__(row_format)
+        self._gpu = device.index if device.type == "cuda" else None
+        self._threads = threads
+        self._lock = threading.Lock()
+        # By process: a forked child can neither use nor free its parent's pipeline.
+        self._pipelines = {os.getpid(): self._build()}
+
+    def decode(self, images: Mapping[int, Encoded], out: torch.Tensor) -> dict[int, str]:
+        plain = {place: image for place, image in images.items() if image.plain}
+        refused = dict.fromkeys(images.keys() - plain, "it takes only opaque 8-bit JPEG and PNG")
+        with self._lock:
+            if plain and self._try(plain, out):
+                # One bad file fails them all, and DALI does not reliably say which.
+                for place, image in plain.items():
+                    if reason := self._try({place: image}, out):
+                        refused[place] = reason
+        return refused
+
+    def _try(self, images: Mapping[int, Encoded], out: torch.Tensor) -> str | None:
+        process = os.getpid()
+        if process not in self._pipelines:
+            self._pipelines[process] = self._build()
+        placements = [self._place(image) for image in images.values()]
+        try:
+            (rows,) = self._pipelines[process].run(
+                encoded=[np.frombuffer(image.data, np.uint8) for image in images.values()],
+                size=np.array([placement[:2] for placement in placements], np.float32),
+                corner=np.array([placement[2:] for placement in placements], np.int32),
+            )
+        except RuntimeError as error:
+            del self._pipelines[process]  # An error leaves it unusable.
+            return str(error).strip().splitlines()[0]
+        decoded = torch.from_dlpack(rows.as_tensor())  # type: ignore[attr-defined]
+        if len(images) == len(out):
+            copy_rows(out, decoded)
+        else:
+            for place, row in zip(images, decoded, strict=True):
+                copy_rows(out[place], row)
+        if decoded.is_cuda:
+            # DALI reuses this memory as soon as `decoded` is gone.
+            torch.cuda.current_stream(decoded.device).synchronize()
+        return None
+
+    def _place(self, image: Encoded) -> Placement:
+        needs_exif = image.exif and self.row_format.fit != "stretch"
+        size = image.upright_size() if needs_exif else (image.height, image.width)
+        return self.row_format.place(*size)
+
+    def _build(self) -> Any:
+        pipeline = _define_pipeline(self.row_format, self._gpu, self.chunk_size, self._threads)
+        pipeline.build()
+        return pipeline
+
+
+def _define_pipeline(row_format: RowFormat, gpu: int | None, batch_size: int, threads: int) -> Any:
+    # A queue depth of 1 lets `run` take its inputs as arguments.
+    pipeline = Pipeline(batch_size, threads, gpu, seed=0, prefetch_queue_depth=1)
+    with pipeline:
+        images = fn.decoders.image(
+            fn.external_source(name="encoded", dtype=types.UINT8, ndim=1),
+            device="cpu" if gpu is None else "mixed",
+            output_type=types.RGB,
+            jpeg_fancy_upsampling=True,
+        )
+        images = fn.resize(
+            images,
+            size=fn.external_source(name="size", dtype=types.FLOAT, ndim=1),
+            interp_type=types.INTERP_LINEAR,
+            antialias=row_format.resample == "antialias",
+        )
+        images = fn.slice(
+            images,
+            start=fn.external_source(name="corner", dtype=types.INT32, ndim=1),
+            shape=[row_format.height, row_format.width],
+            axes=[0, 1],
+            out_of_bounds_policy="pad",
+            fill_values=list(row_format.padding),
+        )
+        pipeline.set_outputs(fn.transpose(images, perm=[2, 0, 1]))
+    return pipeline

@@ -1,0 +1,133 @@
+"""Learns what an encoded image is without decoding it.
+
+JPEG and PNG are parsed here, since Pillow's parser holds the GIL for a tenth of a whole decode.
+"""
+
+import io
+import struct
+from typing import NamedTuple
+
+from PIL import (
+    BmpImagePlugin,
+    GifImagePlugin,
+    Image,
+    ImageFile,
+    JpegImagePlugin,
+    PngImagePlugin,
+    TiffImagePlugin,
+    WebPImagePlugin,
+)
+
+# The largest cameras reach about 400 million.
+MOST_PIXELS = 500_000_000
+_ORIENTATION_TAG = 0x0112
+_JPEG_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+
+# `Image.open` would apply Pillow's own pixel limit, which is global and below some cameras'.
+PILLOW_READERS: dict[str, type[ImageFile.ImageFile]] = {
+    "JPEG": JpegImagePlugin.JpegImageFile,
+    "PNG": PngImagePlugin.PngImageFile,
+    "WebP": WebPImagePlugin.WebPImageFile,
+    "BMP": BmpImagePlugin.BmpImageFile,
+    "TIFF": TiffImagePlugin.TiffImageFile,
+    "GIF": GifImagePlugin.GifImageFile,
+}
+
+
+class Unreadable(Exception):
+    """Why one image, or one decoder's attempt at it, failed."""
+
+
+class Encoded(NamedTuple):
+    data: bytes
+    kind: str
+    height: int
+    width: int
+    has_alpha: bool
+    plain: bool = False
+    """An 8-bit grey or colour JPEG or PNG, on which all decoders agree."""
+    exif: bytes = b""
+
+    def upright_size(self) -> tuple[int, int]:
+        exif = Image.Exif()
+        exif.load(self.exif)
+        turned = exif.get(_ORIENTATION_TAG) in (5, 6, 7, 8)
+        return (self.width, self.height) if turned else (self.height, self.width)
+
+
+def probe(data: bytes) -> Encoded:
+    """Tells the format by content. Refuses what is cut short or too large."""
+    kind = _kind(data)
+    try:
+        image = {"JPEG": _jpeg, "PNG": _png}.get(kind, _other)(data, kind)
+    except (struct.error, IndexError):
+        raise Unreadable(f"the {kind} file is truncated") from None
+    if image.height * image.width > MOST_PIXELS:
+        raise Unreadable(
+            f"it has {image.width} x {image.height} pixels, and the limit is {MOST_PIXELS:,}"
+        )
+    if min(image.height, image.width) < 1:
+        raise Unreadable(f"the {kind} header gives no size")
+    return image
+
+
+def has_alpha(image: Image.Image) -> bool:
+    return image.mode in ("RGBA", "RGBa", "LA", "La", "PA") or "transparency" in image.info
+
+
+def _kind(data: bytes) -> str:
+    if data.startswith(b"\xff\xd8\xff"):
+        return "JPEG"
+    if data.startswith(b"\x89PNG\r\n\x1a\n"):
+        return "PNG"
+    if data.startswith(b"RIFF") and data[8:12] == b"WEBP":
+        return "WebP"
+    if data.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")):
+        return "TIFF"
+    if data.startswith((b"GIF87a", b"GIF89a")):
+        return "GIF"
+    if data.startswith(b"BM"):
+        return "BMP"
+    if not data:
+        raise Unreadable("the file is empty")
+    raise Unreadable(f"it is none of {', '.join(PILLOW_READERS)}: it starts with {data[:16]!r}")
+
+
+def _jpeg(data: bytes, kind: str) -> Encoded:
+    at, exif = 2, b""
+    bits = height = width = channels = 0
+    while (marker := data[at + 1]) != 0xDA or data[at] != 0xFF:
+        if data[at] != 0xFF or marker in (0x00, 0xFF):  # Filler between segments.
+            at += 1
+            continue
+        end = at + 2 + (data[at + 2] << 8 | data[at + 3])
+        if marker in _JPEG_FRAME_MARKERS:
+            bits, height, width, channels = struct.unpack_from(">BHHB", data, at + 4)
+        elif marker == 0xE1 and not exif and data.startswith(b"Exif\0\0", at + 4):
+            exif = data[at + 4 : end]
+        at = end
+    # Some decoders fill the missing part in silently. Scan data cannot hold an end marker.
+    if data.rfind(b"\xff\xd9", at) < 0:
+        raise Unreadable("the JPEG file is truncated")
+    return Encoded(data, kind, height, width, False, bits == 8 and channels in (1, 3), exif)
+
+
+def _png(data: bytes, kind: str) -> Encoded:
+    width, height, bits, color_type = struct.unpack_from(">IIBB", data, 16)
+    at, alpha, exif = 8, color_type in (4, 6), b""
+    while (chunk := struct.unpack_from(">I4s", data, at))[1] != b"IEND":
+        length, name = chunk
+        alpha |= name == b"tRNS"
+        if name == b"eXIf":
+            exif = data[at + 8 : at + 8 + length]
+        at += 12 + length
+    plain = bits == 8 and color_type in (0, 2) and not alpha and not exif
+    return Encoded(data, kind, height, width, alpha, plain, exif)
+
+
+def _other(data: bytes, kind: str) -> Encoded:
+    try:
+        with PILLOW_READERS[kind](io.BytesIO(data)) as image:
+            return Encoded(data, kind, image.height, image.width, has_alpha(image))
+    except Exception as error:  # Pillow's parsers raise many kinds.
+        raise Unreadable(f"the {kind} file is truncated or damaged ({error})") from error

@@ -1,0 +1,57 @@
+"""Decodes with Pillow, or with Pillow-SIMD where that has replaced it."""
+
+import io
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from .._arrays import Bytes
+from .decoder import HostDecoder, resize_linear
+from .header import PILLOW_READERS, Encoded, Unreadable, has_alpha
+from .row_format import Placement
+
+
+class PillowDecoder(HostDecoder):
+    name = "pillow"
+    plane_order = (0, 1, 2)
+
+    def resized(self, image: Encoded) -> tuple[Bytes, Placement]:
+        picture = upright_picture(image)
+        if picture.mode == "RGBA":
+            if (background := self.row_format.background) is not None:
+                picture = Image.alpha_composite(
+                    Image.new("RGBA", picture.size, background), picture
+                )
+            picture = picture.convert("RGB")
+        placement = self.row_format.place(picture.height, picture.width)
+        if self.row_format.resample == "linear":
+            # Pillow has no filter that skips pixels as this one does.
+            return resize_linear(np.asarray(picture), placement), placement
+        size = (placement.width, placement.height)
+        return np.asarray(picture.resize(size, Image.Resampling.BILINEAR)), placement
+
+
+def upright_picture(image: Encoded) -> Image.Image:
+    """The first frame as 8-bit RGB or RGBA."""
+    try:
+        picture: Image.Image = PILLOW_READERS[image.kind](io.BytesIO(image.data))
+        picture.load()
+        if picture.getexif():
+            picture = ImageOps.exif_transpose(picture)
+        if picture.mode.startswith("I"):
+            picture = _from_16_bit_grey(picture)
+        mode = "RGBA" if has_alpha(picture) else "RGB"
+        return picture if picture.mode == mode else picture.convert(mode)
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow's decoders raise many kinds.
+        raise Unreadable(str(error)) from error
+
+
+def _from_16_bit_grey(picture: Image.Image) -> Image.Image:
+    # `convert` would clip every level above 255 to white.
+    levels = np.asarray(picture)
+    grey = Image.fromarray((levels >> 8).clip(0, 255).astype(np.uint8))
+    if (clear := picture.info.get("transparency")) is not None:
+        grey.putalpha(Image.fromarray(levels != clear).convert("L"))
+    return grey

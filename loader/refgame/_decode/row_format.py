@@ -1,0 +1,56 @@
+"""What a decoded row looks like."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+Resample = Literal["antialias", "linear"]
+Fit = Literal["stretch", "crop", "pad"]
+
+
+class Placement(NamedTuple):
+    """An image's size after resizing, and where the row starts in it: negative when padded."""
+
+    height: int
+    width: int
+    top: int
+    left: int
+
+
+@dataclass(frozen=True)
+class RowFormat:
+    """A row is one image as `[3, height, width]` uint8, in RGB order."""
+
+    height: int
+    width: int
+    resample: Resample
+    fit: Fit
+    background: tuple[int, int, int] | None
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return (3, self.height, self.width)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def padding(self) -> tuple[int, int, int]:
+        return self.background or (0, 0, 0)
+
+    def place(self, height: int, width: int) -> Placement:
+        """Rounds as torchvision's `Resize` and `CenterCrop` do, or as Pillow's `ImageOps.pad`."""
+        wider = width * self.height > height * self.width
+        if self.fit == "stretch":
+            height, width = self.height, self.width
+        elif self.fit == "crop" and wider:
+            height, width = self.height, width * self.height // height
+        elif self.fit == "crop":
+            height, width = height * self.width // width, self.width
+        elif wider:
+            height, width = max(1, round(height / width * self.width)), self.width
+        else:
+            height, width = self.height, max(1, round(width / height * self.height))
+        top, left = round((height - self.height) / 2), round((width - self.width) / 2)
+        return Placement(height, width, top, left)

@@ -1,0 +1,1 @@
+"""A small data set that needs no download, and the loop that refgame replaces."""

@@ -1,0 +1,46 @@
+"""One family of errors, and one kind of warning."""
+
+import os
+import sys
+import warnings
+from collections.abc import Collection
+from itertools import islice
+
+
+class RefgameError(Exception):
+    """The base of every error that refgame raises."""
+
+
+class OptionError(RefgameError, ValueError):
+    """An argument is invalid, or asks for a game that the data cannot supply."""
+
+
+class DataError(RefgameError):
+    """A data set, or a file that describes one, is missing or malformed."""
+
+
+class ImageError(DataError):
+    """An image cannot be read or decoded."""
+
+
+class BackendError(RefgameError, RuntimeError):
+    """A device or back end that was asked for is missing or does not work."""
+
+
+class RefgameWarning(UserWarning):
+    """Something was left out or replaced, and the work went on."""
+
+
+def warn(message: str) -> None:
+    """Warns at the first caller outside this package."""
+    package = os.path.dirname(__file__) + os.sep
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, RefgameWarning, stacklevel=level)
+
+
+def some(names: Collection[str], limit: int = 5) -> str:
+    """Quotes the first few names for a message, and counts the rest."""
+    shown = ", ".join(repr(name) for name in islice(names, limit))
+    return shown if len(names) <= limit else f"{shown} and {len(names) - limit} more"

@@ -1,0 +1,152 @@
+"""Who can be a sender and who a target, and how one leads to the other."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from .._arrays import Flags, Floats, Ints
+from .._catalog.table import Table, View
+from .._errors import OptionError, some, warn
+from .dice import Dice, endless_shuffles
+from .game import Game
+
+
+class Runs(NamedTuple):
+    """Where each group stands in a list of items that keeps groups together."""
+
+    start: Ints
+    length: Ints
+
+    @classmethod
+    def of(cls, groups: Ints, group_count: int) -> "Runs":
+        firsts = np.flatnonzero(np.diff(groups, prepend=-1))
+        start = np.zeros(group_count, np.int64)
+        start[groups[firsts]] = firsts
+        return cls(start, np.bincount(groups, minlength=group_count))
+
+    def pick(self, dice: Dice, groups: Ints) -> Ints:
+        return self.start[groups] + dice.below(self.length[groups])
+
+
+class Roster:
+    """Items, grouped by class and within that by instance."""
+
+    def __init__(self, table: Table, items: Ints) -> None:
+        self.items = items[np.lexsort((table.instances[items], table.labels[items]))]
+        self.by_class = Runs.of(table.labels[self.items], len(table.classes))
+        self.by_instance = Runs.of(table.instances[self.items], table.instance_count)
+
+    def of_class(self, dice: Dice, labels: Ints) -> Ints:
+        return self.items[self.by_class.pick(dice, labels)]
+
+    def of_instance(self, dice: Dice, instances: Ints) -> Ints:
+        return self.items[self.by_instance.pick(dice, instances)]
+
+
+class Cast:
+    def __init__(self, table: Table, game: Game) -> None:
+        self.table, self.game = table, game
+        self.receivers = Roster(table, items_of_view(table, "receiver", game.receiver))
+        self.senders = Roster(
+            table, self._with_targets(items_of_view(table, "sender", game.sender))
+        )
+        self.classes = np.flatnonzero(self.senders.by_class.length)
+
+    def draw_senders(self, run: Dice, dice: Dice, positions: Ints) -> Ints:
+        """The senders at `positions` in the whole run of games. `dice` are those games' own."""
+        if self.game.draw == "class":
+            labels = self.classes[dice.fork("class").below(len(self.classes))]
+            return self.senders.of_class(dice.fork("item"), labels)
+        return self.senders.items[endless_shuffles(run, len(self.senders.items), positions)]
+
+    def senders_outside(self, dice: Dice, labels: Ints) -> Ints:
+        """Senders drawn as usual, but from other classes than `labels`."""
+        if self.game.draw == "class":
+            places = dice.fork("class").below(len(self.classes) - 1)
+            places += self.classes[places] >= labels
+            return self.senders.of_class(dice.fork("item"), self.classes[places])
+        start, count = (column[labels] for column in self.senders.by_class)
+        places = dice.below(len(self.senders.items) - count)
+        return self.senders.items[_skipping(places, start, count)]
+
+    def targets_of(self, dice: Dice, senders: Ints) -> Ints:
+        receivers, table = self.receivers, self.table
+        if self.game.match == "instance":
+            return receivers.of_instance(dice, table.instances[senders])
+        labels = table.labels[senders]
+        if self.game.match == "class":
+            return receivers.of_class(dice, labels)
+        start, count = (column[table.instances[senders]] for column in receivers.by_instance)
+        places = receivers.by_class.start[labels]
+        places += dice.below(receivers.by_class.length[labels] - count)
+        return receivers.items[_skipping(places, start, count)]
+
+    def matches(self, senders: Ints, candidates: Ints) -> Flags:
+        """Whether each candidate could have been its sender's target."""
+        labels, instances = self.table.labels, self.table.instances
+        same_thing: Flags = instances[senders] == instances[candidates]
+        if self.game.match == "instance":
+            return same_thing
+        same_class: Flags = labels[senders] == labels[candidates]
+        return same_class if self.game.match == "class" else same_class & ~same_thing
+
+    @cached_property
+    def instance_labels(self) -> Ints:
+        labels = np.zeros(self.table.instance_count, np.int64)
+        labels[self.table.instances] = self.table.labels
+        return labels
+
+    @cached_property
+    def class_weights(self) -> Floats:
+        """How often each class holds the target, up to a factor."""
+        senders = self.senders.by_class.length
+        return (senders if self.game.draw == "epoch" else senders > 0).astype(np.float64)
+
+    @cached_property
+    def instance_weights(self) -> Floats:
+        """How often each instance is the target, up to a factor."""
+        labels = self.instance_labels
+        per_sender = self.class_weights / np.maximum(self.senders.by_class.length, 1)
+        sent: Floats = self.senders.by_instance.length * per_sender[labels]
+        if self.game.match == "instance":
+            return sent
+        shown = self.receivers.by_instance.length
+        shown_in_class = self.receivers.by_class.length[labels]
+        if self.game.match == "class":
+            return shown * (self.class_weights[labels] / np.maximum(shown_in_class, 1))
+        given = sent / np.maximum(shown_in_class - shown, 1)
+        received: Floats = np.bincount(labels, given)[labels] - given
+        return shown * received
+
+    def _with_targets(self, senders: Ints) -> Ints:
+        table, match = self.table, self.game.match
+        own = self.receivers.by_instance.length[table.instances[senders]]
+        in_class = self.receivers.by_class.length[table.labels[senders]]
+        if match == "other_instance" and (alone := senders[(own == in_class) & (own > 0)]).size:
+            names = [table.classes[label] for label in np.unique(table.labels[alone])]
+            raise OptionError(
+                f"match='other_instance' needs two instances in each class, but {some(names)} "
+                "can show only one: add images, or leave such classes out with `classes`"
+            )
+        playable = (own if match == "instance" else in_class) > 0
+        if not playable.all():
+            keys = some([table.keys[item] for item in senders[~playable]])
+            if not playable.any():
+                raise OptionError(f"no sender has a match in the receiver's view: {keys}")
+            warn(f"never senders, as nothing in the receiver's view matches them: {keys}")
+        return senders[playable]
+
+
+def items_of_view(table: Table, player: str, view: View | None) -> Ints:
+    items = table.items(view or "sketch")
+    if view is None and not len(items):
+        return table.items("photo")
+    if not len(items):
+        raise OptionError(f"{player}={view!r}, but the catalog has no item of that view")
+    return items
+
+
+def _skipping(places: Ints, start: Ints, length: Ints) -> Ints:
+    """Counts `places` as if the run from `start` were not there."""
+    return places + length * (places >= start)

@@ -1,0 +1,81 @@
+"""Deals the games of a `Game`."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._arrays import Ints
+from .._catalog.table import Table
+from .._errors import OptionError
+from .cast import Cast
+from .dice import Dice
+from .distractors import RULES
+from .game import Game
+
+
+class Deal(NamedTuple):
+    """Games as item numbers. Every array starts with the axes of the games' numbers."""
+
+    sender: Ints
+    candidates: Ints
+    target: Ints
+    info: Mapping[str, NDArray[Any]] = {}
+
+
+class Dealer(Protocol):
+    """Rules that are bound to a table and a seed."""
+
+    games: int
+    """The number of games in an epoch."""
+    images_per_game: int
+
+    def deal(self, epoch: int, numbers: Ints) -> Deal:
+        """The games with these numbers, which come as `[batches, games in a batch]`."""
+
+
+class GameDealer:
+    def __init__(self, table: Table, game: Game, seed: int, games: int | None) -> None:
+        self._cast = cast = Cast(table, game)
+        self._run = Dice.seeded(seed)
+        self.games = games or len(cast.senders.items)
+        self.images_per_game = 2 if game.distractors == "batch" else 1 + game.candidates
+        self._distractors = None
+        if game.distractors != "batch":
+            self._distractors = RULES[game.distractors](cast, game.candidates)
+        self._may_have_several_answers = game.distractors == "batch" or (
+            game.distractors == "any" and game.match != "instance"
+        )
+        if self._may_have_several_answers:
+            unit = "instance" if game.match == "instance" else "class"
+            weights = cast.instance_weights if unit == "instance" else cast.class_weights
+            if np.count_nonzero(weights) < 2:
+                raise OptionError(
+                    f"with only one {unit}, match={game.match!r} makes every candidate right"
+                )
+
+    def deal(self, epoch: int, numbers: Ints) -> Deal:
+        cast, shape, flat = self._cast, numbers.shape, numbers.ravel()
+        dice = self._run.fork("games").fork(epoch).fork(flat)
+        positions = epoch * self.games + flat
+        senders = cast.draw_senders(self._run.fork("shuffles"), dice.fork("sender"), positions)
+        targets = cast.targets_of(dice.fork("target"), senders)
+        senders = senders.reshape(shape)
+
+        if self._distractors is None:
+            order = np.argsort(dice.fork("order").bits.reshape(shape), axis=1, kind="stable")
+            candidates = np.take_along_axis(targets.reshape(shape), order, axis=1)
+            target = np.argsort(order, axis=1)
+            seen = candidates[:, None, :]
+        else:
+            lineup = np.column_stack([targets, self._distractors(dice.fork("others"), targets)])
+            order = dice.fork("order").order(lineup.shape[1])
+            seen = candidates = np.take_along_axis(lineup, order, axis=1).reshape(*shape, -1)
+            target = order.argmin(axis=1).reshape(shape)
+
+        if not self._may_have_several_answers:
+            return Deal(senders, candidates, target)
+        return Deal(
+            senders, candidates, target, {"correct": cast.matches(senders[..., None], seen)}
+        )

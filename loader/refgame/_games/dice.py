@@ -1,0 +1,119 @@
+"""Counter-based random numbers, the same in every release and on every machine.
+
+Nothing here has a state, and nothing depends on NumPy's generators. Any change to this file
+changes the games of every seed.
+"""
+
+import math
+import zlib
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .._arrays import Flags, Floats, Ints
+
+Bits = NDArray[np.uint64]
+
+# SplitMix64's increment and multipliers.
+_STEP = np.uint64(0x9E3779B97F4A7C15)
+_FIRST, _SECOND = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+_LARGEST_SORTED_SHUFFLE = 4096
+_FEISTEL_ROUNDS = 6
+
+
+class Dice:
+    """An array of independent dice. Each always shows the same face: `fork` for another."""
+
+    def __init__(self, bits: Bits) -> None:
+        self.bits = bits
+
+    @classmethod
+    def seeded(cls, seed: int) -> Self:
+        return cls(np.zeros(1, np.uint64)).fork(np.uint64(seed))
+
+    def fork(self, by: str | ArrayLike) -> Self:
+        """New dice for a purpose's name, or for numbers, which broadcast against these dice."""
+        number = zlib.crc32(by.encode()) if isinstance(by, str) else by
+        bits = self.bits + (np.array(number, ndmin=1).astype(np.uint64) + np.uint64(1)) * _STEP
+        bits ^= bits >> np.uint64(30)
+        bits *= _FIRST
+        bits ^= bits >> np.uint64(27)
+        bits *= _SECOND
+        bits ^= bits >> np.uint64(31)
+        return type(self)(bits)
+
+    def __getitem__(self, which: Ints | Flags) -> Self:
+        return type(self)(self.bits[which])
+
+    def each(self, count: int) -> Self:
+        """`count` new dice for each of these, along a new last axis."""
+        return type(self)(self.bits[..., None]).fork(np.arange(count))
+
+    def below(self, limit: Ints | int) -> Ints:
+        return (self.bits >> np.uint64(1)).view(np.int64) % limit
+
+    def uniform(self) -> Floats:
+        """Values in [0, 1)."""
+        return (self.bits >> np.uint64(11)).astype(np.float64) * 2.0**-53
+
+    def order(self, count: int) -> Ints:
+        """A shuffle of `range(count)` for each die."""
+        # Forks of one die never tie, so the sorting algorithm does not matter.
+        return np.argsort(self.each(count).bits, axis=-1)
+
+
+def endless_shuffles(dice: Dice, size: int, positions: Ints) -> Ints:
+    """What stands at `positions` in a run of one shuffle of `range(size)` after another."""
+    laps, places = positions // size, positions % size
+    if size <= _LARGEST_SORTED_SHUFFLE:
+        distinct_laps, lap_of = np.unique(laps, return_inverse=True)
+        return dice.fork(distinct_laps).order(size)[lap_of, places]
+    # A keyed permutation of a slightly larger range costs the same at any size. Values that land
+    # outside are sent through it again.
+    dice = dice.fork(laps)
+    side = math.isqrt(size - 1) + 1
+    outside = np.arange(len(places))
+    while len(outside):
+        places[outside] = _permute_square(dice[outside], side, places[outside])
+        outside = outside[places[outside] >= size]
+    return places
+
+
+def _permute_square(dice: Dice, side: int, values: Ints) -> Ints:
+    left, right = np.divmod(values, side)
+    for turn in range(_FEISTEL_ROUNDS):
+        left, right = right, (left + dice.fork(right + turn * side).below(side)) % side
+    permuted: Ints = left * side + right
+    return permuted
+
+
+def repeats(values: Ints) -> Flags:
+    """Marks each value that already stands earlier in its row."""
+    order = np.argsort(values, axis=1, kind="stable")
+    rows = np.arange(len(values))[:, None]
+    ordered = values[rows, order]
+    repeated = np.zeros(values.shape, bool)
+    repeated[rows, order[:, 1:]] = ordered[:, 1:] == ordered[:, :-1]
+    return repeated
+
+
+def subset(dice: Dice, count: int, size: Ints, forced: Ints) -> Ints:
+    """For each die, `count` distinct values below its `size`, in no useful order.
+
+    The values below its `forced` are always among them, and the rest are uniform. This is Floyd's
+    algorithm: slot i draws from a range that grows by one, and takes that range's top if its draw
+    is taken.
+    """
+    slots = np.arange(count)
+    first_top, forced = (size - count)[:, None], forced[:, None]
+    tops = first_top + slots
+    draws = forced + dice.each(count).below(np.maximum(tops - forced + 1, 1))
+    draws = np.where(slots < forced, slots, draws)
+    taken = repeats(draws)
+    # A draw is also taken if it is the top of an earlier slot that had to take its top.
+    rows, late = np.nonzero((draws >= first_top + forced) & (draws < tops))
+    early = draws[rows, late] - first_top[rows, 0]
+    while (spread := taken[rows, early] & ~taken[rows, late]).any():
+        taken[rows[spread], late[spread]] = True
+    return np.where(taken, tops, draws)

@@ -1,0 +1,54 @@
+"""The rules of a game."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal
+
+from .._catalog.table import VIEWS, View
+from .._errors import OptionError
+from .._options import one_of, set_fields, whole
+
+Match = Literal["instance", "class", "other_instance"]
+
+
+@dataclass(frozen=True)
+class Game:
+    """Who sees what, and how targets and distractors are chosen.
+
+    Args:
+        candidates: K, the number of images that the receiver sees. A shared pool ignores it.
+        sender: The sender's view. `None` means sketches if the catalog has them, else photos.
+        receiver: The candidates' view, likewise.
+        match: What the target shares with the sender's image. `"instance"`: it is the same thing.
+            `"class"`: it is drawn afresh from its class. `"other_instance"`: its class, but it is
+            never the same thing.
+        distractors: `"classes"`: each from its own class, none the target's. `"other_class"`: any
+            class but the target's. `"same_class"`: the target's class. `"any"`: any other
+            instance. `"batch"`: the batch's targets form one shuffled pool.
+        draw: `"epoch"`: senders come from one shuffle of them all after another. `"class"`: a
+            uniform class, then a uniform sender in it.
+    """
+
+    candidates: int = 4
+    _: KW_ONLY
+    sender: View | None = None
+    receiver: View | None = "photo"
+    match: Match = "instance"
+    distractors: Literal["classes", "other_class", "same_class", "any", "batch"] = "classes"
+    draw: Literal["epoch", "class"] = "epoch"
+
+    def __post_init__(self) -> None:
+        set_fields(self, candidates=whole("candidates", self.candidates, 2))
+        one_of("sender", self.sender, (*VIEWS, None))
+        one_of("receiver", self.receiver, (*VIEWS, None))
+        one_of("match", self.match, ("instance", "class", "other_instance"))
+        one_of(
+            "distractors",
+            self.distractors,
+            ("classes", "other_class", "same_class", "any", "batch"),
+        )
+        one_of("draw", self.draw, ("epoch", "class"))
+        if self.distractors == "same_class" and self.match != "instance":
+            raise OptionError(
+                f"match={self.match!r} with distractors='same_class' makes every candidate right: "
+                "use match='instance', or other distractors"
+            )

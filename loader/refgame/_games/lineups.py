@@ -1,0 +1,113 @@
+"""Chooses a target's companions so that a line-up says nothing about which member is the target.
+
+Targets are drawn with unequal weights. A line-up of K distinct units hides its target exactly when
+each unit appears in line-ups K times as often as it is a target. Drawing companions one by one by
+weight falls short of that, since heavy units cannot appear twice.
+
+So the wanted rates are split into a mixture of *layers*. With the units ranked by weight, a layer
+holds the first `forced` for certain, and fills up uniformly from the rest of the first `reach`.
+A game picks a layer by its share of the target's rate, and draws the other members from it.
+
+A unit with more than 1/K of the weight cannot appear often enough. It is then in every line-up,
+which leaves the least bias possible.
+"""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from .._arrays import Floats, Ints
+from .dice import Dice, subset
+
+
+class _Layer(NamedTuple):
+    forced: int
+    reach: int
+    # Totals up to this layer's end: of the mixture, and of the rate of a unit not yet forced.
+    share: float
+    rate: float
+
+
+class Lineups:
+    """Line-ups of `size` units from one group. Units of weight 0 never appear."""
+
+    def __init__(self, weights: Floats, groups: Ints, size: int) -> None:
+        self._size = size
+        self._group = groups
+        units = np.flatnonzero(weights)
+        self._ranked = units[np.lexsort((-weights[units], groups[units]))]
+        self._rank = np.zeros(len(weights), np.int64)
+        self._rate = np.zeros(len(weights))
+        self._last_layer = np.zeros(len(weights), np.int64)
+        self._group_start = np.searchsorted(groups[self._ranked], np.arange(groups.max() + 2))
+
+        layers: list[_Layer] = []
+        layer_groups: list[int] = []
+        for group, (start, stop) in enumerate(pairwise(self._group_start.tolist())):
+            if start == stop:
+                continue
+            members = self._ranked[start:stop]
+            ranks = self._rank[members] = np.arange(stop - start)
+            rates = self._rate[members] = _rates(weights[members], size)
+            own = list(_layers(rates, size))
+            reaching = np.searchsorted([-layer.reach for layer in own], -ranks)
+            self._last_layer[members] = len(layers) + reaching - 1
+            layers += own
+            layer_groups += [group] * len(own)
+        self._forced, self._reach, shares, rates = map(np.array, zip(*layers, strict=True))
+        # Each group gets its own stretch of the number line, so that one search serves all.
+        self._share_ends = shares + 2 * np.array(layer_groups)
+        self._rate_ends = rates + 2 * np.array(layer_groups)
+
+    def companions(self, dice: Dice, targets: Ints) -> Ints:
+        """The other `size - 1` units of each target's line-up."""
+        rank, rate, group = self._rank[targets], self._rate[targets], self._group[targets]
+        last = self._last_layer[targets]
+        point = 2 * group + rate * dice.fork("layer").uniform()
+        layer = np.minimum(np.searchsorted(self._rate_ends, point), last)
+        # Once forced, a unit is in all of each later layer, and its rate ends with the mixture.
+        later = np.minimum(np.searchsorted(self._share_ends, point + (1 - rate)), last)
+        layer = np.where(rank < self._forced[layer], later, layer)
+
+        forced = self._forced[layer] - (rank < self._forced[layer])
+        others = subset(dice.fork("members"), self._size - 1, self._reach[layer] - 1, forced)
+        others += others >= rank[:, None]
+        companions: Ints = self._ranked[self._group_start[group, None] + others]
+        return companions
+
+
+def _rates(weights: Floats, size: int) -> Floats:
+    """How often each unit appears: in proportion to its falling weight, but at most always."""
+    # Unlike `sum`, `cumsum` adds in one order on every machine.
+    from_here_on = np.cumsum(weights[::-1])[::-1]
+    capped = 0
+    while capped < size - 1 and weights[capped] * (size - capped) >= from_here_on[capped]:
+        capped += 1
+    rates: Floats = np.minimum(weights * ((size - capped) / from_here_on[capped]), 1.0)
+    return rates
+
+
+def _layers(rates: Floats, size: int) -> Iterator[_Layer]:
+    """Serves all open units alike, until the lightest are done or the heaviest need the rest."""
+    edges = [0, *(np.flatnonzero(np.diff(rates)) + 1).tolist(), len(rates)]
+    heavy, light = 0, len(edges) - 1
+    share = rate = 0.0
+    while light - heavy > 1 and edges[light] > size:
+        forced, reach = edges[heavy], edges[light]
+        pace = (size - forced) / (reach - forced)
+        until_done = until_forced = np.inf
+        if edges[light - 1] >= size:
+            until_done = (rates[reach - 1] - rate) / pace
+        if edges[heavy + 1] < size:
+            until_forced = (1 - share - (rates[forced] - rate)) / (1 - pace)
+        span = max(0.0, min(until_done, until_forced))
+        share, rate = share + span, rate + span * pace
+        yield _Layer(forced, reach, share, rate)
+        if until_done <= until_forced:
+            light -= 1
+        else:
+            heavy += 1
+    # The last layer takes whatever rounding has left.
+    yield _Layer(edges[heavy], edges[light], 1.5, 1.5)

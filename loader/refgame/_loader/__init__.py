@@ -1,0 +1,1 @@
+"""Joins the parts: epochs, ranks, prefetch and resume."""

@@ -1,0 +1,220 @@
+"""The loader."""
+
+import time
+import weakref
+from collections import deque
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+from typing import Self
+
+import torch
+
+from .._assemble.choose import make_kernel
+from .._decode.choose import DECODERS, DecoderName, require_decoder
+from .._errors import OptionError
+from .._games.dealer import GameDealer
+from .._games.game import Game
+from .._options import instance_of, one_of, whole
+from .._pixels import Pixels, row_format
+from .batch import Batch
+from .catalog import Catalog
+from .feed import Feed, Order, Player
+from .placement import find_device, find_rank, parse_device
+from .schedule import Schedule
+from .stats import Stats
+
+_DEFAULT_PIXELS = Pixels()
+# Decoding runs ahead of the trainer by whichever is more.
+_BATCHES_AHEAD, _IMAGES_AHEAD = 2, 512
+
+
+class GameLoader:
+    """Yields an epoch of `Batch`es each time that it is iterated.
+
+    Args:
+        catalog: The data set.
+        game: The rules.
+        batch_size: The games in a batch, on each rank.
+        pixels: How images become tensors.
+        sender_pixels: Overrides `pixels` for the sender.
+        device: `"auto"` is this rank's GPU if there is one, else the CPU.
+        decoder: `"auto"` is DALI on a GPU that has it, else OpenCV.
+        seed: Fixes the games, in every release and on every machine.
+        games: The games in an epoch, over all ranks. By default, one for each sender.
+        drop_last: Leave out a last step that is not full.
+        rank: By default from `torch.distributed`, else from `RANK`, at first use.
+        world_size: Likewise, else from `WORLD_SIZE`.
+    """
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        game: Game,
+        batch_size: int,
+        *,
+        pixels: Pixels = _DEFAULT_PIXELS,
+        sender_pixels: Pixels | None = None,
+        device: str | torch.device = "auto",
+        decoder: DecoderName = "auto",
+        seed: int = 0,
+        games: int | None = None,
+        drop_last: bool = False,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        self.catalog, self.game, self.drop_last = catalog, game, drop_last
+        self.pixels = pixels
+        self.sender_pixels = pixels if sender_pixels is None else sender_pixels
+        instance_of("catalog", catalog, Catalog)
+        instance_of("game", game, Game)
+        instance_of("pixels", pixels, Pixels)
+        instance_of("sender_pixels", self.sender_pixels, Pixels)
+        one_of("drop_last", drop_last, (False, True))
+        one_of("decoder", decoder, DECODERS)
+        require_decoder(decoder)
+        self.batch_size = whole("batch_size", batch_size, 1)
+        self.seed = whole("seed", seed, 0, 2**64 - 1)
+        self._decoder, self._asked_device = decoder, parse_device(device)
+        self._rank = None if rank is None else whole("rank", rank, 0)
+        self._world_size = None if world_size is None else whole("world_size", world_size, 1)
+        if game.distractors == "batch" and batch_size == 1:
+            raise OptionError("with batch_size=1, a shared pool holds only the right candidate")
+        games = None if games is None else whole("games", games, 1)
+        self._dealer = GameDealer(catalog._table, game, self.seed, games)
+        if rank is not None and world_size is not None:
+            self._make_schedule(*find_rank(self._rank, self._world_size))
+        else:
+            self._make_schedule(0, self._world_size or 1)
+
+        self._epoch = 0
+        self._batches, self._wait_seconds = 0, 0.0
+        self._passes: weakref.WeakSet[_Pass] = weakref.WeakSet()
+
+    @property
+    def games(self) -> int:
+        """The games in an epoch, over all ranks."""
+        return self._dealer.games
+
+    @property
+    def epoch(self) -> int:
+        """The epoch that the next pass plays. It advances with an epoch's last batch."""
+        return self._epoch
+
+    @cached_property
+    def device(self) -> torch.device:
+        return find_device(self._asked_device)
+
+    @property
+    def rank(self) -> int:
+        return self._schedule.rank
+
+    @property
+    def world_size(self) -> int:
+        return self._schedule.world_size
+
+    @property
+    def stats(self) -> Stats:
+        stores = {player.store for player in self._feed.players}
+        store, assembler = self._feed.players[1]
+        return Stats(
+            decoder=store.source.name,
+            kernel=assembler.name,
+            batches=self._batches,
+            wait_seconds=self._wait_seconds,
+            decoded=sum(store.decoded for store in stores),
+            fallbacks=sum(store.fallbacks for store in stores),
+            kept_bytes=sum(store.shelf.count * store.shelf.row_bytes for store in stores),
+        )
+
+    def __len__(self) -> int:
+        return len(self._schedule)
+
+    def __iter__(self) -> Iterator[Batch]:
+        self._passes.add(batches := _Pass(self))
+        return batches
+
+    def batch(self, step: int, *, epoch: int | None = None) -> Batch:
+        """The batch at a step of an epoch, by default the current one. It changes nothing."""
+        step = whole("step", step, 0, len(self) - 1)
+        epoch = self._epoch if epoch is None else self._checked_epoch(epoch)
+        return self._feed.order(self._schedule, epoch, step).deliver()
+
+    def set_epoch(self, epoch: int) -> None:
+        self._epoch = self._checked_epoch(epoch)
+
+    def close(self) -> None:
+        """Ends all passes, and lets go of buffers and threads. The catalog keeps its rows."""
+        for batches in list(self._passes):
+            batches.close()
+        self.__dict__.pop("_feed", None)
+        self.catalog._stores.workers.stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _checked_epoch(self, epoch: int) -> int:
+        return whole("epoch", epoch, 0, (2**63 - 1) // self.games - 1)
+
+    @property
+    def _schedule(self) -> Schedule:
+        # Not kept, since `len` may be asked before the process group exists.
+        return self._make_schedule(*find_rank(self._rank, self._world_size))
+
+    def _make_schedule(self, rank: int, world_size: int) -> Schedule:
+        schedule = Schedule(self.games, self.batch_size, self.drop_last, rank, world_size)
+        if not len(schedule):
+            raise OptionError(
+                f"drop_last=True leaves no batch: an epoch has {self.games} games, and a step "
+                f"takes {self.batch_size * world_size}. Lower batch_size, or raise games"
+            )
+        return schedule
+
+    @cached_property
+    def _feed(self) -> Feed:
+        players = (self._player(self.sender_pixels), self._player(self.pixels))
+        return Feed(self.catalog._table, self._dealer, players)
+
+    def _player(self, pixels: Pixels) -> Player:
+        stores = self.catalog._stores
+        store = stores.get(self.device, self._decoder, row_format(pixels))
+        return Player(store, make_kernel(pixels, self.device, stores.threads))
+
+
+class _Pass:
+    """One pass over an epoch. After an unreadable image, it goes on with the next batch."""
+
+    def __init__(self, loader: GameLoader) -> None:
+        self._loader = loader
+        self._orders: Iterator[Order] | None = None
+        self._ahead: deque[Order] = deque()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Batch:
+        loader, began = self._loader, time.perf_counter()
+        if self._orders is None:
+            schedule, self._epoch = loader._schedule, loader.epoch
+            self._orders = loader._feed.orders(schedule, self._epoch)
+            self._steps_left = len(schedule)
+            images = loader.batch_size * loader._dealer.images_per_game
+            self._depth = 1 + max(_BATCHES_AHEAD, _IMAGES_AHEAD // images)
+        self._ahead.extend(islice(self._orders, self._depth - len(self._ahead)))
+        if not self._ahead:
+            raise StopIteration
+        order = self._ahead.popleft()
+        self._steps_left -= 1
+        batch = order.deliver()
+        if not self._steps_left and loader.epoch == self._epoch:
+            loader.set_epoch(self._epoch + 1)
+        loader._batches += 1
+        loader._wait_seconds += time.perf_counter() - began
+        return batch
+
+    def close(self) -> None:
+        self._orders, self._depth = iter(()), 0
+        self._ahead.clear()

@@ -1,0 +1,50 @@
+"""Which games a rank plays at each step."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from .._arrays import Flags, Ints
+
+
+class Steps(NamedTuple):
+    """Consecutive batches of one size, as `[steps, games in a batch]`."""
+
+    numbers: Ints
+    valid: Flags
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """One pass over the games from `start` to the end of an epoch."""
+
+    games: int
+    batch_size: int
+    drop_last: bool
+    rank: int
+    world_size: int
+    start: int = 0
+
+    def __len__(self) -> int:
+        full, rest = divmod(self.games - self.start, self.batch_size * self.world_size)
+        return full + (rest > 0 and not self.drop_last)
+
+    def done_after(self, step: int) -> int:
+        """The games that all ranks together have played by the end of a step."""
+        return min(self.games, self.start + (step + 1) * self.batch_size * self.world_size)
+
+    def steps(self, first: int, most: int) -> Steps:
+        """From step `first` on. A short last step comes alone."""
+        stride = self.batch_size * self.world_size
+        full, rest = divmod(self.games - self.start, stride)
+        if first < full:
+            starts = self.start + np.arange(first, min(first + most, full)) * stride
+            numbers = starts[:, None] + self.rank * self.batch_size + np.arange(self.batch_size)
+            return Steps(numbers, np.ones(numbers.shape, bool))
+        # The first ranks take one more game. The others pad with one from the epoch's beginning.
+        share, longer = divmod(rest, self.world_size)
+        places = np.arange(share + (longer > 0))
+        valid = places < share + (self.rank < longer)
+        own = self.games - rest + self.rank * share + min(self.rank, longer) + places
+        return Steps(np.where(valid, own, (self.rank - longer) % self.games)[None], valid[None])

@@ -1,0 +1,21 @@
+"""What a loader has done so far."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Stats:
+    """The counts of images cover all loaders that share this one's rows."""
+
+    decoder: str
+    kernel: str
+    batches: int
+    """Batches delivered."""
+    wait_seconds: float
+    """The time that the trainer spent waiting for those batches."""
+    decoded: int
+    """Images decoded."""
+    fallbacks: int
+    """Images that the decoder passed to another."""
+    kept_bytes: int
+    """The size of the rows that are kept on the loader's device."""

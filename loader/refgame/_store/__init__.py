@@ -1,0 +1,1 @@
+"""Keeps decoded rows within a budget, and fills what is missing."""

@@ -1,0 +1,84 @@
+"""This process's fair share of the node's cores and memory."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from .._errors import OptionError
+
+_MOST_THREADS = 16
+_ASSUMED_FREE_MEMORY = 8 * 2**30
+
+
+def environment_number(name: str, default: int) -> int:
+    text = os.environ.get(name, "").strip()
+    if not text:
+        return default
+    if not text.isdecimal():
+        raise OptionError(f"the environment variable {name} must be a whole number; got {text!r}")
+    return int(text)
+
+
+def ranks_on_node() -> int:
+    return max(1, environment_number("LOCAL_WORLD_SIZE", 1))
+
+
+def default_threads() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    usable = min([cores or 1, *cpu_quotas()])
+    return max(1, min(usable // ranks_on_node(), _MOST_THREADS))
+
+
+def free_memory(root: Path = Path("/")) -> int:
+    """The bytes that can be taken without swapping or passing a cgroup's limit."""
+    free = [_field(root / "proc/meminfo", "MemAvailable:") * 1024 or _half_of_all_memory()]
+    for group in _cgroups(root, "memory"):
+        limit = _numbers(group / "memory.max") or _numbers(group / "memory.limit_in_bytes")
+        if limit:
+            # The page cache counts as usage too, but the kernel gives it back.
+            used = _field(group / "memory.stat", "anon") or _field(
+                group / "memory.stat", "total_rss"
+            )
+            free.append(max(0, limit[0] - used))
+    return min(free)
+
+
+def cpu_quotas(root: Path = Path("/")) -> Iterator[int]:
+    for group in _cgroups(root, "cpu"):
+        version_1 = _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
+        match _numbers(group / "cpu.max") or version_1:
+            case [quota, period]:
+                yield math.ceil(quota / period)
+
+
+def _cgroups(root: Path, controller: str) -> Iterator[Path]:
+    """This process's cgroup folders and their ancestors, each of which may set a limit."""
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            group = Path(path.lstrip("/"))
+            for level in (group, *group.parents):
+                yield root / "sys/fs/cgroup" / (controller if controllers else "") / level
+
+
+def _half_of_all_memory() -> int:
+    if not hasattr(os, "sysconf"):
+        return _ASSUMED_FREE_MEMORY
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+
+
+def _numbers(path: Path) -> list[int]:
+    return [int(word) for word in _read(path).split() if word.isdecimal()]
+
+
+def _field(path: Path, name: str) -> int:
+    words = _read(path).split()
+    return int(words[words.index(name) + 1]) if name in words else 0
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""

@@ -1,0 +1,40 @@
+import importlib.util
+
+import pytest
+import torch
+from hypothesis import settings
+
+import refgame as rg
+from helpers import write_paired
+from refgame._decode.choose import has_dali
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+NEEDS = {
+    "gpu": (torch.cuda.is_available(), "needs a CUDA device"),
+    "dali": (has_dali(), "needs NVIDIA DALI"),
+    "triton": (importlib.util.find_spec("triton") is not None, "needs Triton"),
+}
+
+
+def pytest_runtest_setup(item):
+    for marker, (present, reason) in NEEDS.items():
+        if item.get_closest_marker(marker) and not present:
+            pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def paired_root(tmp_path_factory):
+    """6 classes of 5 photos, each with a sketch."""
+    return write_paired(tmp_path_factory.mktemp("paired"), classes=6, per_class=5)
+
+
+@pytest.fixture
+def catalog(paired_root):
+    return rg.Catalog.open(paired_root)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param

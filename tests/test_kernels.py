@@ -1,0 +1,158 @@
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import refgame as rg
+from helpers import run_python
+from refgame._assemble.choose import checked, make_fast_kernel
+from refgame._assemble.kernel import Part
+from refgame._assemble.plain import TorchKernel
+
+DTYPES = [torch.float32, torch.float16, torch.bfloat16, torch.uint8]
+CPU = torch.device("cpu")
+
+
+def every_pixels(size):
+    for dtype, color, last in itertools.product(DTYPES, ["rgb", "bgr", "gray"], [False, True]):
+        options = {"dtype": dtype, "color": color, "channels_last": last}
+        yield rg.Pixels(size, **options)
+        if dtype != torch.uint8:
+            channels = slice(1 if color == "gray" else 3)
+            mean, std = (0.485, 0.456, 0.406)[channels], (0.229, 0.224, 0.225)[channels]
+            yield rg.Pixels(size, mean=mean, std=std, **options)
+            yield rg.Pixels(size, max_value=255, mean=127.5, **options)
+
+
+def random_rows(pixels, count=5):
+    levels = np.random.default_rng(0).integers(0, 256, (count, 3, *pixels.size), np.uint8)
+    return torch.from_numpy(levels)
+
+
+def reference(rows, pixels):
+    """torchvision's `ToTensor` and `Normalize`, with Pillow's grey."""
+    if pixels.color == "gray":
+        images = (Image.fromarray(row.permute(1, 2, 0).numpy()).convert("L") for row in rows)
+        rows = torch.from_numpy(np.stack([np.array(image)[None] for image in images]))
+    elif pixels.color == "bgr":
+        rows = rows.flip(1)
+    if pixels.dtype == torch.uint8:
+        return rows
+    values = rows.float().div(255) if pixels.max_value == 1 else rows.float()
+    values = values - torch.tensor(pixels.mean or 0.0).view(-1, 1, 1)
+    return (values / torch.tensor(pixels.std or 1.0).view(-1, 1, 1)).to(pixels.dtype)
+
+
+def assert_matches_reference(kernel):
+    pixels, device = kernel.pixels, kernel.device
+    rows, slots = random_rows(pixels), torch.tensor([4, 0, 0, 2, 1, 3])
+    expected = reference(rows[slots], pixels).unflatten(0, (2, 3))
+    rows, slots, odd = rows.to(device), slots.to(device), torch.tensor([1, 3, 5], device=device)
+    scattered = [Part(rows, slots[odd], odd), Part(rows.flip(0), 4 - slots[odd - 1], odd - 1)]
+    for parts in ([Part(rows, slots)], scattered):
+        got = kernel.assemble(parts, (2, 3))
+        assert got.dtype == pixels.dtype
+        assert torch.equal(got.cpu(), expected), pixels
+        layout = torch.channels_last if pixels.channels_last else torch.contiguous_format
+        assert got.flatten(0, 1).is_contiguous(memory_format=layout)
+        assert got.flatten(0, 1).data_ptr() == got.data_ptr()
+
+
+@pytest.mark.parametrize("size", [(1, 1), (16, 32), (13, 21)])
+def test_the_fast_kernel_equals_the_reference(size, device):
+    device = torch.empty(0, device=device).device
+    for pixels in every_pixels(size):
+        assert_matches_reference(make_fast_kernel(pixels, device, threads=2))
+
+
+def test_plain_torch_equals_the_reference(device):
+    for pixels in every_pixels((13, 21)):
+        assert_matches_reference(TorchKernel(pixels, torch.device(device)))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_large_outputs_are_right_on_many_threads(dtype, channels_last):
+    pixels = rg.Pixels(128, dtype=dtype, channels_last=channels_last)
+    kernel, rows = make_fast_kernel(pixels, CPU, threads=4), random_rows(pixels, 200)
+    expected = reference(rows, pixels)
+    for shift in range(5):
+        slots = torch.arange(200).roll(shift)
+        assert torch.equal(kernel.assemble([Part(rows, slots)], (200,)), expected[slots])
+
+
+def test_offsets_reach_past_4_gib(device):
+    pixels = rg.Pixels(128, dtype=torch.uint8)
+    rows = torch.empty((90_000, 3, 128, 128), dtype=torch.uint8, device=device)
+    slots = torch.tensor([89_999, 45_000], device=device)
+    rows[slots] = expected = random_rows(pixels, 2).to(device)
+    kernel = make_fast_kernel(pixels, rows.device, threads=1)
+    assert torch.equal(kernel.assemble([Part(rows, slots)], (2,)), expected)
+
+
+def test_the_self_check_catches_a_wrong_kernel():
+    class Swapped(TorchKernel):
+        def _convert(self, levels):
+            return super()._convert(levels.flip(1))
+
+    with pytest.raises(rg.BackendError, match="wrong pixels"):
+        checked(Swapped(rg.Pixels(8), CPU))
+
+
+@pytest.mark.triton
+def test_triton_equals_the_cpu_kernel_in_the_interpreter():
+    code = """
+        import torch
+        import refgame as rg
+        from refgame._assemble.cuda import TritonKernel
+        from refgame._assemble.kernel import Part
+        from test_kernels import CPU, assert_matches_reference, every_pixels
+
+        for pixels in every_pixels((23, 37)):
+            assert_matches_reference(TritonKernel(pixels, CPU))
+
+        rows = torch.empty((90_000, 3, 128, 128), dtype=torch.uint8)
+        rows[-1] = 7
+        kernel = TritonKernel(rg.Pixels(dtype=torch.uint8), CPU)
+        assert (kernel.assemble([Part(rows, torch.tensor([89_999]))], (1,)) == 7).all()
+    """
+    run_python(code, TRITON_INTERPRET="1")
+
+
+def compile_for(architecture, function, signature, constants, aligned):
+    import triton
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource
+
+    from refgame._assemble.cuda import OPTIONS
+
+    # The launcher gives these hints for every tensor that starts on a 16-byte boundary.
+    hints = {(function.arg_names.index(name),): [["tt.divisibility", 16]] for name in aligned}
+    signature = {name: signature.get(name, "constexpr") for name in function.arg_names}
+    source = ASTSource(function, signature, constants, hints)
+    compiled = triton.compile(source, GPUTarget("cuda", architecture, 32), OPTIONS)
+    assert compiled.asm["cubin"]
+    return compiled.asm["ptx"]
+
+
+POINTERS = dict(zip(DTYPES, ["*fp32", "*fp16", "*bf16", "*u8"], strict=True))
+
+
+@pytest.mark.triton
+@pytest.mark.parametrize("architecture", [80, 90])
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_triton_compiles_to_16_byte_stores(architecture, dtype, channels_last):
+    from refgame._assemble.cuda import constants
+    from refgame._assemble.triton_code import assemble_images
+
+    scaling = {} if dtype == torch.uint8 else {"mean": (0.4, 0.5, 0.6), "std": (0.2, 0.3, 0.4)}
+    pixels = rg.Pixels(dtype=dtype, color="bgr", channels_last=channels_last, **scaling)
+    signature = {"rows": "*u8", "out": POINTERS[dtype], "slots": "*i64"}
+    fixed = constants(pixels) | {"places": None}
+    ptx = compile_for(architecture, assemble_images, signature, fixed, ["rows", "out"])
+    stores = {word for word in ptx.split() if word.startswith("st.global")}
+    assert stores == {"st.global.v4.b32"}
+    assert "fma." not in ptx

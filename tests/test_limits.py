@@ -1,0 +1,43 @@
+import pytest
+
+from refgame._options import byte_count
+from refgame._system.limits import cpu_quotas, default_threads, free_memory
+
+VERSION_2 = {
+    "proc/self/cgroup": "0::/job/step\n",
+    "sys/fs/cgroup/job/step/memory.max": "max\n",
+    "sys/fs/cgroup/job/memory.max": "5000\n",
+    "sys/fs/cgroup/job/memory.stat": "anon 1000\nfile 3900\n",
+    "sys/fs/cgroup/job/step/cpu.max": "max 100000\n",
+    "sys/fs/cgroup/job/cpu.max": "250000 100000\n",
+}
+VERSION_1 = {
+    "proc/self/cgroup": "5:memory:/docker/a\n3:cpu,cpuacct:/docker/a\n1:pids:/\n",
+    "sys/fs/cgroup/memory/memory.limit_in_bytes": "5000\n",
+    "sys/fs/cgroup/memory/memory.stat": "cache 3900\ntotal_rss 1000\n",
+    "sys/fs/cgroup/cpu/cpu.cfs_quota_us": "250000\n",
+    "sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000\n",
+}
+
+
+@pytest.mark.parametrize(
+    ("files", "memory", "quotas"),
+    [({}, 10_240, []), (VERSION_2, 4000, [3]), (VERSION_1, 4000, [3])],
+)
+def test_cgroups_bound_memory_and_threads(tmp_path, files, memory, quotas):
+    for name, text in {"proc/meminfo": "MemFree: 2 kB\nMemAvailable: 10 kB\n", **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert (free_memory(tmp_path), list(cpu_quotas(tmp_path))) == (memory, quotas)
+
+
+def test_a_nodes_ranks_share_its_cores(monkeypatch):
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4096")
+    assert default_threads() == 1
+
+
+@pytest.mark.parametrize(
+    ("size", "count"), [("2GB", 2 * 10**9), ("1.5 kib", 1536), ("7", 7), (2e3, 2000), (0, 0)]
+)
+def test_sizes_are_read_in_bytes(size, count):
+    assert byte_count("memory", size) == count
