@@ -11,7 +11,7 @@ from refgame._demo.draw import draw_demo_set
 
 from .workload import Setting
 
-SUITES = ("warm", "cold")
+SUITES = ("compat", "warm", "cold")
 
 
 def main() -> None:

@@ -13,6 +13,7 @@ def test_the_public_names():
         "Batch",
         "Catalog",
         "DataError",
+        "FixedGames",
         "Game",
         "GameLoader",
         "ImageError",
@@ -20,6 +21,7 @@ def test_the_public_names():
         "Pixels",
         "RefgameError",
         "RefgameWarning",
+        "pairwise_cosine",
     ]
 
 

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from .._errors import RefgameError
-from . import demo, doctor, inspect, preview
+from . import demo, doctor, freeze, inspect, preview
 
-_COMMANDS = (demo, inspect, preview, doctor)
+_COMMANDS = (demo, inspect, preview, freeze, doctor)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import ClassVar, cast
+from typing import ClassVar
 
-import cv2
 import torch
 
 from .._arrays import Bytes
 from .header import Encoded, Unreadable
+from .resize import write_row
 from .row_format import Placement, RowFormat
 
 
@@ -29,8 +29,7 @@ class Decoder(ABC):
 
 class HostDecoder(Decoder):
     chunk_size = 8
-    plane_order: ClassVar[tuple[int, int, int]]
-    """The row's plane for each channel that `resized` returns."""
+    channel_order: ClassVar[tuple[int, int, int]]
 
     @abstractmethod
     def resized(self, image: Encoded) -> tuple[Bytes, Placement]:
@@ -41,24 +40,10 @@ class HostDecoder(Decoder):
         rows, refused = host.numpy(), {}
         for place, image in images.items():
             try:
-                self._write(*self.resized(image), rows[place])
+                write_row(rows[place], self.row_format, *self.resized(image), self.channel_order)
             except Unreadable as reason:
                 refused[place] = str(reason)
                 continue
             if out.is_cuda:
                 out[place].copy_(host[place], non_blocking=True)
         return refused
-
-    def _write(self, picture: Bytes, placement: Placement, row: Bytes) -> None:
-        height, width, top, left = placement
-        if top <= 0 and left <= 0 and (height < row.shape[1] or width < row.shape[2]):
-            row[0], row[1], row[2] = self.row_format.padding
-            row = row[:, -top : height - top, -left : width - left]
-        else:
-            picture = picture[top : top + row.shape[1], left : left + row.shape[2]]
-        cv2.split(picture, [row[plane] for plane in self.plane_order])
-
-
-def resize_linear(picture: Bytes, placement: Placement) -> Bytes:
-    size = (placement.width, placement.height)
-    return cast(Bytes, cv2.resize(picture, size, interpolation=cv2.INTER_LINEAR))

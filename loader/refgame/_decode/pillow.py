@@ -6,14 +6,15 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from .._arrays import Bytes
-from .decoder import HostDecoder, resize_linear
+from .decoder import HostDecoder
 from .header import PILLOW_READERS, Encoded, Unreadable, has_alpha
+from .resize import RGB, resize
 from .row_format import Placement
 
 
 class PillowDecoder(HostDecoder):
     name = "pillow"
-    plane_order = (0, 1, 2)
+    channel_order = RGB
 
     def resized(self, image: Encoded) -> tuple[Bytes, Placement]:
         picture = upright_picture(image)
@@ -23,10 +24,10 @@ class PillowDecoder(HostDecoder):
                     Image.new("RGBA", picture.size, background), picture
                 )
             picture = picture.convert("RGB")
-        placement = self.row_format.place(picture.height, picture.width)
         if self.row_format.resample == "linear":
             # Pillow has no filter that skips pixels as this one does.
-            return resize_linear(np.asarray(picture), placement), placement
+            return resize(np.asarray(picture), self.row_format)
+        placement = self.row_format.place(picture.height, picture.width)
         size = (placement.width, placement.height)
         return np.asarray(picture.resize(size, Image.Resampling.BILINEAR)), placement
 

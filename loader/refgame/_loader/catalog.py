@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from .._arrays import Ints
 from .._catalog.build import first_of_each_class, in_classes, without_photo
@@ -12,13 +12,15 @@ from .._catalog.folder import Folder, scan_folder
 from .._catalog.layouts import LAYOUTS
 from .._catalog.table import Table, View
 from .._errors import DataError, OptionError, some
-from .._options import byte_count, one_of, whole
+from .._options import one_of, whole
+from .._store.decoding import FileOrigin
 from .._store.stores import Resources, Stores
 from .._text import PathLike
+from .arrays import array_origin, labelled_table
 
 
 class Catalog:
-    """A data set's items, numbered from 0. Get one from `Catalog.open`.
+    """A data set's items, numbered from 0. Get one from `open` or `from_arrays`.
 
     All loaders on a catalog share its decoded rows and its memory budget.
     """
@@ -52,10 +54,7 @@ class Catalog:
         if not isinstance(root, str | os.PathLike) or not os.fspath(root):
             raise OptionError(f"root must be a path; got {root!r}")
         one_of("layout", layout, ("auto", *LAYOUTS))
-        resources = Resources(
-            memory=None if memory is None else byte_count("memory", memory),
-            threads=None if threads is None else whole("threads", threads, 1),
-        )
+        resources = Resources.checked(memory, threads)
         if per_class is not None:
             per_class = whole("per_class", per_class, 1)
 
@@ -70,7 +69,32 @@ class Catalog:
             )
         if per_class is not None:
             table = table.select(first_of_each_class(table, per_class))
-        return cls(table, Stores(folder, table.keys, resources), layout)
+        return cls(table, Stores(FileOrigin(folder, table.keys), len(table), resources), layout)
+
+    @classmethod
+    def from_arrays(
+        cls,
+        data: Any,
+        labels: Any = None,
+        *,
+        channels_first: bool | None = None,
+        memory: int | str | None = None,
+        threads: int | None = None,
+    ) -> Self:
+        """A catalog whose item i is `data[i]`, with the key `str(i)`. All items count as photos.
+
+        Args:
+            data: Float vectors `[N,D]`, which keep their values, or uint8 RGB or grey images. An
+                array, a tensor or a memory map, which is read as needed and must not change.
+            labels: A whole number or a name for each item. Without them, there is one class.
+            channels_first: Whether images are `[N,C,H,W]`, where their shape leaves that open.
+            memory: As for `open`.
+            threads: As for `open`.
+        """
+        one_of("channels_first", channels_first, (None, False, True))
+        origin = array_origin(data, channels_first)
+        table = labelled_table(labels, len(origin.data))
+        return cls(table, Stores(origin, len(table), Resources.checked(memory, threads)), "arrays")
 
     @property
     def keys(self) -> Sequence[str]:

@@ -11,9 +11,9 @@ from typing import Self
 import torch
 
 from .._assemble.choose import make_kernel
+from .._assemble.vectors import VectorGather
 from .._decode.choose import DECODERS, DecoderName, require_decoder
 from .._errors import OptionError
-from .._games.dealer import GameDealer
 from .._games.game import Game
 from .._options import instance_of, one_of, whole
 from .._pixels import Pixels, row_format
@@ -21,6 +21,7 @@ from .batch import Batch
 from .catalog import Catalog
 from .feed import Feed, Order, Player
 from .placement import find_device, find_rank, parse_device
+from .sampler import Sampler, bind
 from .schedule import Schedule
 from .stats import Stats
 
@@ -34,7 +35,7 @@ class GameLoader:
 
     Args:
         catalog: The data set.
-        game: The rules.
+        game: The rules, or `FixedGames`.
         batch_size: The games in a batch, on each rank.
         pixels: How images become tensors.
         sender_pixels: Overrides `pixels` for the sender.
@@ -50,7 +51,7 @@ class GameLoader:
     def __init__(
         self,
         catalog: Catalog,
-        game: Game,
+        game: Game | Sampler,
         batch_size: int,
         *,
         pixels: Pixels = _DEFAULT_PIXELS,
@@ -67,21 +68,21 @@ class GameLoader:
         self.pixels = pixels
         self.sender_pixels = pixels if sender_pixels is None else sender_pixels
         instance_of("catalog", catalog, Catalog)
-        instance_of("game", game, Game)
         instance_of("pixels", pixels, Pixels)
         instance_of("sender_pixels", self.sender_pixels, Pixels)
         one_of("drop_last", drop_last, (False, True))
         one_of("decoder", decoder, DECODERS)
         require_decoder(decoder)
         self.batch_size = whole("batch_size", batch_size, 1)
-        self.seed = whole("seed", seed, 0, 2**64 - 1)
         self._decoder, self._asked_device = decoder, parse_device(device)
         self._rank = None if rank is None else whole("rank", rank, 0)
         self._world_size = None if world_size is None else whole("world_size", world_size, 1)
-        if game.distractors == "batch" and batch_size == 1:
+        if catalog._stores.origin.holds_vectors and {pixels, self.sender_pixels} != {Pixels()}:
+            raise OptionError("feature vectors keep their values: leave out pixels")
+        if isinstance(game, Game) and game.distractors == "batch" and batch_size == 1:
             raise OptionError("with batch_size=1, a shared pool holds only the right candidate")
-        games = None if games is None else whole("games", games, 1)
-        self._dealer = GameDealer(catalog._table, game, self.seed, games)
+        self._dealer = bind(game, catalog, seed, games)
+        self.seed = int(seed)
         if rank is not None and world_size is not None:
             self._make_schedule(*find_rank(self._rank, self._world_size))
         else:
@@ -181,6 +182,8 @@ class GameLoader:
     def _player(self, pixels: Pixels) -> Player:
         stores = self.catalog._stores
         store = stores.get(self.device, self._decoder, row_format(pixels))
+        if stores.origin.holds_vectors:
+            return Player(store, VectorGather())
         return Player(store, make_kernel(pixels, self.device, stores.threads))
 
 

@@ -1,14 +1,34 @@
 """Rows that are decoded from a data set's files."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 
 import torch
 
 from .._arrays import Ints
 from .._catalog.folder import Folder
 from .._decode.chain import DecoderChain
+from .._decode.choose import DecoderName, make_decoder, preferred_decoder
 from .._decode.decoder import Decoder
-from .source import Filled
+from .._decode.row_format import RowFormat
+from .source import Filled, RowSource
+
+
+@dataclass(frozen=True, eq=False)
+class FileOrigin:
+    files: Folder
+    keys: Sequence[str]
+    holds_vectors = False
+
+    def variant(
+        self, decoder: DecoderName, row_format: RowFormat, device: torch.device
+    ) -> Hashable:
+        return preferred_decoder(decoder, row_format, device), row_format
+
+    def source(
+        self, decoder: DecoderName, row_format: RowFormat, device: torch.device, threads: int
+    ) -> RowSource:
+        return Decoding(self.files, self.keys, make_decoder(decoder, row_format, device, threads))
 
 
 class Decoding:

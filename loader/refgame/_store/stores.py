@@ -1,18 +1,19 @@
 """All the stores of one opened catalog."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 
-from .._catalog.folder import Folder
-from .._decode.choose import DecoderName, make_decoder, preferred_decoder
+from .._decode.choose import DecoderName
 from .._decode.row_format import RowFormat
+from .._options import byte_count, whole
 from .._system.limits import default_threads, free_memory, ranks_on_node
 from .._system.workers import Workers
-from .decoding import Decoding
 from .shelf import Budget
+from .source import Origin
 from .store import Store
 
 _SHARE_OF_FREE_RAM = 0.25
@@ -21,33 +22,39 @@ _SHARE_OF_FREE_GPU_MEMORY = 0.2
 
 @dataclass(frozen=True)
 class Resources:
-    memory: int | None
-    threads: int | None
+    memory: int | None = None
+    threads: int | None = None
+
+    @classmethod
+    def checked(cls, memory: int | str | None, threads: int | None) -> Self:
+        return cls(
+            None if memory is None else byte_count("memory", memory),
+            None if threads is None else whole("threads", threads, 1),
+        )
 
 
 class Stores:
     """One store for each device, decoder and row format, with one budget for each device."""
 
-    def __init__(self, files: Folder, keys: Sequence[str], resources: Resources) -> None:
-        self._files, self._keys, self._resources = files, keys, resources
+    def __init__(self, origin: Origin, items: int, resources: Resources) -> None:
+        self.origin, self._items, self._resources = origin, items, resources
         self.threads = resources.threads or default_threads()
         self.workers = Workers(self.threads, "refgame-decode")
-        self._stores: dict[tuple[torch.device, str, RowFormat], Store] = {}
+        self._stores: dict[Hashable, Store] = {}
         self._budgets: dict[torch.device, Budget] = {}
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[object, ...]:
-        return type(self), (self._files, self._keys, self._resources)
+        return type(self), (self.origin, self._items, self._resources)
 
     def get(self, device: torch.device, decoder: DecoderName, row_format: RowFormat) -> Store:
-        key = (device, preferred_decoder(decoder, row_format, device), row_format)
+        key = (device, self.origin.variant(decoder, row_format, device))
         with self._lock:
             store = self._stores.get(key)
-            # "auto" may have settled for a stand-in, which a decoder asked for by name must not.
-            if store is None or decoder not in ("auto", store.source.name):
-                made = make_decoder(decoder, row_format, device, self.threads)
-                source = Decoding(self._files, self._keys, made)
-                store = Store(len(self._keys), source, device, self._budget(device), self.workers)
+            # "auto" may have settled for OpenCV, which will not do if DALI is asked for by name.
+            if store is None or (decoder, store.source.name) == ("dali", "opencv"):
+                source = self.origin.source(decoder, row_format, device, self.threads)
+                store = Store(self._items, source, device, self._budget(device), self.workers)
                 self._stores[key] = store
             return store
 

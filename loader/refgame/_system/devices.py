@@ -34,7 +34,7 @@ def copy_rows(out: torch.Tensor, rows: torch.Tensor) -> None:
         out.copy_(rows, non_blocking=True)
     else:
         # torch would start a team of OpenMP threads for each of our own.
-        out.numpy()[...] = rows.cpu().numpy()
+        out.view(torch.uint8).numpy()[...] = rows.cpu().view(torch.uint8).numpy()
 
 
 def current_stream(device: torch.device) -> torch.cuda.Stream | None:

@@ -1,0 +1,172 @@
+"""Reads and writes lists of games: pair files, and CSV."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from .._catalog.walk import is_image
+from .._errors import DataError
+
+VERSION = 1
+_TITLE = re.compile(r"refgame fixed games\W+version (\d+)")
+_CANDIDATE_COLUMN = re.compile(r"candidate[ _-]?(\d+)")
+_POSITION = re.compile(r"\+?(\d+)(?:[.,]0*)?", re.ASCII)
+_SEPARATORS = "\t;,|"
+
+
+class Written(NamedTuple):
+    """One game, by the names of its images."""
+
+    sender: str
+    candidates: list[str]
+    target: int
+    correct: list[int]
+    """The other right positions, if any."""
+    line: int = 0
+
+
+class _Columns(NamedTuple):
+    split: Callable[[str], list[str]]
+    sender: int
+    target: int
+    correct: int | None
+    candidates: list[int]
+    width: int
+
+
+def to_csv(games: list[Written]) -> str:
+    with_correct = any(game.correct for game in games)
+    candidates = [f"candidate_{place}" for place in range(len(games[0].candidates))]
+    text = io.StringIO()
+    text.write(f"# refgame fixed games - version {VERSION}\n")
+    text.write(",".join(["sender", "target", *candidates, *["also_correct"] * with_correct]) + "\n")
+    # Quotes keep a name that starts with `#` from reading as a comment.
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    for sender, names, target, correct, _ in games:
+        if broken := [name for name in (sender, *names) if "\n" in name or "\r" in name]:
+            raise DataError(f"a list of games cannot hold the line break in {broken[0]!r}")
+        writer.writerow([sender, target, *names, *[" ".join(map(str, correct))] * with_correct])
+    return text.getvalue()
+
+
+def parse_games(lines: Iterable[str], source: str) -> Iterator[Written]:
+    """The games in the lines of a pair file or a CSV file. `source` names it in errors."""
+    columns, size = None, None
+    for number, line in enumerate(lines, start=1):
+        line = line.replace("\ufeff", "").strip("\r\n")
+        try:
+            if (title := _TITLE.search(line)) and int(title[1]) > VERSION:
+                raise ValueError(f"format version {title[1]} needs a newer refgame")
+            if not line.strip(_SEPARATORS + ' "\xa0') or _is_comment(line):
+                continue
+            if header := _header(line):
+                columns = header
+                continue
+            if columns is None and size is None and _is_title(line):
+                continue
+            game = _csv_game(line, columns) if columns else _pair_game(line)
+            size = size or len(game.candidates)
+            if len(game.candidates) != size:
+                raise ValueError(
+                    f"it has {len(game.candidates)} candidates, but earlier ones {size}"
+                )
+        except (ValueError, csv.Error) as error:
+            raise DataError(f"{source}, line {number}: {error}") from None
+        yield game._replace(line=number)
+
+
+def _splitters(line: str) -> Iterator[Callable[[str], list[str]]]:
+    """The ways in which this line could be cut into fields. Names may hold any separator."""
+
+    def by(separator: str) -> Callable[[str], list[str]]:
+        return lambda text: next(csv.reader([text], delimiter=separator, skipinitialspace=True))
+
+    yield from (by(separator) for separator in _SEPARATORS if separator in line)
+    yield lambda text: by(" ")(re.sub(r"[\t\xa0]", " ", text).strip())
+
+
+def _is_comment(line: str) -> bool:
+    """`#a/1.jpg` may be a name, so it is not passed over in silence."""
+    return line.lstrip().startswith("# ") or (line.lstrip(' "').startswith("#") and _is_title(line))
+
+
+def _is_title(line: str) -> bool:
+    """A line that ends with a position after some paths, or names an image, is meant as a game."""
+    words = re.split(r"[\s,;|\"]+", line.strip(_SEPARATORS + ' "'))
+    paths = sum("/" in word or "\\" in word for word in words)
+    return not any(map(is_image, words)) and not (paths > 2 and _POSITION.fullmatch(words[-1]))
+
+
+def _header(line: str) -> _Columns | None:
+    if "target" not in line.lower():
+        return None
+    for split in _splitters(line):
+        names = [field.strip().lower() for field in split(line)]
+        if not {"sender", "target"} <= set(names):
+            continue
+        found = ((_CANDIDATE_COLUMN.fullmatch(name), at) for at, name in enumerate(names))
+        numbered = sorted((int(match[1]), at) for match, at in found if match)
+        # Columns that count from 1 would leave open whether the targets do too.
+        if [place for place, _ in numbered] != list(range(max(2, len(numbered)))):
+            raise ValueError("the header needs candidate_0, candidate_1 and so on, each once")
+        if names.count("sender") > 1 or names.count("target") > 1:
+            raise ValueError("the header has two sender or target columns")
+        column = {name.replace(" ", "_"): at for at, name in enumerate(names)}
+        return _Columns(
+            split,
+            column["sender"],
+            column["target"],
+            column.get("also_correct"),
+            [at for _, at in numbered],
+            len(names),
+        )
+    return None
+
+
+def _csv_game(line: str, columns: _Columns) -> Written:
+    fields = columns.split(line)
+    used = {columns.sender, columns.target, *columns.candidates}
+    if len(fields) <= max(used) or any(field.strip() for field in fields[columns.width :]):
+        raise ValueError(f"it has {len(fields)} fields, but the header has {columns.width}")
+    fields += [""] * columns.width
+    for at, field in enumerate(fields):
+        if at not in used and is_image(field.strip()):
+            raise ValueError(f"{field!r} is in a column that is neither sender nor candidate")
+    size = len(columns.candidates)
+    correct = [] if columns.correct is None else fields[columns.correct].split()
+    return Written(
+        fields[columns.sender],
+        [fields[at] for at in columns.candidates],
+        _position(fields[columns.target], size),
+        [_position(field, size) for field in correct],
+    )
+
+
+def _pair_game(line: str) -> Written:
+    for split in _splitters(line):
+        fields: list[str] = []
+        with suppress(csv.Error):
+            fields = [field.strip() for field in split(line) if field.strip()]
+        if len(fields) >= 4 and _POSITION.fullmatch(fields[-1]):
+            *candidates, sender, target = fields
+            photos = [_photo_of(name) for name in candidates]
+            return Written(sender, photos, _position(target, len(photos)), [])
+    raise ValueError(
+        "a line needs two or more candidates, the sender and the target's position, or a header "
+        f"above it that names its columns; got {line.strip()!r}"
+    )
+
+
+def _photo_of(name: str) -> str:
+    if is_image(name):
+        return re.sub(r"_ske(\.\w+)$", r"_img\1", name)
+    return name if name.isdecimal() else f"{name}_img.jpg"
+
+
+def _position(field: str, size: int) -> int:
+    if (match := _POSITION.fullmatch(field.strip())) and int(match[1]) < size:
+        return int(match[1])
+    raise ValueError(f"a position must be a whole number from 0 to {size - 1}; got {field!r}")

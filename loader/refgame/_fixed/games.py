@@ -1,0 +1,101 @@
+"""Games that stay the same in every epoch."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from .._arrays import Ints
+from .._catalog.lookup import KeyIndex
+from .._errors import DataError, OptionError
+from .._games.dealer import Deal
+from .._games.game import Game
+from .._loader.catalog import Catalog
+from .._loader.sampler import Sampler, bind
+from .._options import instance_of, whole
+from .._system.files import replacing
+from .._text import PathLike, read_lines
+from .files import Written, parse_games, to_csv
+
+
+class FixedGames:
+    """A list of games that stands in for a `Game`. An epoch plays each once, in order.
+
+    Get one from `FixedGames.read` or `FixedGames.sample`. It names its images, so it works with any
+    catalog that has them.
+    """
+
+    def __init__(self, games: list[Written], catalog: Catalog, source: str) -> None:
+        self._games, self._source = games, source
+        self._found = (catalog.keys, self._find(catalog.keys))
+
+    @classmethod
+    def read(cls, path: PathLike, catalog: Catalog) -> Self:
+        """Reads CSV as `write` gives it, or a pair file: candidates, sender, target's position."""
+        instance_of("catalog", catalog, Catalog)
+        source = os.fspath(path)
+        if not (games := list(parse_games(read_lines(path), source))):
+            raise DataError(f"{source} holds no games")
+        return cls(games, catalog, source)
+
+    @classmethod
+    def sample(cls, catalog: Catalog, game: Game | Sampler, n: int, *, seed: int = 0) -> Self:
+        """The games that a loader with this seed and `games=n` plays in epoch 0."""
+        instance_of("catalog", catalog, Catalog)
+        n = whole("n", n, 1)
+        deal = bind(game, catalog, seed, n).deal(0, np.arange(n)[None])
+        if deal.sender.ndim != 2 or deal.candidates.ndim != 3:
+            raise OptionError("only games with one sender's image and no shared pool can be fixed")
+        keys, games = catalog.keys, []
+        for number, target in enumerate(deal.target[0].tolist()):
+            right = (
+                np.flatnonzero(deal.info["correct"][0, number]) if "correct" in deal.info else ()
+            )
+            candidates = [keys[item] for item in deal.candidates[0, number].tolist()]
+            others = [int(place) for place in right if place != target]
+            games.append(Written(keys[deal.sender[0, number]], candidates, target, others))
+        return cls(games, catalog, "the sampled games")
+
+    def write(self, path: PathLike) -> None:
+        """Saves the games as CSV in UTF-8."""
+        with replacing(Path(path).expanduser()) as file:
+            file.write(to_csv(self._games).encode(errors="surrogateescape"))
+
+    def deal(self, catalog: Catalog, seed: int, epoch: int, numbers: Ints) -> Deal:
+        keys, games = self._found
+        if keys is not catalog.keys:
+            games = self._find(catalog.keys)
+            self._found = (catalog.keys, games)
+        info = {name: values[numbers] for name, values in games.info.items()}
+        return Deal(games.sender[numbers], games.candidates[numbers], games.target[numbers], info)
+
+    def __len__(self) -> int:
+        return len(self._games)
+
+    def __repr__(self) -> str:
+        return f"<FixedGames: {len(self):,} games of {len(self._games[0].candidates)} candidates>"
+
+    def _find(self, keys: Sequence[str]) -> Deal:
+        index = KeyIndex(keys)
+
+        def find(name: str, game: Written) -> int:
+            if (item := index.find(name)) is None:
+                place = f"{self._source}, line {game.line}" if game.line else self._source
+                raise DataError(
+                    f"{place}: the catalog has no {name!r}; its keys are like {keys[0]!r}"
+                )
+            return item
+
+        games = self._games
+        items = np.array(
+            [[find(n, game) for n in (game.sender, *game.candidates)] for game in games]
+        )
+        sender, candidates = items[:, 0], items[:, 1:]
+        target = np.array([game.target for game in games])
+        correct = candidates == np.take_along_axis(candidates, target[:, None], axis=1)
+        for row, game in zip(correct, games, strict=True):
+            row[game.correct] = True
+        info = {"correct": correct} if correct.sum() > len(games) else {}
+        return Deal(sender, candidates, target, info)
