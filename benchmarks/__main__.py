@@ -29,6 +29,7 @@ def main() -> None:
     print(f"{os.cpu_count()} {platform.machine()} cores{card}, torch {torch.__version__}")
     print(f"The median of {options.rounds} rounds, and their range.")
     with tempfile.TemporaryDirectory(prefix="refgame-bench-") as scratch:
+        os.environ["REFGAME_CACHE_DIR"] = os.path.join(scratch, "cache")
         root = options.data or draw_demo_set(Path(scratch, "demo"))
         setting = Setting(root.absolute(), Path(scratch), device, options.rounds)
         for name in options.suites or SUITES:

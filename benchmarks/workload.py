@@ -26,6 +26,7 @@ class Setting:
     rounds: int
 
     def open(self, root: Path | None = None, **options: Any) -> rg.Catalog:
+        options.setdefault("cache_dir", None)
         return rg.Catalog.open(root or self.root, **options)
 
     def loader(self, catalog: rg.Catalog, **options: Any) -> rg.GameLoader:

@@ -24,6 +24,14 @@ def pytest_runtest_setup(item):
             pytest.skip(reason)
 
 
+@pytest.fixture(autouse=True)
+def cache_dir(tmp_path_factory, monkeypatch):
+    """Each test starts with an empty disk cache, and leaves the user's alone."""
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("REFGAME_CACHE_DIR", str(folder))
+    return folder
+
+
 @pytest.fixture(scope="session")
 def paired_root(tmp_path_factory):
     """6 classes of 5 photos, each with a sketch."""
@@ -32,7 +40,7 @@ def paired_root(tmp_path_factory):
 
 @pytest.fixture
 def catalog(paired_root):
-    return rg.Catalog.open(paired_root)
+    return rg.Catalog.open(paired_root, cache_dir=None)
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -1,6 +1,7 @@
 """Small data sets, and references that share no code with the library."""
 
 import os
+import socket
 import subprocess
 import sys
 import textwrap
@@ -12,8 +13,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from refgame._catalog.build import build_table
-from refgame._catalog.layouts import Place
+from refgame._catalog.build import Place, build_table
 
 
 def picture(name, size=(40, 48)):
@@ -71,9 +71,14 @@ def assert_same_batches(left, right):
 
 
 def start_python(code, *arguments, **environment):
+    return _start([sys.executable, "-c", textwrap.dedent(code), *arguments], environment)
+
+
+def _start(command, environment):
+    paths = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.getenv("PYTHONPATH")]))
     return subprocess.Popen(
-        [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)],
-        env={**os.environ, "PYTHONPATH": str(Path(__file__).parent), **environment},
+        list(map(str, command)),
+        env={**os.environ, "PYTHONPATH": paths, **environment},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
@@ -100,3 +105,16 @@ def assert_uniform(values, kinds):
     assert len(counts) == kinds
     expected, freedom = counts.sum() / kinds, kinds - 1
     assert ((counts - expected) ** 2 / expected).sum() < freedom + 5 * (2 * freedom) ** 0.5 + 5
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def start_torchrun(ranks, *command):
+    launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
+    loopback = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    return _start(
+        [*launcher, *loopback, *command], {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
+    )

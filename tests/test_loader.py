@@ -117,7 +117,9 @@ def test_the_first_batch_does_not_decode_the_whole_data_set(tmp_path):
 
 @pytest.mark.parametrize("memory", [0, "5kB", "30kB"])
 def test_batches_are_the_same_at_every_budget(catalog, paired_root, memory, device):
-    loader = make(rg.Catalog.open(paired_root, memory=memory), games=200, device=device)
+    loader = make(
+        rg.Catalog.open(paired_root, memory=memory, cache_dir=None), games=200, device=device
+    )
     assert_same_batches(loader, make(catalog, games=200))
     budget = int(str(memory).replace("kB", "000"))
     assert loader.stats.kept_bytes == budget - budget % (3 * 16 * 16)
@@ -135,7 +137,7 @@ def test_batches_are_the_same_at_every_budget(catalog, paired_root, memory, devi
 def test_a_bad_image_fails_only_the_batch_that_needs_it(paired_root, tmp_path, spoil, reason):
     root = shutil.copytree(paired_root, tmp_path / "data")
     catalog = rg.Catalog.open(root)
-    key = catalog.keys[make(rg.Catalog.open(root)).batch(1).info["sender_index"][3]]
+    key = catalog.keys[make(rg.Catalog.open(root, cache_dir=None)).batch(1).info["sender_index"][3]]
     spoil(root / key)
     loader = make(catalog)
     batches = iter(loader)
@@ -145,6 +147,37 @@ def test_a_bad_image_fails_only_the_batch_that_needs_it(paired_root, tmp_path, s
     assert_opencv_pixels(next(batches), root, catalog)
     shutil.copy(paired_root / key, root / key)
     assert_opencv_pixels(loader.batch(1), root, catalog)
+
+
+def test_a_bad_image_in_the_last_batch_still_ends_the_epoch(paired_root, tmp_path):
+    root = shutil.copytree(paired_root, tmp_path / "data")
+    loader = make(rg.Catalog.open(root), batch_size=30)
+    (root / "class0/n_0_ske.jpg").unlink()
+    with pytest.raises(rg.ImageError):
+        list(loader)
+    assert loader.epoch == 1
+
+
+def test_an_interrupted_step_is_played_again(catalog):
+    class Interrupted:
+        calls = 0
+
+        def deal(self, *arguments):
+            self.calls += 1
+            if self.calls == 3:
+                raise KeyboardInterrupt
+            return games.deal(*arguments)
+
+    games = rg.FixedGames.sample(catalog, rg.Game(), 30)
+    batches = iter(make(catalog, game=Interrupted()))
+    with pytest.raises(KeyboardInterrupt):
+        next(batches)
+    assert_same_batches(batches, make(catalog, game=games))
+
+
+def test_a_world_size_needs_a_rank(catalog):
+    with pytest.raises(rg.OptionError, match="world_size=4 needs a rank"):
+        len(make(catalog, world_size=4))
 
 
 def test_a_loader_first_used_in_inference_mode_still_trains(catalog, device):

@@ -96,6 +96,25 @@ def row_format(pixels: Pixels) -> RowFormat:
     return RowFormat(*pixels.shape[1:], pixels.resample, pixels.fit, background)
 
 
+def parse_pixels(text: str) -> Pixels:
+    """Reads a row format, such as `128`, `opencv:128` or `96x128,fit=pad,background=0`."""
+    size, *settings = text.removeprefix("opencv:").split(",")
+    try:
+        options: dict[str, Any] = dict(setting.split("=") for setting in settings)
+        if options.keys() - {"resample", "fit", "background"}:
+            raise ValueError
+        if (levels := options.get("background")) is not None:
+            options["background"] = None if levels == "none" else list(map(int, levels.split("-")))
+        sides = [int(side) for side in size.split("x")]
+    except ValueError:
+        raise OptionError(
+            "pixels are written as 128, opencv:128 or 96x128, and may go on with ,resample= ,fit= "
+            f"or ,background=; got {text!r}"
+        ) from None
+    make = Pixels.opencv if text.startswith("opencv:") else Pixels
+    return make(sides[0] if len(sides) == 1 else sides, **options)
+
+
 def _spread(name: str, given: Any, count: int) -> list[object]:
     """Reads one value for all `count` places, or one for each."""
     plain = given.tolist() if hasattr(given, "tolist") else given

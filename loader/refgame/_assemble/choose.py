@@ -42,9 +42,11 @@ def checked(kernel: Kernel) -> Kernel:
     shape = (3, 3, *kernel.pixels.shape[1:])
     levels = np.arange(math.prod(shape)) * 7919 % 257
     rows = torch.from_numpy(levels.astype(np.uint8).reshape(shape))
-    slots = torch.tensor([2, 0], device=CPU)
-    expected = TorchKernel(kernel.pixels, CPU).assemble([Part(rows, slots)], (2,))
-    got = kernel.assemble([Part(rows.to(kernel.device), slots.to(kernel.device))], (2,))
-    if not torch.equal(got.cpu(), expected):
-        raise BackendError(f"the {kernel.name} kernel gives wrong pixels on {kernel.device}")
+    slots, places = (torch.tensor(numbers, device=CPU) for numbers in ([2, 0], [1, 0]))
+    # With and without places, as Triton compiles each on its own.
+    for tensors in ((rows, slots), (rows, slots, places)):
+        expected = TorchKernel(kernel.pixels, CPU).assemble([Part(*tensors)], (2,))
+        got = kernel.assemble([Part(*(tensor.to(kernel.device) for tensor in tensors))], (2,))
+        if not torch.equal(got.cpu(), expected):
+            raise BackendError(f"the {kernel.name} kernel gives wrong pixels on {kernel.device}")
     return kernel

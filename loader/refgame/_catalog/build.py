@@ -1,63 +1,72 @@
-"""Builds the item table from placed images, and narrows it."""
+"""Builds the item table from placed images."""
 
-import difflib
-from collections.abc import Collection, Iterable
+import re
+from array import array
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arrays import Flags
-from .._errors import OptionError, some
-from .layouts import Place
-from .table import PHOTO, Table, composed
+from .._arrays import Ints
+from .table import Table, composed
+
+ONLY_CLASS = "all"
+"""The class of every item, in a data set that has none."""
+SPLIT_NAME = re.compile(
+    r"(train(ing)?|val(id(ation)?)?|test(ing)?|dev|eval)[-_]?(set|data)?(20\d\d)?", re.IGNORECASE
+)
 
 
-def build_table(placed: Iterable[tuple[str, Place]]) -> Table:
+class Place(NamedTuple):
+    """Where an image belongs. Without an instance's name, it is an instance of its own."""
+
+    class_name: str
+    instance: str | None
+    view: int
+    split: str = ""
+
+
+def build_table(
+    placed: Iterable[tuple[str, Place]], class_order: Callable[[str], Any] | None = None
+) -> Table:
     keys: list[str] = []
-    labels, instances, views = [], [], []
+    labels, instances, splits, views = array("q"), array("q"), array("q"), array("B")
     label_of: dict[str, int] = {}
-    first_item_of: dict[tuple[int, str], int] = {}
-    for item, (key, (class_name, instance, view)) in enumerate(placed):
+    split_of: dict[str, int] = {}
+    first_item_of: dict[str, int] = {}
+    for item, (key, (class_name, instance, view, split_name)) in enumerate(placed):
         label = label_of.setdefault(composed(class_name), len(label_of))
+        split = split_of.setdefault(split_name, len(split_of))
+        if instance is not None:
+            item = first_item_of.setdefault(f"{split} {label} {composed(instance)}", item)
         keys.append(key)
         labels.append(label)
-        views.append(view)
-        if instance is not None:
-            item = first_item_of.setdefault((label, composed(instance)), item)
         instances.append(item)
-    classes = tuple(sorted(label_of))
-    rank_of_label = np.argsort([label_of[name] for name in classes])
+        splits.append(split)
+        views.append(view)
+    classes, split_names = sorted(label_of, key=class_order), sorted(split_of)
     return Table(
         keys=tuple(keys),
-        classes=classes,
-        labels=rank_of_label[np.array(labels, np.int64)],
-        instances=np.unique(np.array(instances, np.int64), return_inverse=True)[1],
+        classes=tuple(classes),
+        split_names=tuple(split_names),
+        labels=_renumber(labels, [label_of[name] for name in classes]),
+        instances=np.unique(np.array(instances), return_inverse=True)[1],
         views=np.array(views, np.uint8),
+        splits=_renumber(splits, [split_of[name] for name in split_names]),
+        records=np.arange(len(keys)),
     )
 
 
-def in_classes(table: Table, names: Collection[str]) -> Flags:
-    label_of = {name: label for label, name in enumerate(table.classes)}
-    if unknown := [name for name in names if composed(name) not in label_of]:
-        raise OptionError(no_such_class(table, unknown))
-    return np.isin(table.labels, [label_of[composed(name)] for name in names])
+def numbers_first(name: str) -> tuple[float, str]:
+    """Orders numbered classes by value, so that classes 0 to n keep their numbers."""
+    return (int(name) if name.removeprefix("-").isdecimal() else float("inf"), name)
 
 
-def no_such_class(table: Table, names: list[str]) -> str:
-    close = difflib.get_close_matches(names[0], table.classes, n=1)
-    hint = f"Did you mean {close[0]!r}?" if close else f"It has {some(table.classes)}."
-    return f"the data set has no class {some(names)}. {hint}"
+def split_in(path: str) -> str:
+    """The split that a shard's folder or name gives, as in `train/0.tar` or `val-0001.parquet`."""
+    words = re.split(r"[/._-]", path)
+    return next((word for word in reversed(words) if SPLIT_NAME.fullmatch(word)), "")
 
 
-def first_of_each_class(table: Table, count: int) -> Flags:
-    """Marks each class's first `count` photos, and the sketches of those."""
-    photos = table.items("photo")
-    photos = photos[np.argsort(table.labels[photos], kind="stable")]
-    labels = table.labels[photos]
-    kept = photos[np.arange(len(photos)) - np.searchsorted(labels, labels) < count]
-    keep: Flags = np.isin(table.instances, table.instances[kept]) & (table.views != PHOTO)
-    keep[kept] = True
-    return keep
-
-
-def without_photo(table: Table) -> Flags:
-    return ~np.isin(table.instances, table.instances[table.items("photo")])
+def _renumber(numbers: "array[int]", old_in_new_order: list[int]) -> Ints:
+    return np.argsort(old_in_new_order)[np.array(numbers, np.int64)]

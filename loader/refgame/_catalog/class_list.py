@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from .._errors import DataError, OptionError
 from .._text import PathLike, read_lines
-from .build import no_such_class
+from .narrow import no_such_class
 from .table import Table, composed
 
 

@@ -1,50 +1,78 @@
-"""A data set that is a folder of image files."""
+"""Scans a data set that is a folder of image files."""
 
+import posixpath
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
-from .._errors import DataError, some, warn
-from .build import build_table
-from .layouts import LAYOUTS, Place, detect_layout
-from .table import Table
-from .walk import IMAGE_EXTENSIONS, list_images
+from .._errors import DataError, some
+from .._text import read_lines
+from .build import SPLIT_NAME, Place, build_table
+from .layouts import LAYOUTS, detect_layout
+from .scan import Findings, Scan
+from .table import SKETCH, Table
+from .walk import extension
 
 
-@dataclass(frozen=True)
-class Folder:
-    root: Path
-
-    def describe(self, key: str) -> str:
-        return f"{self.root}/{key}"
-
-    def read(self, key: str) -> bytes:
-        with open(self.describe(key), "rb", buffering=0) as file:
-            return file.readall()
-
-
-def scan_folder(root: Path, layout: str) -> tuple[Table, str]:
-    """The folder's items, and the name of its layout."""
-    if not root.is_dir():
-        raise DataError(f"{root} {'is not a folder' if root.exists() else 'does not exist'}")
-    keys = list_images(root)
-    if not keys:
-        raise DataError(f"{root} holds no images ({', '.join(sorted(IMAGE_EXTENSIONS))})")
+def scan_images(root: str, keys: Sequence[str], layout: str, findings: Findings) -> Scan:
+    has_splits = _holds_splits(keys)
     if layout == "auto":
-        layout = detect_layout(keys)
-    strays: list[str] = []
-    table = build_table(_placed(keys, layout, strays))
-    expected = f"the {layout!r} layout, {LAYOUTS[layout].pattern}"
+        inner = [key.partition("/")[2] for key in keys if "/" in key] if has_splits else keys
+        layout = detect_layout(inner)
+    place_of, strays = LAYOUTS[layout].place, list[str]()
+    invalid = _invalid_sketches(root, keys[0], findings) if layout == "sketchy" else set()
+
+    def placed() -> Iterator[tuple[str, Place]]:
+        for key in keys:
+            split, _, path = key.partition("/") if has_splits else ("", "", key)
+            if not path or not (place := place_of(path)):
+                strays.append(key)
+            elif not (invalid and place.view == SKETCH and _stem(key) in invalid):
+                yield key, place._replace(split=split) if split else place
+
+    table = build_table(placed())
+    expected = f"the {layout!r} layout ({LAYOUTS[layout].pattern})"
     if not len(table):
         raise DataError(f"no image in {root} follows {expected}; found {some(strays)}")
     if strays:
-        warn(f"left out of {root}, as they do not follow {expected}: {some(strays)}")
-    return table, layout
+        findings.notes.append(
+            f"left out of {root}, as they do not follow {expected}: {some(strays)}"
+        )
+    if repeated := _same_names_under_different_folders(table):
+        findings.notes.append(
+            f"{some(repeated)} count as different classes: if they are one, open a folder inside "
+            f"{root}, or describe the data in a manifest"
+        )
+    return Scan(layout, root, table, findings)
 
 
-def _placed(keys: Sequence[str], layout: str, strays: list[str]) -> Iterator[tuple[str, Place]]:
-    for key in keys:
-        if place := LAYOUTS[layout].place(key):
-            yield key, place
-        else:
-            strays.append(key)
+def _holds_splits(keys: Sequence[str]) -> bool:
+    """One such name among others may be a class, as trains are."""
+    folders = {key.partition("/")[0] for key in keys if "/" in key}
+    names = sum(bool(SPLIT_NAME.fullmatch(folder)) for folder in folders)
+    return names > 1 or names == len(folders) == 1
+
+
+def _same_names_under_different_folders(table: Table) -> list[str]:
+    uses = Counter(map(posixpath.basename, table.classes))
+    if len(uses) == 1 or 2 * len(uses) > len(table.classes) + 1:
+        return []
+    ((name, count),) = uses.most_common(1)
+    return [path for path in table.classes if count > 1 and posixpath.basename(path) == name]
+
+
+def _invalid_sketches(root: str, first_key: str, findings: Findings) -> set[str]:
+    """Sketchy's `info` folder stands beside `photo`, or beside the folder that holds that."""
+    names: set[str] = set()
+    inside = Path(root, first_key.partition("/")[0])
+    for info in (inside / "info", Path(root, "info"), Path(root).parent / "info"):
+        findings.watch(info)
+        for listing in sorted(info.glob("invalid-*.txt")):
+            findings.watch(listing)
+            names.update(_stem(line.strip().replace("\\", "/")) for line in read_lines(listing))
+    return names
+
+
+def _stem(path: str) -> str:
+    name = posixpath.basename(path)
+    return name.rpartition(".")[0] if extension(name) else name

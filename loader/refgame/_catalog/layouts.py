@@ -4,25 +4,20 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from .build import ONLY_CLASS, Place
 from .table import PHOTO, SKETCH
 
-
-class Place(NamedTuple):
-    """Where an image belongs. Without an instance's name, it is an instance of its own."""
-
-    class_name: str
-    instance: str | None
-    view: int
+_FLAGS = re.DOTALL | re.IGNORECASE
+_PAIRED = re.compile(r"(?:(.+)/)?([^/]+)_(img|ske)\.\w+", _FLAGS)
+_SKETCHY = re.compile(r"(?:[^/]+/)??(photo|sketch)(?:e?s)?/(?:tx_\d+/)?(.+)/([^/]+)\.\w+", _FLAGS)
+_QMUL = re.compile(r"(.+)_(photo|sketch)/([^/]+)\.\w+", _FLAGS)
 
 
 class Layout(NamedTuple):
     pattern: str
     place: Callable[[str], Place | None]
-
-
-_PAIRED = re.compile(r"(.+)/([^/]+)_(img|ske)\.\w+", re.DOTALL)
-_SKETCHY_PHOTO = re.compile(r"photo/(.+)/([^/]+)\.\w+", re.DOTALL)
-_SKETCHY_SKETCH = re.compile(r"sketch/(.+)/([^/]+?)(?:-\d+)?\.\w+", re.DOTALL)
+    sketch_mark: str = ""
+    """Stands in the path of every sketch."""
 
 
 def _in_class_folder(key: str) -> Place | None:
@@ -30,31 +25,59 @@ def _in_class_folder(key: str) -> Place | None:
     return Place(folder, None, PHOTO) if folder else None
 
 
+def _under_top_folder(key: str) -> Place | None:
+    folder, _, rest = key.partition("/")
+    return Place(folder, None, PHOTO) if rest else None
+
+
+def _flat(key: str) -> Place:
+    return Place(ONLY_CLASS, None, PHOTO)
+
+
 def _paired(key: str) -> Place | None:
     if match := _PAIRED.fullmatch(key):
-        return Place(match[1], match[2], PHOTO if match[3] == "img" else SKETCH)
+        return Place(
+            match[1] or ONLY_CLASS, match[2], PHOTO if match[3].lower() == "img" else SKETCH
+        )
     return None
 
 
 def _sketchy(key: str) -> Place | None:
-    if match := _SKETCHY_PHOTO.fullmatch(key):
-        return Place(match[1], match[2], PHOTO)
-    if match := _SKETCHY_SKETCH.fullmatch(key):
-        return Place(match[1], match[2], SKETCH)
-    return None
+    match = _SKETCHY.fullmatch(key)
+    return match and _numbered(match[2], match[3], match[1], "-")
+
+
+def _qmul(key: str) -> Place | None:
+    match = _QMUL.fullmatch(key)
+    return match and _numbered(match[1], match[3], match[2], "_")
+
+
+def _numbered(class_name: str, stem: str, view: str, separator: str) -> Place:
+    """A sketch's name is its photo's, followed by a number."""
+    if view.lower() == "photo":
+        return Place(class_name, stem, PHOTO)
+    photo, _, number = stem.rpartition(separator)
+    return Place(class_name, photo if photo and number.isdecimal() else stem, SKETCH)
 
 
 LAYOUTS = {
+    "sketchy": Layout(
+        "photo/<class>/<stem>.jpg, sketch/<class>/<stem>-<n>.png", _sketchy, "sketch"
+    ),
+    "qmul": Layout("<class>_photo/<stem>.png, <class>_sketch/<stem>_<n>.png", _qmul, "_sketch/"),
+    "paired": Layout("<class>/<stem>_img.jpg, <class>/<stem>_ske.jpg", _paired, "_ske."),
     "folders": Layout("<class>/<image>", _in_class_folder),
-    "paired": Layout("<class>/<stem>_img.jpg with <stem>_ske.jpg", _paired),
-    "sketchy": Layout("photo/<class>/<stem>.jpg with sketch/<class>/<stem>-<n>.png", _sketchy),
+    "top_folders": Layout("<class>/.../<image>", _under_top_folder),
+    "flat": Layout("<image>", _flat),
 }
 
 
 def detect_layout(keys: Sequence[str]) -> str:
-    """The layout with sketches that most files follow, or else class folders."""
-    for name in ("sketchy", "paired"):
-        views = [place.view for place in map(LAYOUTS[name].place, keys) if place]
-        if 2 * len(views) > len(keys) and SKETCH in views:
-            return name
-    return "folders"
+    """The layout with sketches that most files follow, or else one of photos alone."""
+    for name, (_, place, mark) in LAYOUTS.items():
+        if mark and any(mark in key.lower() for key in keys):
+            views = [found.view for found in map(place, keys) if found]
+            if 2 * len(views) > len(keys) and SKETCH in views:
+                return name
+    in_folders = sum("/" in key for key in keys)
+    return "folders" if 2 * in_folders >= len(keys) else "flat"

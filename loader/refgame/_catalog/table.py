@@ -12,6 +12,8 @@ from .._arrays import Bytes, Flags, Ints
 View = Literal["photo", "sketch"]
 VIEWS: tuple[View, ...] = ("photo", "sketch")
 PHOTO, SKETCH = range(2)
+NAMES = ("keys", "classes", "split_names")
+COLUMNS = ("labels", "instances", "views", "splits", "records")
 
 
 def composed(name: str) -> str:
@@ -21,17 +23,22 @@ def composed(name: str) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Item `i` is `keys[i]`: a view of one instance, which belongs to one class."""
+    """Item `i` is `keys[i]`: a view of one instance, which belongs to one class and one split."""
 
     keys: Sequence[str]
     classes: tuple[str, ...]
+    split_names: tuple[str, ...]
+    """`("",)` if the data set names no splits."""
     labels: Ints
     instances: Ints
     views: Bytes
+    splits: Ints
+    records: Ints
+    """Each item's number in the whole data set, which stays the same in any selection."""
 
     def __post_init__(self) -> None:
-        for column in (self.labels, self.instances, self.views):
-            column.flags.writeable = False
+        for name in COLUMNS:
+            getattr(self, name).flags.writeable = False
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -44,16 +51,23 @@ class Table:
         return np.flatnonzero(self.views == VIEWS.index(view))
 
     def select(self, keep: Flags) -> "Table":
-        """The marked items in their order, with classes and instances numbered anew."""
+        """The marked items in their order, with classes, splits and instances numbered anew."""
         if keep.all():
             return self
         items = np.flatnonzero(keep)
         classes, labels = np.unique(self.labels[items], return_inverse=True)
-        _, instances = np.unique(self.instances[items], return_inverse=True)
+        split_names, splits = np.unique(self.splits[items], return_inverse=True)
         return Table(
-            keys=tuple(self.keys[item] for item in items.tolist()),
-            classes=tuple(self.classes[label] for label in classes.tolist()),
+            keys=_pick(self.keys, items),
+            classes=_pick(self.classes, classes),
+            split_names=_pick(self.split_names, split_names),
             labels=labels,
-            instances=instances,
+            instances=np.unique(self.instances[items], return_inverse=True)[1],
             views=self.views[items],
+            splits=splits,
+            records=self.records[items],
         )
+
+
+def _pick(names: Sequence[str], numbers: Ints) -> tuple[str, ...]:
+    return tuple(names[number] for number in numbers.tolist())

@@ -29,6 +29,8 @@ def run(options: argparse.Namespace) -> int:
     for name, counts in (("photos", photos), ("sketches", sketches)):
         spread = f" ({counts.min():,} to {counts.max():,} a class)" if counts.any() else ""
         print(f"{name:<9} {counts.sum():,}{spread}")
+    if splits := catalog.splits:
+        print(f"splits    {', '.join(f'{name} ({len(part):,})' for name, part in splits.items())}")
     print(f"decoded   {readable_size(len(catalog) * row_bytes)} at {options.size} px")
 
     shown = classes if options.all else classes[:_CLASSES_SHOWN]

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from .._errors import RefgameError
-from . import demo, doctor, freeze, inspect, preview
+from . import cache, check, demo, doctor, freeze, inspect, preview
 
-_COMMANDS = (demo, inspect, preview, freeze, doctor)
+_COMMANDS = (demo, inspect, preview, check, cache, freeze, doctor)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -37,5 +37,5 @@ def save_sheet(catalog: Catalog, game: Game, out: Path, games: int, size: int, s
     ) as loader:
         sheet = contact_sheet(loader.batch(0), catalog.classes)
     out.parent.mkdir(parents=True, exist_ok=True)
-    sheet.save(out, "PNG")
+    sheet.save(out, "JPEG" if out.suffix.lower() in (".jpg", ".jpeg") else "PNG")
     print(f"Saved {games} games to {out}: the sender's image first, and the target framed.")

@@ -2,7 +2,9 @@
 
 import argparse
 from dataclasses import fields
+from typing import Any
 
+from .._errors import OptionError
 from .._games.game import Game
 from .._loader.catalog import Catalog
 
@@ -12,12 +14,26 @@ def add_catalog_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--layout", default="auto", help="default: detected")
     parser.add_argument("--classes", metavar="FILE", help="the classes to keep, one on each line")
     parser.add_argument("--per-class", type=int, metavar="N", help="keep a class's first N photos")
+    parser.add_argument("--class-column", metavar="NAME", help="of a manifest or of shards")
+    parser.add_argument("--split", metavar="NAME", help="use one of the data set's own splits")
+    parser.add_argument("--skip-bad", action="store_true", help="leave out unreadable images")
 
 
-def open_catalog(options: argparse.Namespace) -> Catalog:
-    return Catalog.open(
-        options.path, layout=options.layout, classes=options.classes, per_class=options.per_class
+def open_catalog(options: argparse.Namespace, **more: Any) -> Catalog:
+    catalog = Catalog.open(
+        options.path,
+        layout=options.layout,
+        classes=options.classes,
+        per_class=options.per_class,
+        class_column=options.class_column,
+        on_error="skip" if options.skip_bad else "raise",
+        **more,
     )
+    if options.split is None:
+        return catalog
+    if options.split not in (splits := catalog.splits):
+        raise OptionError(f"the data set has no split {options.split!r}, only {list(splits)}")
+    return splits[options.split]
 
 
 def add_game_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,12 +1,9 @@
 """Picks a decoder, and checks one against the reference pixels."""
 
 import importlib.util
-import io
 from typing import Literal
 
-import numpy as np
 import torch
-from PIL import Image
 
 from .._errors import BackendError, warn
 from .._system.devices import CPU
@@ -15,6 +12,7 @@ from .header import probe
 from .opencv import OpenCVDecoder
 from .pillow import PillowDecoder
 from .row_format import RowFormat
+from .sample import sample_jpeg
 
 DecoderName = Literal["auto", "dali", "opencv", "pillow"]
 DECODERS: tuple[DecoderName, ...] = ("auto", "dali", "opencv", "pillow")
@@ -62,7 +60,7 @@ def make_decoder(
 def pixel_errors(decoder: Decoder, device: torch.device) -> torch.Tensor:
     """How many grey levels each value of a test picture is off from the reference."""
     row_format = decoder.row_format
-    data = _test_picture(row_format)
+    data = sample_jpeg(row_format)
     got = torch.zeros((1, *row_format.shape), dtype=torch.uint8, device=device)
     if refused := decoder.decode({0: probe(data)}, got):
         raise BackendError(f"it cannot decode a plain JPEG: {refused[0]}")
@@ -80,11 +78,3 @@ def _checked_dali(row_format: RowFormat, device: torch.device, threads: int) -> 
     if (error := pixel_errors(decoder, device).mean().item()) > MOST_MEAN_ERROR:
         raise BackendError(f"its pixels are {error:.1f} grey levels off on average")
     return decoder
-
-
-def _test_picture(row_format: RowFormat) -> bytes:
-    y, x = np.mgrid[: row_format.height * 3 // 2 + 16, : row_format.width * 3 // 2 + 24]
-    waves = np.dstack([np.sin(x / 11), np.cos(y / 7), np.sin((x + y) / 17)])
-    file = io.BytesIO()
-    Image.fromarray((128 + 100 * waves).astype(np.uint8)).save(file, "JPEG", quality=90)
-    return file.getvalue()

@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from nvidia import dali
 from nvidia.dali import Pipeline, fn, types
 
+from .._errors import BackendError
 from .._system.devices import copy_rows
 from .decoder import Decoder
-from .header import Encoded
-from .row_format import Placement, RowFormat
+from .header import Encoded, probe
+from .row_format import RowFormat
+from .sample import sample_jpeg
 
 
 class DaliDecoder(Decoder):
@@ -27,11 +30,17 @@ class DaliDecoder(Decoder):
         # By process: a forked child can neither use nor free its parent's pipeline.
         self._pipelines = {os.getpid(): self._build()}
 
+    @property
+    def version(self) -> str:
+        return f"{super().version}, dali {dali.__version__} {'cpu' if self._gpu is None else 'gpu'}"
+
     def decode(self, images: Mapping[int, Encoded], out: torch.Tensor) -> dict[int, str]:
         plain = {place: image for place, image in images.items() if image.plain}
         refused = dict.fromkeys(images.keys() - plain, "it takes only opaque 8-bit JPEG and PNG")
         with self._lock:
             if plain and self._try(plain, out):
+                if reason := self._try({0: probe(sample_jpeg(self.row_format))}, out[:1].clone()):
+                    raise BackendError(f"DALI has stopped working: {reason}. Try decoder='opencv'")
                 # One bad file fails them all, and DALI does not reliably say which.
                 for place, image in plain.items():
                     if reason := self._try({place: image}, out):
@@ -40,17 +49,17 @@ class DaliDecoder(Decoder):
 
     def _try(self, images: Mapping[int, Encoded], out: torch.Tensor) -> str | None:
         process = os.getpid()
-        if process not in self._pipelines:
-            self._pipelines[process] = self._build()
-        placements = [self._place(image) for image in images.values()]
+        placements = [self.row_format.place(*image.upright_size) for image in images.values()]
         try:
+            if process not in self._pipelines:
+                self._pipelines[process] = self._build()
             (rows,) = self._pipelines[process].run(
                 encoded=[np.frombuffer(image.data, np.uint8) for image in images.values()],
                 size=np.array([placement[:2] for placement in placements], np.float32),
                 corner=np.array([placement[2:] for placement in placements], np.int32),
             )
         except RuntimeError as error:
-            del self._pipelines[process]  # An error leaves it unusable.
+            self._pipelines.pop(process, None)  # An error leaves it unusable.
             return str(error).strip().splitlines()[0]
         decoded = torch.from_dlpack(rows.as_tensor())  # type: ignore[attr-defined]
         if len(images) == len(out):
@@ -62,11 +71,6 @@ class DaliDecoder(Decoder):
             # DALI reuses this memory as soon as `decoded` is gone.
             torch.cuda.current_stream(decoded.device).synchronize()
         return None
-
-    def _place(self, image: Encoded) -> Placement:
-        needs_exif = image.exif and self.row_format.fit != "stretch"
-        size = image.upright_size() if needs_exif else (image.height, image.width)
-        return self.row_format.place(*size)
 
     def _build(self) -> Any:
         pipeline = _define_pipeline(self.row_format, self._gpu, self.chunk_size, self._threads)

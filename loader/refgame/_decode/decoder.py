@@ -4,12 +4,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import ClassVar
 
+import cv2
+import PIL
 import torch
 
 from .._arrays import Bytes
+from .._system.devices import host_twin, send_rows
 from .header import Encoded, Unreadable
 from .resize import write_row
 from .row_format import Placement, RowFormat
+
+# Raised whenever a change to this package alters any pixel, so that cached rows are not reused.
+_REVISION = 1
 
 
 class Decoder(ABC):
@@ -21,6 +27,12 @@ class Decoder(ABC):
 
     def __init__(self, row_format: RowFormat) -> None:
         self.row_format = row_format
+
+    @property
+    def version(self) -> str:
+        """Names all code that may shape a row, since any image can pass to another decoder."""
+        libraries = f"opencv {cv2.__version__}, pillow {PIL.__version__}"
+        return f"{self.name} r{_REVISION}, {libraries}, torch {torch.__version__.split('+')[0]}"
 
     @abstractmethod
     def decode(self, images: Mapping[int, Encoded], out: torch.Tensor) -> dict[int, str]:
@@ -36,14 +48,13 @@ class HostDecoder(Decoder):
         """The upright picture as `[height, width, 3]`. Raises `Unreadable`."""
 
     def decode(self, images: Mapping[int, Encoded], out: torch.Tensor) -> dict[int, str]:
-        host = torch.empty_like(out, device="cpu", pin_memory=True) if out.is_cuda else out
+        host = host_twin(out)
         rows, refused = host.numpy(), {}
         for place, image in images.items():
             try:
                 write_row(rows[place], self.row_format, *self.resized(image), self.channel_order)
             except Unreadable as reason:
                 refused[place] = str(reason)
-                continue
-            if out.is_cuda:
-                out[place].copy_(host[place], non_blocking=True)
+            else:
+                send_rows(out, host, place)
         return refused

@@ -5,6 +5,7 @@ JPEG and PNG are parsed here, since Pillow's parser holds the GIL for a tenth of
 
 import io
 import struct
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from PIL import (
@@ -20,7 +21,8 @@ from PIL import (
 
 # The largest cameras reach about 400 million.
 MOST_PIXELS = 500_000_000
-_ORIENTATION_TAG = 0x0112
+_WIDTH_TAG, _HEIGHT_TAG, _ORIENTATION_TAG = 256, 257, 274
+_SHORT = 3
 _JPEG_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 
 # `Image.open` would apply Pillow's own pixel limit, which is global and below some cameras'.
@@ -46,20 +48,20 @@ class Encoded(NamedTuple):
     has_alpha: bool
     plain: bool = False
     """An 8-bit grey or colour JPEG or PNG, on which all decoders agree."""
-    exif: bytes = b""
+    orientation: int = 1
+    """As EXIF numbers it. 5 to 8 swap the sides."""
+    floats: bool = False
 
+    @property
     def upright_size(self) -> tuple[int, int]:
-        exif = Image.Exif()
-        exif.load(self.exif)
-        turned = exif.get(_ORIENTATION_TAG) in (5, 6, 7, 8)
-        return (self.width, self.height) if turned else (self.height, self.width)
+        return (self.width, self.height) if self.orientation > 4 else (self.height, self.width)
 
 
 def probe(data: bytes) -> Encoded:
     """Tells the format by content. Refuses what is cut short or too large."""
     kind = _kind(data)
     try:
-        image = {"JPEG": _jpeg, "PNG": _png}.get(kind, _other)(data, kind)
+        image = {"JPEG": _jpeg, "PNG": _png, "TIFF": _tiff}.get(kind, _other)(data, kind)
     except (struct.error, IndexError):
         raise Unreadable(f"the {kind} file is truncated") from None
     if image.height * image.width > MOST_PIXELS:
@@ -109,7 +111,10 @@ def _jpeg(data: bytes, kind: str) -> Encoded:
     # Some decoders fill the missing part in silently. Scan data cannot hold an end marker.
     if data.rfind(b"\xff\xd9", at) < 0:
         raise Unreadable("the JPEG file is truncated")
-    return Encoded(data, kind, height, width, False, bits == 8 and channels in (1, 3), exif)
+    if bits > 8:
+        raise Unreadable(f"{bits}-bit JPEG is not supported: convert it to PNG")
+    orientation, sound = _orientation(exif)
+    return Encoded(data, kind, height, width, False, sound and channels in (1, 3), orientation)
 
 
 def _png(data: bytes, kind: str) -> Encoded:
@@ -122,12 +127,51 @@ def _png(data: bytes, kind: str) -> Encoded:
             exif = data[at + 8 : at + 8 + length]
         at += 12 + length
     plain = bits == 8 and color_type in (0, 2) and not alpha and not exif
-    return Encoded(data, kind, height, width, alpha, plain, exif)
+    return Encoded(data, kind, height, width, alpha, plain, _orientation(exif)[0])
+
+
+def _tiff(data: bytes, kind: str) -> Encoded:
+    try:
+        return _other(data, kind)
+    except Unreadable:
+        # Pillow does not open RGB floats, which OpenCV can read.
+        tags = dict(_first_directory(data))
+        if _WIDTH_TAG not in tags or _HEIGHT_TAG not in tags:
+            raise
+        return Encoded(data, kind, tags[_HEIGHT_TAG], tags[_WIDTH_TAG], False, floats=True)
 
 
 def _other(data: bytes, kind: str) -> Encoded:
     try:
         with PILLOW_READERS[kind](io.BytesIO(data)) as image:
-            return Encoded(data, kind, image.height, image.width, has_alpha(image))
+            # Pillow's TIFF reader turns the picture itself.
+            orientation = _orientation(image.info.get("exif", b""))[0] if kind == "WebP" else 1
+            height, width, floats = image.height, image.width, image.mode == "F"
+            return Encoded(data, kind, height, width, has_alpha(image), False, orientation, floats)
     except Exception as error:  # Pillow's parsers raise many kinds.
-        raise Unreadable(f"the {kind} file is truncated or damaged ({error})") from error
+        raise Unreadable(
+            f"the {kind} file is truncated, damaged or unsupported ({error})"
+        ) from error
+
+
+def _orientation(exif: bytes) -> tuple[int, bool]:
+    """The orientation, and whether the block is sound. Decoders differ on those that are not."""
+    orientation, sound = 1, True
+    try:
+        for tag, value in _first_directory(exif.removeprefix(b"Exif\0\0")) if exif else ():
+            if tag == _ORIENTATION_TAG and 1 <= value <= 8:
+                orientation = value
+    except struct.error:
+        sound = False
+    return orientation, sound
+
+
+def _first_directory(tiff: bytes) -> Iterator[tuple[int, int]]:
+    """The tags of a TIFF file or an EXIF block, with their values where those are one number."""
+    order = "<" if tiff.startswith(b"II") else ">"
+    (start,) = struct.unpack_from(f"{order}I", tiff, 4)
+    (count,) = struct.unpack_from(f"{order}H", tiff, start)
+    for at in range(start + 2, start + 2 + 12 * count, 12):
+        tag, kind = struct.unpack_from(f"{order}HH", tiff, at)
+        yield tag, struct.unpack_from(order + ("H" if kind == _SHORT else "I"), tiff, at + 8)[0]
+    struct.unpack_from(f"{order}I", tiff, start + 2 + 12 * count)  # The link to the next one.

@@ -1,9 +1,10 @@
 """Decodes with OpenCV."""
 
-from typing import cast
+from typing import Any
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from .._arrays import Bytes
 from .decoder import HostDecoder
@@ -19,10 +20,21 @@ class OpenCVDecoder(HostDecoder):
     def resized(self, image: Encoded) -> tuple[Bytes, Placement]:
         if image.has_alpha and self.row_format.background is not None:
             raise Unreadable("it drops transparency")
+        flags = cv2.IMREAD_UNCHANGED if image.floats else cv2.IMREAD_COLOR
         try:
-            decoded = cv2.imdecode(np.frombuffer(image.data, np.uint8), cv2.IMREAD_COLOR)
+            decoded: NDArray[Any] | None = cv2.imdecode(np.frombuffer(image.data, np.uint8), flags)
         except cv2.error as error:
             raise Unreadable(error.err) from error
         if decoded is None:
             raise Unreadable(f"the {image.kind} data is damaged or of an unsupported kind")
-        return resize(cast(Bytes, decoded), self.row_format)
+        return resize(_from_floats(decoded) if image.floats else decoded, self.row_format)
+
+
+def _from_floats(picture: NDArray[Any]) -> Bytes:
+    channels = np.atleast_3d(picture)
+    if picture.dtype.kind != "f" or channels.shape[2] not in (1, 3):
+        raise Unreadable("this kind of TIFF is not supported")
+    if not (picture.min() >= 0 and picture.max() <= 1):
+        raise Unreadable("floats outside 0 to 1 have no agreed white level")
+    levels: Bytes = np.rint(channels * 255).astype(np.uint8)
+    return levels.repeat(3 // channels.shape[2], axis=2)

@@ -3,7 +3,7 @@
 import io
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from .._arrays import Bytes
 from .decoder import HostDecoder
@@ -11,12 +11,35 @@ from .header import PILLOW_READERS, Encoded, Unreadable, has_alpha
 from .resize import RGB, resize
 from .row_format import Placement
 
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+class _WholeFile(io.BytesIO):
+    """Reports a truncated file even where a program has set Pillow's `LOAD_TRUNCATED_IMAGES`."""
+
+    reading_pixels = False
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if not (data := super().read(size)) and size and self.reading_pixels:
+            raise Unreadable("the file is truncated")
+        return data
+
 
 class PillowDecoder(HostDecoder):
     name = "pillow"
     channel_order = RGB
 
     def resized(self, image: Encoded) -> tuple[Bytes, Placement]:
+        if image.floats:
+            raise Unreadable("it does not scale floats")
         picture = upright_picture(image)
         if picture.mode == "RGBA":
             if (background := self.row_format.background) is not None:
@@ -35,11 +58,16 @@ class PillowDecoder(HostDecoder):
 def upright_picture(image: Encoded) -> Image.Image:
     """The first frame as 8-bit RGB or RGBA."""
     try:
-        picture: Image.Image = PILLOW_READERS[image.kind](io.BytesIO(image.data))
+        file = _WholeFile(image.data)
+        picture: Image.Image = PILLOW_READERS[image.kind](file)
+        file.reading_pixels = True
         picture.load()
-        if picture.getexif():
-            picture = ImageOps.exif_transpose(picture)
+        # Not `exif_transpose`, which also heeds XMP, as neither browsers nor other decoders do.
+        if image.orientation != 1:
+            picture = picture.transpose(_UPRIGHT[image.orientation])
         if picture.mode.startswith("I"):
+            if picture.mode == "I" and image.kind == "TIFF":
+                raise Unreadable("signed or 32-bit integers have no agreed white level")
             picture = _from_16_bit_grey(picture)
         mode = "RGBA" if has_alpha(picture) else "RGB"
         return picture if picture.mode == mode else picture.convert(mode)

@@ -27,6 +27,12 @@ class RowFormat:
     fit: Fit
     background: tuple[int, int, int] | None
 
+    def __str__(self) -> str:
+        """As `--pixels` spells it. This is part of the cache's format."""
+        background = "none" if self.background is None else "-".join(map(str, self.background))
+        options = f"resample={self.resample},fit={self.fit},background={background}"
+        return f"{self.height}x{self.width},{options}"
+
     @property
     def shape(self) -> tuple[int, int, int]:
         return (3, self.height, self.width)

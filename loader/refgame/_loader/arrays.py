@@ -45,6 +45,9 @@ def labelled_table(labels: Any, count: int) -> Table:
     return Table(
         keys=tuple(map(str, range(count))),
         classes=tuple(map(str, classes.tolist())),
+        split_names=("",),
+        splits=np.zeros(count, np.int64),
+        records=np.arange(count),
         labels=numbers,
         instances=np.arange(count),
         views=np.zeros(count, np.uint8),

@@ -1,22 +1,22 @@
 """The handle that joins an item table to its decoded rows."""
 
-import os
 from collections.abc import Iterable, Sequence
-from pathlib import Path
-from typing import Any, Self
+from numbers import Number
+from types import EllipsisType
+from typing import Any, Literal, Self
 
-from .._arrays import Ints
-from .._catalog.build import first_of_each_class, in_classes, without_photo
+from .._arrays import Flags, Ints
+from .._cache.folder import CacheFolder
 from .._catalog.class_list import class_names
-from .._catalog.folder import Folder, scan_folder
-from .._catalog.layouts import LAYOUTS
+from .._catalog.narrow import in_classes
 from .._catalog.table import Table, View
-from .._errors import DataError, OptionError, some
+from .._errors import OptionError
+from .._games.holdout import held_out_classes, held_out_instances
 from .._options import one_of, whole
-from .._store.decoding import FileOrigin
 from .._store.stores import Resources, Stores
 from .._text import PathLike
 from .arrays import array_origin, labelled_table
+from .opening import narrowed, open_files, require_photos, without_bad_images
 
 
 class Catalog:
@@ -38,38 +38,36 @@ class Catalog:
         classes: Iterable[str] | PathLike | None = None,
         per_class: int | None = None,
         memory: int | str | None = None,
+        cache_dir: PathLike | EllipsisType | None = ...,
         threads: int | None = None,
+        class_column: str | None = None,
+        on_error: Literal["raise", "skip"] = "raise",
     ) -> Self:
         """Scans a data set once. Images are decoded later, as games need them.
 
         Args:
-            root: The data set's folder.
-            layout: `"folders"`, `"paired"` or `"sketchy"`, if detection gets it wrong.
+            root: A folder, a CSV manifest, or one Parquet or tar file.
+            layout: The name of a layout, if detection gets it wrong.
             classes: The classes to keep: names, or a text file with one on each line.
             per_class: Keep each class's first n photos, with their sketches.
             memory: The most decoded pixels to keep in each of RAM and GPU memory, in bytes or as
                 `"2GB"`. By default, a share of what is free.
+            cache_dir: Where decoded images persist, or `None` for nowhere. By default
+                `$REFGAME_CACHE_DIR`, else the user's cache folder.
             threads: For decoding and assembling. By default, this rank's share of the cores.
+            class_column: The column or field that holds the class, in a manifest or in shards.
+            on_error: `"skip"` decodes every image now, and leaves out those that fail.
         """
-        if not isinstance(root, str | os.PathLike) or not os.fspath(root):
-            raise OptionError(f"root must be a path; got {root!r}")
-        one_of("layout", layout, ("auto", *LAYOUTS))
+        one_of("on_error", on_error, ("raise", "skip"))
         resources = Resources.checked(memory, threads)
-        if per_class is not None:
-            per_class = whole("per_class", per_class, 1)
-
-        folder = Folder(Path(root).expanduser().absolute())
-        table, layout = scan_folder(folder.root, layout)
-        if classes is not None:
-            table = table.select(in_classes(table, class_names(classes, table)))
-        if (orphans := without_photo(table)).any():
-            raise DataError(
-                f"a sketch needs its photo, but {folder.root} has none for "
-                f"{some(table.select(orphans).keys)}: add the photos, or remove the sketches"
-            )
-        if per_class is not None:
-            table = table.select(first_of_each_class(table, per_class))
-        return cls(table, Stores(FileOrigin(folder, table.keys), len(table), resources), layout)
+        origin = open_files(root, layout, class_column, CacheFolder.chosen(cache_dir))
+        scan = origin.files.scan
+        table = narrowed(scan.table, classes, None)
+        if on_error == "skip":
+            table = without_bad_images(origin, table, resources.threads)
+        require_photos(table, scan.root)
+        table = narrowed(table, None, per_class)
+        return cls(table, Stores(origin, len(table), resources), scan.layout)
 
     @classmethod
     def from_arrays(
@@ -103,7 +101,7 @@ class Catalog:
 
     @property
     def classes(self) -> list[str]:
-        """The class names, in order of code point."""
+        """The class names. `labels` and a batch's classes index this list."""
         return list(self._table.classes)
 
     @property
@@ -115,6 +113,48 @@ class Catalog:
     def instances(self) -> Ints:
         """A number for each item, which a photo shares with its sketches."""
         return self._table.instances
+
+    @property
+    def splits(self) -> dict[str, Self]:
+        """The parts that the data set itself names, such as `"train"` and `"val"`."""
+        table = self._table
+        names = enumerate(table.split_names)
+        return {name: self._part(table.splits == number) for number, name in names if name}
+
+    def split(
+        self,
+        *,
+        classes: float | Iterable[str] | PathLike | None = None,
+        instances: float | None = None,
+        seed: int = 0,
+    ) -> tuple[Self, Self]:
+        """The rest, and a held-out part. A photo stays with its sketches.
+
+        Both share this catalog's decoded rows, and number their items and classes anew.
+
+        Args:
+            classes: The classes to hold out: a share, a count, their names or a file of those.
+            instances: The instances to hold out of each class: a share or a count.
+            seed: Fixes the choice, in every release and on every machine.
+        """
+        table, seed = self._table, whole("seed", seed, 0, 2**64 - 1)
+        if instances is not None and classes is None:
+            held = held_out_instances(table, instances, seed)
+        elif classes is None or instances is not None:
+            raise OptionError("split takes either classes or instances")
+        elif isinstance(classes, int | float | Number):
+            held = held_out_classes(table, classes, seed)
+        else:
+            held = in_classes(table, class_names(classes, table))
+        if held.all() or not held.any():
+            amount = f"classes={classes!r}" if instances is None else f"instances={instances!r}"
+            raise OptionError(
+                f"{amount} holds out {'all' if held.any() else 'nothing'} of {self!r}"
+            )
+        return self._part(~held), self._part(held)
+
+    def _part(self, keep: Flags) -> Self:
+        return type(self)(self._table.select(keep), self._stores, self.layout)
 
     def items(self, view: View) -> Ints:
         """The numbers of all `"photo"` or all `"sketch"` items."""

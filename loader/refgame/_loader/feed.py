@@ -1,6 +1,7 @@
 """Turns game numbers into batches."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -8,7 +9,8 @@ import torch
 from .._assemble.kernel import Assembler, Part
 from .._catalog.table import Table
 from .._games.dealer import Dealer
-from .._store.store import Chunk, Store
+from .._store.chunk import Chunk
+from .._store.store import Store
 from .._system.devices import current_stream, upload_slices
 from .batch import Batch
 from .schedule import Schedule, Steps
@@ -34,7 +36,10 @@ class Block:
         self.players = feed.players
         self.length = len(steps.numbers)
         self.shapes = [items.shape[1:] for items in (deal.sender, deal.candidates)]
-        self.items = [items.reshape(self.length, -1) for items in (deal.sender, deal.candidates)]
+        self.records = [
+            feed.table.records[items.reshape(self.length, -1)]
+            for items in (deal.sender, deal.candidates)
+        ]
         self._arrays = {
             "target": deal.target,
             "sender_index": deal.sender,
@@ -57,8 +62,8 @@ class Block:
         self.fields = {name: upload_slices(a, self._device) for name, a in self._arrays.items()}
         self.parts: list[list[Part] | None] = []
         """For each player whose rows are all at hand, where each batch's are."""
-        for player, items in zip(self.players, self.items, strict=True):
-            found = player.store.locate(items)
+        for player, records in zip(self.players, self.records, strict=True):
+            found = player.store.locate(records)
             self.parts.append(found and [Part(found.rows, slots) for slots in found.slots.unbind()])
 
 
@@ -79,16 +84,16 @@ class Order:
         block = self._block
         if block.parts[side]:
             return []
-        return block.players[side].store.request(block.items[side][self._index])
+        return block.players[side].store.request(block.records[side][self._index])
 
     def _assemble(self, side: int) -> torch.Tensor:
         block = self._block
         store, assembler = block.players[side]
+        shape = block.shapes[side]
         if located := block.parts[side]:
-            parts = [located[self._index]]
-        else:
-            parts = store.collect(block.items[side][self._index], self._chunks[side])
-        return assembler.assemble(parts, block.shapes[side])
+            return assembler.assemble([located[self._index]], shape)
+        assemble = partial(assembler.assemble, shape=shape)
+        return store.assemble(block.records[side][self._index], self._chunks[side], assemble)
 
 
 class Feed(NamedTuple):
@@ -99,8 +104,8 @@ class Feed(NamedTuple):
     def order(self, schedule: Schedule, epoch: int, step: int) -> Order:
         return Order(Block(self, epoch, schedule.steps(step, 1)), 0)
 
-    def orders(self, schedule: Schedule, epoch: int) -> Iterator[Order]:
-        step, steps = 0, len(schedule)
+    def orders(self, schedule: Schedule, epoch: int, step: int) -> Iterator[Order]:
+        steps = len(schedule)
         images = schedule.batch_size * self.dealer.images_per_game
         most = max(1, min(_IMAGES_PER_BLOCK // images, _MOST_STEPS_PER_BLOCK))
         while step < steps:

@@ -2,7 +2,7 @@
 
 import time
 import weakref
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
@@ -13,7 +13,8 @@ import torch
 from .._assemble.choose import make_kernel
 from .._assemble.vectors import VectorGather
 from .._decode.choose import DECODERS, DecoderName, require_decoder
-from .._errors import OptionError
+from .._errors import ImageError, OptionError, some, warn
+from .._games.cast import items_of_view
 from .._games.game import Game
 from .._options import instance_of, one_of, whole
 from .._pixels import Pixels, row_format
@@ -83,6 +84,8 @@ class GameLoader:
             raise OptionError("with batch_size=1, a shared pool holds only the right candidate")
         self._dealer = bind(game, catalog, seed, games)
         self.seed = int(seed)
+        if isinstance(game, Game) and len(names := catalog._table.split_names) > 1:
+            warn(f"these games mix the splits {some(names)}: pass catalog.splits[name] for one")
         if rank is not None and world_size is not None:
             self._make_schedule(*find_rank(self._rank, self._world_size))
         else:
@@ -118,13 +121,15 @@ class GameLoader:
     def stats(self) -> Stats:
         stores = {player.store for player in self._feed.players}
         store, assembler = self._feed.players[1]
+        counts = sum((store.counts for store in stores), Counter[str]())
         return Stats(
             decoder=store.source.name,
             kernel=assembler.name,
             batches=self._batches,
             wait_seconds=self._wait_seconds,
-            decoded=sum(store.decoded for store in stores),
-            fallbacks=sum(store.fallbacks for store in stores),
+            decoded=counts["decoded"],
+            fallbacks=counts["fallbacks"],
+            from_disk=counts["from_disk"],
             kept_bytes=sum(store.shelf.count * store.shelf.row_bytes for store in stores),
         )
 
@@ -176,12 +181,19 @@ class GameLoader:
 
     @cached_property
     def _feed(self) -> Feed:
-        players = (self._player(self.sender_pixels), self._player(self.pixels))
-        return Feed(self.catalog._table, self._dealer, players)
+        needed: list[int | None] = [None, None]
+        if isinstance(game := self.game, Game) and (
+            row_format(self.pixels) != row_format(self.sender_pixels)
+        ):
+            # Then there are two stores, and the first must leave GPU memory to the second.
+            views = (game.sender, game.receiver)
+            needed = [len(items_of_view(self.catalog._table, "", view)) for view in views]
+        sender, receiver = map(self._player, (self.sender_pixels, self.pixels), needed)
+        return Feed(self.catalog._table, self._dealer, (sender, receiver))
 
-    def _player(self, pixels: Pixels) -> Player:
+    def _player(self, pixels: Pixels, needed: int | None) -> Player:
         stores = self.catalog._stores
-        store = stores.get(self.device, self._decoder, row_format(pixels))
+        store = stores.get(self.device, self._decoder, row_format(pixels), needed)
         if stores.origin.holds_vectors:
             return Player(store, VectorGather())
         return Player(store, make_kernel(pixels, self.device, stores.threads))
@@ -192,6 +204,8 @@ class _Pass:
 
     def __init__(self, loader: GameLoader) -> None:
         self._loader = loader
+        self._schedule: Schedule | None = None
+        self._step, self._is_closed = 0, False
         self._orders: Iterator[Order] | None = None
         self._ahead: deque[Order] = deque()
 
@@ -200,24 +214,40 @@ class _Pass:
 
     def __next__(self) -> Batch:
         loader, began = self._loader, time.perf_counter()
-        if self._orders is None:
-            schedule, self._epoch = loader._schedule, loader.epoch
-            self._orders = loader._feed.orders(schedule, self._epoch)
-            self._steps_left = len(schedule)
-            images = loader.batch_size * loader._dealer.images_per_game
-            self._depth = 1 + max(_BATCHES_AHEAD, _IMAGES_AHEAD // images)
-        self._ahead.extend(islice(self._orders, self._depth - len(self._ahead)))
-        if not self._ahead:
+        if self._schedule is None:
+            self._schedule, self._epoch = loader._schedule, loader.epoch
+            self._steps = len(self._schedule)
+        if self._is_closed or self._step == self._steps:
             raise StopIteration
-        order = self._ahead.popleft()
-        self._steps_left -= 1
-        batch = order.deliver()
-        if not self._steps_left and loader.epoch == self._epoch:
-            loader.set_epoch(self._epoch + 1)
+        try:
+            batch = self._next_order(self._schedule).deliver()
+        except ImageError:
+            self._advance()
+            raise
+        except BaseException:
+            # After Ctrl-C, say, the next call starts this step anew.
+            self._orders = None
+            raise
+        self._advance()
         loader._batches += 1
         loader._wait_seconds += time.perf_counter() - began
         return batch
 
     def close(self) -> None:
-        self._orders, self._depth = iter(()), 0
+        self._is_closed, self._orders = True, None
         self._ahead.clear()
+
+    def _next_order(self, schedule: Schedule) -> Order:
+        if self._orders is None:
+            loader = self._loader
+            self._ahead.clear()
+            self._orders = loader._feed.orders(schedule, self._epoch, self._step)
+            images = loader.batch_size * loader._dealer.images_per_game
+            self._depth = 1 + max(_BATCHES_AHEAD, _IMAGES_AHEAD // images)
+        self._ahead.extend(islice(self._orders, self._depth - len(self._ahead)))
+        return self._ahead.popleft()
+
+    def _advance(self) -> None:
+        self._step += 1
+        if self._step == self._steps and self._loader.epoch == self._epoch:
+            self._loader.set_epoch(self._epoch + 1)

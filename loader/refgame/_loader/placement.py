@@ -17,6 +17,8 @@ def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
         else:
             found = environment_number("RANK", 0), environment_number("WORLD_SIZE", 1)
         if rank is None:
+            if world_size not in (None, 1) and found[1] == 1 and "RANK" not in os.environ:
+                raise OptionError(f"world_size={world_size} needs a rank: pass one, or set RANK")
             rank = 0 if world_size == 1 else found[0]
         if world_size is None:
             world_size = found[1]

@@ -17,5 +17,7 @@ class Stats:
     """Images decoded."""
     fallbacks: int
     """Images that the decoder passed to another."""
+    from_disk: int
+    """Rows read and checked from the disk cache."""
     kept_bytes: int
     """The size of the rows that are kept on the loader's device."""

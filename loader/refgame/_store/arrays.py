@@ -28,6 +28,9 @@ class ArrayOrigin:
     def holds_vectors(self) -> bool:
         return self.data.ndim == 2
 
+    def __len__(self) -> int:
+        return len(self.data)
+
     def variant(
         self, decoder: DecoderName, row_format: RowFormat, device: torch.device
     ) -> Hashable:
@@ -39,7 +42,7 @@ class ArrayOrigin:
         return _ArrayRows(self, row_format)
 
 
-class _ArrayRows:
+class _ArrayRows(RowSource):
     name = "array"
 
     def __init__(self, origin: ArrayOrigin, row_format: RowFormat) -> None:
@@ -50,13 +53,13 @@ class _ArrayRows:
         row_bytes = origin.data[0].nbytes if vectors else row_format.nbytes
         self.chunk_size = max(1, _BYTES_PER_CHUNK // row_bytes)
 
-    def fill(self, items: Ints, out: torch.Tensor) -> Filled:
-        rows = self._origin.data[items]
+    def fill(self, records: Ints, out: torch.Tensor) -> Filled:
+        rows = self._origin.data[records]
         if not self._origin.holds_vectors:
             rows = self._fit(np.broadcast_to(rows, (*rows.shape[:3], 3)))
         native = np.array(rows, rows.dtype.newbyteorder("="), order="C")
         copy_rows(out, torch.from_numpy(native).view(self.dtype))
-        return Filled()
+        return Filled(records)
 
     def _fit(self, images: NDArray[Any]) -> NDArray[Any]:
         row_format = self._row_format

@@ -6,19 +6,24 @@ from dataclasses import dataclass
 import torch
 
 from .._arrays import Ints
-from .._catalog.folder import Folder
+from .._cache.folder import CacheFolder
+from .._catalog.scan import Files
 from .._decode.chain import DecoderChain
 from .._decode.choose import DecoderName, make_decoder, preferred_decoder
 from .._decode.decoder import Decoder
 from .._decode.row_format import RowFormat
+from .._system.devices import copy_rows
 from .source import Filled, RowSource
 
 
 @dataclass(frozen=True, eq=False)
 class FileOrigin:
-    files: Folder
-    keys: Sequence[str]
+    files: Files
+    cache: CacheFolder | None
     holds_vectors = False
+
+    def __len__(self) -> int:
+        return len(self.files.scan.table)
 
     def variant(
         self, decoder: DecoderName, row_format: RowFormat, device: torch.device
@@ -28,38 +33,45 @@ class FileOrigin:
     def source(
         self, decoder: DecoderName, row_format: RowFormat, device: torch.device, threads: int
     ) -> RowSource:
-        return Decoding(self.files, self.keys, make_decoder(decoder, row_format, device, threads))
+        decoding = Decoding(self.files, make_decoder(decoder, row_format, device, threads))
+        if self.cache is None:
+            return decoding
+        from .cached import Cached
+
+        return Cached(decoding, self.cache)
 
 
-class Decoding:
-    dtype = torch.uint8
-
-    def __init__(self, files: Folder, keys: Sequence[str], decoder: Decoder) -> None:
+class Decoding(RowSource):
+    def __init__(self, files: Files, decoder: Decoder) -> None:
         self.name, self.chunk_size = decoder.name, decoder.chunk_size
         self.row_shape: Sequence[int] = decoder.row_format.shape
-        self._files, self._keys = files, keys
+        self.files, self.decoder = files, decoder
         self._chain = DecoderChain(decoder)
 
-    def fill(self, items: Ints, out: torch.Tensor) -> Filled:
-        numbers = items.tolist()
+    def fill(self, records: Ints, out: torch.Tensor) -> Filled:
+        numbers, describe = records.tolist(), self.files.describe
         encoded, failed = {}, {}
-        for place, item in enumerate(numbers):
+        for place, record in enumerate(numbers):
             try:
-                encoded[place] = self._files.read(self._keys[item])
+                encoded[place] = self.files.read(record)
             except OSError as error:
                 failed[place] = error.strerror or str(error)
         outcome = self._chain.decode(encoded, out)
+        failed |= outcome.failed
         errors = {
-            numbers[place]: f"cannot read the image {self._describe(numbers[place])}: {reason}"
-            for place, reason in (failed | outcome.failed).items()
+            numbers[place]: f"cannot read the image {describe(numbers[place])}: {reason}"
+            for place, reason in failed.items()
         }
-        notice = None
+        notices = {}
         if outcome.hidden:
-            notice = (
-                f"{self._describe(numbers[outcome.hidden[0]])} is drawn in its alpha channel, "
-                "which background=None drops: pass background=255 to Pixels to keep the picture"
+            notices["alpha"] = (
+                f"{describe(numbers[outcome.hidden[0]])} is drawn in its alpha channel, which "
+                "background=None drops: pass background=255 to Pixels to keep the picture"
             )
-        return Filled(errors, len(numbers) - len(errors), outcome.fallbacks, notice)
-
-    def _describe(self, item: int) -> str:
-        return self._files.describe(self._keys[item])
+        if failed:
+            good = [place for place in range(len(numbers)) if place not in failed]
+            for front, place in enumerate(good):
+                if front != place:
+                    copy_rows(out[front], out[place])
+            records = records[good]
+        return Filled(records, errors, len(records), outcome.fallbacks, notices=notices)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from .._arrays import Ints
+from .._errors import BackendError
 from .._system.devices import Writer, copy_rows
 from .source import RowSource
 
@@ -33,25 +34,35 @@ class Shelf:
     never moves needs no lock to read.
     """
 
-    def __init__(self, items: int, source: RowSource, writer: Writer, budget: Budget) -> None:
+    def __init__(
+        self, source: RowSource, records: int, most: int, device: torch.device, budget: Budget
+    ) -> None:
         self.row_bytes = math.prod(source.row_shape) * source.dtype.itemsize
-        if writer.device.type == "cuda":
+        self.writer = Writer(device)
+        capacity = min(most, budget.left // self.row_bytes)
+        try:
+            self.rows = self.writer.empty((capacity, *source.row_shape), source.dtype)
+        except (MemoryError, torch.cuda.OutOfMemoryError) as error:
+            raise BackendError(
+                f"{device} has no room for {capacity * self.row_bytes:,} bytes of images: "
+                "open the catalog with a lower `memory`"
+            ) from error
+        if device.type == "cuda":
             # GPU memory is taken at once, but RAM only as its pages are first written.
-            budget = Budget(budget.take(items, self.row_bytes) * self.row_bytes)
-        capacity = min(items, budget.left // self.row_bytes)
-        self.rows = writer.empty((capacity, *source.row_shape), source.dtype)
-        self.slots = np.full(items, -1, np.int64)
+            budget = Budget(budget.take(capacity, self.row_bytes) * self.row_bytes)
+        self.slots = np.full(records, -1, np.int64)
         self.count = 0
-        self._writer, self._budget = writer, budget
+        self._budget = budget
         self._lock = threading.Lock()
 
-    def keep(self, items: Ints, rows: torch.Tensor) -> None:
-        """Copies in as many of the rows as there is room for."""
+    def keep(self, records: Ints, rows: torch.Tensor) -> int:
+        """Copies in as many of the rows as there is room for, and gives their number."""
         with self._lock:
             start = self.count
-            count = self._budget.take(min(len(items), len(self.rows) - start), self.row_bytes)
+            count = self._budget.take(min(len(records), len(self.rows) - start), self.row_bytes)
             self.count += count
         if count:
-            with self._writer.writing():
+            with self.writer.writing():
                 copy_rows(self.rows[start : start + count], rows[:count])
-            self.slots[items[:count]] = np.arange(start, start + count)
+            self.slots[records[:count]] = np.arange(start, start + count)
+        return count

@@ -1,7 +1,8 @@
 """Where a store's rows come from."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import torch
 
@@ -9,31 +10,42 @@ from .._arrays import Ints
 from .._decode.choose import DecoderName
 from .._decode.row_format import RowFormat
 
+if TYPE_CHECKING:
+    from .._cache.rows import RowCache
+
 
 class Filled(NamedTuple):
+    records: Ints
+    """Whose rows were written, in order from the front. Those from the disk cache come first."""
     errors: Mapping[int, str] = {}
-    """A message for each item that has no row."""
+    """A message for each other record."""
     decoded: int = 0
     fallbacks: int = 0
-    notice: str | None = None
-    """Something to warn of, once."""
+    from_disk: int = 0
+    notices: Mapping[str, str] = {}
+    """What to warn of, once for each topic."""
 
 
-class RowSource(Protocol):
+class RowSource(ABC):
     name: str
     row_shape: Sequence[int]
-    dtype: torch.dtype
     chunk_size: int
+    """How many rows one call should get."""
+    dtype = torch.uint8
+    disk: "RowCache | None" = None
 
-    def fill(self, items: Ints, out: torch.Tensor) -> Filled:
-        """Writes the row of `items[i]` to `out[i]`. Several threads may call this at once."""
+    @abstractmethod
+    def fill(self, records: Ints, out: torch.Tensor) -> Filled:
+        """Writes the records' rows to `out`. Several threads may call this at once."""
 
 
 class Origin(Protocol):
-    """Where a catalog's items are: files, an array or a service."""
+    """Where a catalog's records are: files, an array or a service."""
 
     @property
     def holds_vectors(self) -> bool: ...
+
+    def __len__(self) -> int: ...
 
     def variant(
         self, decoder: DecoderName, row_format: RowFormat, device: torch.device

@@ -10,9 +10,10 @@ import torch
 from .._decode.choose import DecoderName
 from .._decode.row_format import RowFormat
 from .._options import byte_count, whole
+from .._system.devices import CPU
 from .._system.limits import default_threads, free_memory, ranks_on_node
 from .._system.workers import Workers
-from .shelf import Budget
+from .shelf import Budget, Shelf
 from .source import Origin
 from .store import Store
 
@@ -47,15 +48,27 @@ class Stores:
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.origin, self._items, self._resources)
 
-    def get(self, device: torch.device, decoder: DecoderName, row_format: RowFormat) -> Store:
+    def get(
+        self,
+        device: torch.device,
+        decoder: DecoderName,
+        row_format: RowFormat,
+        needed: int | None = None,
+    ) -> Store:
+        """If the store is new, it takes GPU memory for at most `needed` rows."""
         key = (device, self.origin.variant(decoder, row_format, device))
         with self._lock:
             store = self._stores.get(key)
             # "auto" may have settled for OpenCV, which will not do if DALI is asked for by name.
             if store is None or (decoder, store.source.name) == ("dali", "opencv"):
                 source = self.origin.source(decoder, row_format, device, self.threads)
-                store = Store(self._items, source, device, self._budget(device), self.workers)
-                self._stores[key] = store
+                # On the CPU this is one shelf. Under a GPU's, it takes what does not fit there.
+                sizes = {device: needed or self._items} | {CPU: self._items}
+                shelves = [
+                    Shelf(source, len(self.origin), most, where, self._budget(where))
+                    for where, most in sizes.items()
+                ]
+                store = self._stores[key] = Store(source, shelves, self.workers)
             return store
 
     def _budget(self, device: torch.device) -> Budget:

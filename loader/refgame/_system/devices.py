@@ -29,6 +29,16 @@ def upload_slices(array: NDArray[Any], device: torch.device) -> Callable[[int], 
     return lambda index: torch.from_numpy(array[index].copy())
 
 
+def host_twin(out: torch.Tensor) -> torch.Tensor:
+    """Where the host writes rows that are meant for `out`: pinned memory, or `out` itself."""
+    return torch.empty_like(out, device=CPU, pin_memory=True) if out.is_cuda else out
+
+
+def send_rows(out: torch.Tensor, twin: torch.Tensor, which: int | slice) -> None:
+    if twin is not out:
+        out[which].copy_(twin[which], non_blocking=True)
+
+
 def copy_rows(out: torch.Tensor, rows: torch.Tensor) -> None:
     if out.is_cuda:
         out.copy_(rows, non_blocking=True)

@@ -3,18 +3,19 @@
 import os
 import posixpath
 from collections.abc import Sequence
-from functools import lru_cache
-from pathlib import Path
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
 
 from .._assemble.choose import make_kernel
 from .._assemble.kernel import Kernel
-from .._catalog.folder import Folder
+from .._cache.folder import CacheFolder
+from .._catalog.build import ONLY_CLASS, Place, build_table
 from .._catalog.lookup import KeyIndex
-from .._catalog.table import composed
-from .._catalog.walk import list_images
+from .._catalog.scan import Findings, Folder, Scan
+from .._catalog.table import PHOTO, composed
+from .._catalog.walk import is_image, list_files
 from .._errors import DataError
 from .._pixels import Pixels, row_format
 from .._store.decoding import FileOrigin
@@ -31,9 +32,14 @@ class Library:
 
     def __init__(self, root: str) -> None:
         self._root = root
-        keys = list_images(Path(root))
+        findings = Findings()
+        keys = list(filter(is_image, list_files(root, findings))) if os.path.isdir(root) else []
+        if not keys:
+            raise DataError(f"data_root must be a folder with images; got {root}")
+        table = build_table((key, Place(ONLY_CLASS, None, PHOTO)) for key in keys)
+        origin = FileOrigin(Folder(Scan("flat", root, table, findings)), CacheFolder.chosen())
         self._index = KeyIndex(keys)
-        self._stores = Stores(FileOrigin(Folder(Path(root)), keys), len(keys), Resources())
+        self._stores = Stores(origin, len(keys), Resources())
         self._kernels: dict[tuple[torch.device, int], Kernel] = {}
         self._photos: dict[str, list[str]] = {}
         for key in sorted(keys):
@@ -60,7 +66,11 @@ class Library:
         ]
         requests = [store.request(items.ravel()) for items in sides]
         return [
-            self._kernel(device, side).assemble(store.collect(items.ravel(), chunks), items.shape)
+            store.assemble(
+                items.ravel(),
+                chunks,
+                partial(self._kernel(device, side).assemble, shape=items.shape),
+            )
             for side, (items, chunks) in enumerate(zip(sides, requests, strict=True))
         ]
 

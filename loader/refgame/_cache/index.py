@@ -1,0 +1,68 @@
+"""The index of a file of rows: entry i holds the key and the checksum of row i."""
+
+import os
+import threading
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+ENTRY = np.dtype([("key", "<u8"), ("checksum", "<u8")])
+_MOST_UNSORTED = 50_000
+
+
+class Index:
+    """What this process has read of the file. It is only ever a hint: checksums decide."""
+
+    _recent: dict[int, tuple[int, int]]
+    _keys: NDArray[np.uint64]
+    _checksums: NDArray[np.uint64]
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lock = threading.Lock()
+        self._forget(None)
+
+    def find(self, key: int) -> tuple[int, int] | None:
+        """The slot and checksum of the key's latest row."""
+        with self._lock:
+            if found := self._recent.get(key):
+                return found
+            at = int(self._keys.searchsorted(np.uint64(key), "right")) - 1
+            if at >= 0 and self._keys.item(at) == key:
+                return self._slots.item(at), self._checksums.item(at)
+            return None
+
+    def refresh(self) -> None:
+        """Reads what has been added since."""
+        with self._lock:
+            try:
+                status = os.stat(self._path)
+                if status.st_ino != self._inode or status.st_size < self.count * ENTRY.itemsize:
+                    self._forget(status.st_ino)
+                if (new := status.st_size // ENTRY.itemsize - self.count) > 0:
+                    # A dict is quick to add to, but too large for a million rows.
+                    self._read(0 if len(self._recent) + new > _MOST_UNSORTED else self.count)
+            except OSError:
+                self._forget(None)
+
+    def _read(self, start: int) -> None:
+        with open(self._path, "rb") as file:
+            file.seek(start * ENTRY.itemsize)
+            data = file.read()
+        entries = np.frombuffer(data, ENTRY, len(data) // ENTRY.itemsize)
+        if start:
+            for slot, (key, checksum) in enumerate(entries.tolist(), start):
+                self._recent[key] = slot, checksum
+        else:
+            self._recent, self._slots = {}, np.argsort(entries["key"], kind="stable")
+            self._keys, self._checksums = (
+                entries[name][self._slots] for name in ("key", "checksum")
+            )
+        self.count = start + len(entries)
+
+    def _forget(self, inode: int | None) -> None:
+        self._inode, self.count = inode, 0
+        self._recent = {}
+        self._keys = self._checksums = np.empty(0, np.uint64)
+        self._slots = np.empty(0, np.int64)

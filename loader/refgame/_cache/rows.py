@@ -1,0 +1,155 @@
+"""One data set's decoded rows on disk, in one row format. Many processes may use them at once."""
+
+import fcntl
+import math
+import os
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+import numpy as np
+import xxhash
+
+from .._arrays import Bytes, Flags, Ints
+from .._catalog.scan import Files
+from .._system.stamps import stamp_of
+from .folder import IN_USE_SECONDS, CacheFolder
+from .identity import Identity, identify
+from .index import ENTRY, Index
+from .mapping import MappedRows
+
+# Others write too, so the folder's size is measured again after this much.
+_BYTES_BETWEEN_MEASUREMENTS = 32 << 20
+
+
+class Miss(NamedTuple):
+    """What `write` must know about the moment before an image was read."""
+
+    identity: Identity
+    known_rows: int
+
+
+class RowCache:
+    def __init__(
+        self, cache: CacheFolder, files: Files, about: dict[str, str], row_shape: Sequence[int]
+    ) -> None:
+        self._cache, self._files, self._about = cache, files, about
+        base = cache.base(about)
+        self._rows_path, self._index_path = base.with_suffix(".rows"), base.with_suffix(".index")
+        self._row_bytes = math.prod(row_shape)
+        self._index = Index(self._index_path)
+        self.mapped = MappedRows(self._rows_path, len(files.scan.table), tuple(row_shape))
+        self.problem: str | None = None
+        """Why no more rows are written."""
+        self._allowance = 0
+        self._marked_at = -math.inf
+        self._lock = threading.Lock()
+        self._drop_if_mostly_stale()
+
+    def read(self, records: Ints, out: Bytes) -> tuple[Flags, dict[int, Miss]]:
+        """Copies the sound rows to the front of `out`, and marks which records they are."""
+        identities = [identify(self._files, record) for record in records.tolist()]
+        self._index.refresh()
+        known_rows = self._index.count
+        entries = [identity and self._index.find(identity.key) for identity in identities]
+        found, slots = np.zeros(len(records), bool), list[int]()
+        if any(entries):
+            with suppress(OSError), open(self._rows_path, "rb", buffering=0) as file:
+                stamp = stamp_of(file.fileno())
+                is_settled = stamp.is_settled()
+                for place, (identity, entry) in enumerate(zip(identities, entries, strict=True)):
+                    if (
+                        identity
+                        and entry
+                        and self._copy(file.fileno(), identity, *entry, out[len(slots)])
+                    ):
+                        found[place] = True
+                        slots.append(entry[0])
+                if slots and is_settled:
+                    self.mapped.add(file.fileno(), stamp, records[found], slots)
+            self.mark_used()
+        misses = {
+            record: Miss(identity, known_rows)
+            for record, identity, hit in zip(records.tolist(), identities, found, strict=True)
+            if identity and not hit
+        }
+        return found, misses
+
+    def write(self, misses: Sequence[Miss | None], rows: Bytes) -> None:
+        """Adds `rows[i]` for each `misses[i]`. After a failure, it sets `problem` and stops."""
+        new = [
+            (miss, row, xxhash.xxh3_64_intdigest(row.data, miss.identity.seed))
+            for miss, row in zip(misses, rows, strict=True)
+            if miss and not self.problem
+        ]
+        if new:
+            try:
+                with self._lock:
+                    self._reserve(len(new) * (self._row_bytes + ENTRY.itemsize))
+                    self._append(new)
+            except OSError as error:
+                reason = error.strerror or error
+                self.problem = f"nothing more is added to the cache in {self._cache.path}: {reason}"
+
+    def mark_used(self) -> None:
+        if time.monotonic() - self._marked_at > IN_USE_SECONDS / 10:
+            self._marked_at = time.monotonic()
+            with suppress(OSError):
+                self._cache.describe(self._about)
+
+    def _copy(self, file: int, identity: Identity, slot: int, checksum: int, row: Bytes) -> bool:
+        if os.preadv(file, [row.data], slot * self._row_bytes) != self._row_bytes:
+            return False
+        return xxhash.xxh3_64_intdigest(row.data, identity.seed) == checksum
+
+    def _reserve(self, size: int) -> None:
+        if self._allowance < size:
+            self._cache.describe(self._about)
+            # Only a share of the room, as other processes may be measuring the same.
+            self._allowance = min(self._cache.make_room(size) // 8, _BYTES_BETWEEN_MEASUREMENTS)
+        self._allowance -= size
+
+    def _append(self, new: list[tuple[Miss, Bytes, int]]) -> None:
+        flags = os.O_WRONLY | os.O_CREAT
+        with (
+            open(os.open(self._index_path, flags, 0o666), "wb", buffering=0) as index,
+            _locked(index.fileno()),
+        ):
+            self._index.refresh()
+            if not (new := [added for added in new if not self._added_meanwhile(added[0])]):
+                return
+            with open(os.open(self._rows_path, flags, 0o666), "wb", buffering=0) as file:
+                # Past both ends, so that nothing is ever overwritten, whichever was cut short.
+                ends = file.seek(0, os.SEEK_END) / self._row_bytes, self._index.count
+                slot = math.ceil(max(ends))
+                _write_at(file.fileno(), [row.data for _, row, _ in new], slot * self._row_bytes)
+            entries = np.array([(miss.identity.key, checksum) for miss, _, checksum in new], ENTRY)
+            _write_at(index.fileno(), [memoryview(entries.tobytes())], slot * ENTRY.itemsize)
+
+    def _added_meanwhile(self, miss: Miss) -> bool:
+        entry = self._index.find(miss.identity.key)
+        return entry is not None and entry[0] >= miss.known_rows
+
+    def _drop_if_mostly_stale(self) -> None:
+        """Rows of changed or removed files stay in the file until they outnumber the others."""
+        self._index.refresh()
+        if self._index.count > 2 * len(self._files.scan.table) + 1000:
+            with suppress(OSError):
+                self._index_path.unlink()
+                self._rows_path.unlink()
+
+
+@contextmanager
+def _locked(file: int) -> Iterator[None]:
+    fcntl.flock(file, fcntl.LOCK_EX)
+    try:
+        yield
+    finally:
+        fcntl.flock(file, fcntl.LOCK_UN)  # Closing would not do, if a fork has copied the file.
+
+
+def _write_at(file: int, buffers: list[memoryview], offset: int) -> None:
+    if os.pwritev(file, buffers, offset) != sum(buffer.nbytes for buffer in buffers):
+        raise OSError("its disk is full")

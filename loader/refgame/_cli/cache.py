@@ -1,0 +1,122 @@
+"""Build, list or clear the disk cache of decoded images."""
+
+import argparse
+import os
+import sys
+import time
+
+import numpy as np
+import torch
+
+from .._arrays import Ints
+from .._cache.folder import CacheFolder, Entry
+from .._decode.choose import DECODERS
+from .._errors import BackendError
+from .._loader.placement import find_device, parse_device
+from .._pixels import parse_pixels, row_format
+from .._store.checking import in_parallel
+from .._store.source import Filled, RowSource
+from .._system.devices import Writer
+from .._system.limits import environment_number, ranks_on_node
+from .progress import Progress
+from .shared import add_catalog_arguments, open_catalog, readable_size
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(metavar="ACTION", required=True)
+    for name, action in (("build", _build), ("list", _list), ("clear", _clear)):
+        command = actions.add_parser(name, help=action.__doc__, description=action.__doc__)
+        command.add_argument("--cache-dir", default=..., help="default: as for Catalog.open")
+        command.set_defaults(action=action)
+    build = actions.choices["build"]
+    add_catalog_arguments(build)
+    build.add_argument(
+        "--pixels",
+        action="append",
+        help="128 (the default), opencv:128 or 96x128,fit=crop; repeats",
+    )
+    build.add_argument("--decoder", default="auto", choices=DECODERS)
+    build.add_argument("--device", default="auto", help="as the loaders will have it")
+    actions.choices["clear"].add_argument("path", nargs="?", help="only this data set's entries")
+
+
+def run(options: argparse.Namespace) -> int:
+    if (cache := CacheFolder.chosen(options.cache_dir)) is None:
+        raise BackendError("the disk cache does not work on Windows")
+    return int(options.action(options, cache))
+
+
+def _build(options: argparse.Namespace, cache: CacheFolder) -> int:
+    """Decode a data set ahead of training. Ranks under torchrun share the work."""
+    formats = [row_format(parse_pixels(text)) for text in options.pixels or ["128"]]
+    device = find_device(parse_device(options.device))
+    catalog = open_catalog(options, cache_dir=cache.path)
+    stores, records = catalog._stores, _own_share(catalog._table.records)
+    failed = False
+    for wanted in formats:
+        source = stores.origin.source(options.decoder, wanted, device, stores.threads)
+        progress = Progress(f"{wanted.height}x{wanted.width}", len(records))
+        failed |= not _fill(source, records, Writer(device), stores.threads, progress)
+    return int(failed)
+
+
+def _own_share(records: Ints) -> Ints:
+    """Each node covers all records, as its cache may be its own.
+
+    Nodes start at different places, so that with a shared cache each finds most of them done.
+    """
+    ranks = ranks_on_node()
+    share = records[environment_number("LOCAL_RANK", 0) % ranks :: ranks]
+    nodes = max(1, environment_number("WORLD_SIZE", 1) // ranks)
+    return np.roll(share, -(len(share) * (environment_number("RANK", 0) // ranks) // nodes))
+
+
+def _fill(
+    source: RowSource, records: Ints, writer: Writer, threads: int, progress: Progress
+) -> bool:
+    def fill(chunk: Ints) -> Filled:
+        rows = writer.empty((len(chunk), *source.row_shape), torch.uint8)
+        with writer.writing():
+            return source.fill(chunk, rows)
+
+    decoded = cached = bad = 0
+    for chunk, filled in in_parallel(fill, records, threads):
+        decoded, cached = decoded + filled.decoded, cached + filled.from_disk
+        for message in filled.errors.values():
+            bad += 1
+            print(f"error: {message}", file=sys.stderr)
+        if source.disk and source.disk.problem:
+            raise BackendError(source.disk.problem)
+        progress(len(chunk))
+    print(f"{decoded:,} images decoded, {cached:,} already cached, {bad:,} unreadable")
+    return not bad
+
+
+def _list(options: argparse.Namespace, cache: CacheFolder) -> int:
+    """Show what the cache holds."""
+    entries = cache.entries()
+    for entry in reversed(entries):
+        about = entry.about()
+        used = time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.last_used))
+        details = f"{about.get('format', '')} {about.get('decoder', '').partition(' ')[0]}"
+        what = f"{about.get('kind', '?'):<8}{about.get('data', '?')}  {details}"
+        print(f"{readable_size(entry.size):>9}  {used}  {what}".rstrip())
+    print(f"{_total(entries)} of {readable_size(cache.limit)} in {cache.path}")
+    return 0
+
+
+def _clear(options: argparse.Namespace, cache: CacheFolder) -> int:
+    """Delete what refgame wrote there, and nothing else."""
+    entries = cache.entries()
+    if options.path:
+        data = os.path.realpath(options.path)
+        roots = {data, os.path.dirname(data)} if os.path.isfile(data) else {data}
+        entries = [e for e in entries if os.path.realpath(e.about().get("data", "/")) in roots]
+    for entry in entries:
+        entry.delete()
+    print(f"Deleted {_total(entries)} from {cache.path}")
+    return 0
+
+
+def _total(entries: list[Entry]) -> str:
+    return readable_size(sum(entry.size for entry in entries))

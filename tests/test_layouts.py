@@ -1,0 +1,306 @@
+import io
+import json
+import os
+import pickle
+import tarfile
+import unicodedata
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+import torch
+
+import refgame as rg
+from helpers import as_tensor, picture, write_images
+from refgame._cli.main import main
+from test_catalog import instance_groups
+from test_decoders import encode
+from test_fixed_games import AS_SAVED
+
+
+def classes_of(catalog):
+    return [catalog.classes[label] for label in catalog.labels]
+
+
+def assert_pictures(catalog, names):
+    """Item i shows `picture(names[i])`."""
+    views = {"receiver": "photo", "sender": None, "distractors": "batch"}
+    pixels = rg.Pixels((40, 48), dtype=torch.uint8)
+    for sender, _, photos, info in rg.GameLoader(catalog, rg.Game(**views), 5, pixels=pixels):
+        for images, items in ((sender, info["sender_index"]), (photos, info["candidate_index"])):
+            for image, item in zip(images.cpu(), items.tolist(), strict=True):
+                assert torch.equal(image, as_tensor(picture(names[item])))
+
+
+def test_litter_is_ignored(tmp_path):
+    litter = ["a/._1.png", "__MACOSX/a/1.png", "a/.ipynb_checkpoints/1-checkpoint.png"]
+    write_images(tmp_path, ["a/1.png", *litter])
+    for name in (".DS_Store", "a/Thumbs.db", "a/notes.txt"):
+        (tmp_path / name).write_text("not an image")
+    os.mkfifo(tmp_path / "a/pipe.png")
+    assert list(rg.Catalog.open(tmp_path).keys) == ["a/1.png"]
+
+
+@pytest.mark.parametrize("form", ["NFC", "NFD"])
+def test_names_give_the_same_order_in_either_unicode_form(tmp_path, form):
+    keys = ["f [1]/x (2).png", "é/z.png", "é/é.png", "ü/a/*.png"]
+    stored = [unicodedata.normalize(form, key) for key in keys]
+    catalog = rg.Catalog.open(write_images(tmp_path, stored))
+    assert (list(catalog.keys), catalog.classes) == (stored, ["f [1]", "é", "ü/a"])
+    assert_pictures(catalog, stored)
+
+
+def test_links_are_followed_but_not_round_in_circles(tmp_path):
+    root = write_images(tmp_path, ["data/a/1.png", "elsewhere/2.png"]) / "data"
+    links = {"b": "../elsewhere", "a/3.png": "1.png", "a/up": "..", "a/out": "../..", "me": "me"}
+    for name, target in links.items():
+        (root / name).symlink_to(target)
+    with pytest.warns(rg.RefgameWarning, match="links lead nowhere: 'me'"):
+        assert list(rg.Catalog.open(root).keys) == ["a/1.png", "a/3.png", "b/2.png"]
+
+
+def test_nothing_is_written_into_the_data_set(tmp_path):
+    before = sorted(write_images(tmp_path, ["a/1.png", "b/2.png"]).rglob("*"))
+    assert_pictures(rg.Catalog.open(tmp_path, on_error="skip"), ["a/1.png", "b/2.png"])
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_nested_folders_are_classes_by_path_or_by_top_folder(tmp_path):
+    write_images(tmp_path, ["fruit/apple/1.png", "fruit/pear/1.png", "milk/1.png"])
+    assert rg.Catalog.open(tmp_path).classes == ["fruit/apple", "fruit/pear", "milk"]
+    assert rg.Catalog.open(tmp_path, layout="top_folders").classes == ["fruit", "milk"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        (["x/cat/1.png", "x/dog/1.png", "y/cat/1.png", "y/dog/1.png"], "'x/cat', 'y/cat' count as"),
+        (["a/1.png", "a/2.ppm"], "none of bmp.*'a/2.ppm'"),
+    ],
+)
+def test_likely_mistakes_get_a_warning(tmp_path, keys, message):
+    with pytest.warns(rg.RefgameWarning, match=message):
+        rg.Catalog.open(write_images(tmp_path, keys))
+
+
+def test_train_val_and_test_are_splits(tmp_path):
+    keys = [
+        f"{s}/{c}/{n}.png" for s in ("test", "train", "val") for c in ("cat", "dog") for n in "12"
+    ]
+    catalog = rg.Catalog.open(write_images(tmp_path, keys), per_class=1)
+    assert catalog.classes == ["cat", "dog"]
+    assert list(catalog.splits) == ["test", "train", "val"]
+    assert_pictures(catalog.splits["val"], ["val/cat/1.png", "val/dog/1.png"])
+    with pytest.warns(rg.RefgameWarning, match="mix the splits 'test', 'train', 'val'"):
+        rg.GameLoader(catalog, rg.Game(2), 2)
+
+
+def test_a_train_may_be_a_class(tmp_path):
+    catalog = rg.Catalog.open(write_images(tmp_path, ["bus/1.png", "train/1.png"]))
+    assert (catalog.classes, catalog.splits) == (["bus", "train"], {})
+
+
+@pytest.mark.parametrize("inside", ["", "256x256"])
+def test_official_sketchy_has_one_variant_and_no_invalid_sketch(tmp_path, inside):
+    names = {"photo": ["cat/n_1.jpg"], "sketch": [f"cat/n_1-{n}.png" for n in (1, 2, 3)]}
+    variants = ["tx_000000000000", "tx_000100000000"]
+    write_images(
+        tmp_path, [f"256x256/{v}/{tx}/{n}" for v in names for tx in variants for n in names[v]]
+    )
+    (tmp_path / "info").mkdir()
+    (tmp_path / "info/invalid-pose.txt").write_bytes(b"n_1-1\r\n")
+    (tmp_path / "info/invalid-error.txt").write_text("n_9-1\nn_1-3")
+    catalog = rg.Catalog.open(tmp_path / inside)
+    assert catalog.classes == ["cat"]
+    assert [
+        [key.removeprefix("256x256/") for key in keys] for keys in instance_groups(catalog)
+    ] == [["photo/tx_000000000000/cat/n_1.jpg", "sketch/tx_000000000000/cat/n_1-2.png"]]
+
+
+def test_a_flat_folder_has_one_class(tmp_path):
+    catalog = rg.Catalog.open(write_images(tmp_path, ["1.png", "2.png"]))
+    assert (catalog.layout, catalog.classes) == ("flat", ["all"])
+    assert_pictures(catalog, catalog.keys)
+
+
+def test_qmul_pairs(tmp_path):
+    groups = [
+        ["ShoeV2_photo/12.png", "ShoeV2_sketch/12_1.png", "ShoeV2_sketch/12_2.png"],
+        ["ShoeV2_photo/12_1.png", "ShoeV2_sketch/12_1_1.png"],
+    ]
+    catalog = rg.Catalog.open(write_images(tmp_path, [key for keys in groups for key in keys]))
+    assert (catalog.layout, catalog.classes, instance_groups(catalog)) == (
+        "qmul",
+        ["ShoeV2"],
+        groups,
+    )
+
+
+MANIFEST = """\
+Path,note,class,instance,view,split
+é/s1.png,x,10,1,sketch,train
+b/p1.png,,10,1,Photo,train
+b/p2.png,,9,1,photo,train
+"b/p3.png",,9,,photo,val
+"""
+LISTED = ["b/p1.png", "b/p2.png", "b/p3.png", "é/s1.png"]
+
+
+@pytest.mark.parametrize("form", AS_SAVED)
+@pytest.mark.parametrize("title", ["", "Images of 2024\n"])
+def test_a_manifest_as_people_save_it(tmp_path, form, title):
+    (write_images(tmp_path, LISTED) / "list.csv").write_bytes(AS_SAVED[form](title + MANIFEST))
+    catalog = rg.Catalog.open(tmp_path / "list.csv")
+    assert (list(catalog.keys), classes_of(catalog)) == (LISTED, ["10", "9", "9", "10"])
+    assert catalog.classes == ["9", "10"]
+    assert instance_groups(catalog.splits["train"]) == [["b/p1.png", "é/s1.png"], ["b/p2.png"]]
+
+
+def test_a_manifest_may_point_outside_its_folder(tmp_path):
+    write_images(tmp_path, ["a/1.png", "lists/2.png"])
+    (tmp_path / "lists/m.csv").write_text(f"file,kind\n{tmp_path}/a/1.png,x\n2.png,y\n")
+    catalog = rg.Catalog.open(tmp_path / "lists/m.csv", class_column="kind")
+    assert_pictures(catalog, ["a/1.png", "lists/2.png"])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("1.png,cat\n", "needs a header"),
+        ("path,class\n", "lists no images"),
+        ("path,species\n1.png,cat\n", "line 1: no column is called class"),
+        ("path,label,category\n1.png,a,b\n", "line 1: several columns could be the class"),
+        ("path,class\n1.png,cat\n./1.png,dog\n", "line 3: './1.png' is listed twice"),
+        ("path,class\n1.png,NaN\n", "line 2: the class is missing"),
+        ("path,class\n1.png,cat,dog\n", "line 2: 3 fields, but the header has 2"),
+        ("path,class\n1.png,cat\nTotal,1\n", "line 3: 'Total' is not an image"),
+        ('path,class\n1.png,"cat\n2.png,dog\n', "a quote is left open"),
+        ("path,class,view\n1.png,cat,drawing\n", "line 2: the view must be photo or sketch"),
+        ("path,class,view\n1.png,cat,sketch\n", "a sketch needs its photo"),
+    ],
+)
+def test_an_unclear_manifest_is_refused(tmp_path, text, message):
+    (tmp_path / "list.csv").write_text(text)
+    with pytest.raises(rg.DataError, match=message):
+        rg.Catalog.open(tmp_path / "list.csv")
+
+
+def write_tar(path, members):
+    with tarfile.open(path, "w") as tar:
+        for name, data in members.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            tar.addfile(member, io.BytesIO(data))
+
+
+def png(name):
+    return encode(picture(name))
+
+
+def test_webdataset_shards(tmp_path):
+    first = {"a.png": png("0"), "a.cls": b"10\n", "b.cls": b"2", "b.png": png("1"), "._b.png": b""}
+    write_tar(tmp_path / "train-000.tar", first)
+    write_tar(tmp_path / "train-001.tar", {"./a.png": png("2"), "./a.json": b'{"label": 2}'})
+    for _ in range(2):
+        catalog = rg.Catalog.open(tmp_path)
+        assert (catalog.classes, classes_of(catalog)) == (["2", "10"], ["10", "2", "2"])
+        assert_pictures(catalog.splits["train"], "012")
+    assert list(rg.Catalog.open(tmp_path / "train-001.tar").keys) == ["train-001.tar/a.png"]
+
+
+def test_a_sample_may_hold_a_photo_and_its_sketch(tmp_path):
+    members = {f"{n}.{view}.png": png(n + view) for n in "12" for view in ("photo", "sketch")}
+    write_tar(tmp_path / "all.tar", members)
+    catalog = rg.Catalog.open(tmp_path)
+    assert (catalog.instances.tolist(), catalog.items("sketch").tolist()) == ([0, 0, 1, 1], [1, 3])
+
+
+@pytest.mark.parametrize("cut", [100, 1024])
+def test_a_truncated_shard_is_named(tmp_path, cut):
+    write_tar(tmp_path / "a.tar", {"1.png": bytes(512), "2.png": bytes(512)})
+    os.truncate(tmp_path / "a.tar", 1024 + cut)
+    with pytest.raises(rg.DataError, match=r"cannot read .*a\.tar"):
+        rg.Catalog.open(tmp_path)
+
+
+def test_a_shard_that_changes_is_not_misread(tmp_path):
+    write_tar(tmp_path / "a.tar", {"1.png": png("1"), "2.png": png("2")})
+    catalog = rg.Catalog.open(tmp_path)
+    write_tar(tmp_path / "a.tar", {"2.png": png("2"), "1.png": png("1")})
+    os.utime(tmp_path / "a.tar", (1, 1))
+    with pytest.raises(rg.ImageError, match="its shard has changed"):
+        assert_pictures(catalog, "12")
+
+
+def write_parquet(path, images, **labels):
+    features = {name: {"names": ["zebra", "ant"], "_type": "ClassLabel"} for name in labels}
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    table = pyarrow.table({"image": images, **labels}).replace_schema_metadata(metadata)
+    path.parent.mkdir(exist_ok=True)
+    pyarrow.parquet.write_table(table, path, row_group_size=3)
+
+
+def embedded(names):
+    return [{"bytes": png(name), "path": None} for name in names]
+
+
+def test_parquet_as_hugging_face_writes_it(tmp_path):
+    write_parquet(
+        tmp_path / "data/train-00000-of-00002.parquet", embedded("0123456"), label=[0] * 7
+    )
+    write_parquet(tmp_path / "data/train-00001-of-00002.parquet", embedded("78"), label=[1, 0])
+    write_parquet(tmp_path / "data/test-00000-of-00001.parquet", embedded("ab"), label=[-1, -1])
+    splits = rg.Catalog.open(tmp_path, cache_dir=None).splits
+    assert splits["train"].classes == ["zebra", "ant"]
+    assert splits["train"].labels.tolist() == [0] * 7 + [1, 0]
+    assert splits["test"].classes == ["unlabelled"]
+    assert_pictures(splits["train"], "012345678")
+    assert_pictures(pickle.loads(pickle.dumps(splits["test"])), "ab")
+
+
+def test_parquet_may_hold_only_paths(tmp_path):
+    write_images(tmp_path, ["1.png", "2.png"])
+    images = [{"bytes": None, "path": str(tmp_path / name)} for name in ("2.png", "1.png")]
+    write_parquet(tmp_path / "a.parquet", images, label=[0, 1])
+    catalog = rg.Catalog.open(tmp_path / "a.parquet")
+    assert classes_of(catalog) == ["ant", "zebra"]
+    assert_pictures(catalog, ["1.png", "2.png"])
+
+
+def test_several_label_columns_need_a_choice(tmp_path):
+    write_parquet(tmp_path / "a.parquet", embedded("01"), fine=[0, 1], coarse=[1, 1])
+    with pytest.raises(rg.DataError, match="choose among 'fine', 'coarse' with class_column"):
+        rg.Catalog.open(tmp_path)
+    assert rg.Catalog.open(tmp_path, class_column="coarse").classes == ["ant"]
+
+
+@pytest.fixture
+def messy(tmp_path):
+    write_images(tmp_path, [f"a/{n}_{end}.png" for n in "1234" for end in ("img", "ske")])
+    (tmp_path / "a/1_img.png").write_bytes(png("cut")[:-50])
+    (tmp_path / "a/2_ske.png").write_bytes(b"")
+    (tmp_path / "a/9_ske.png").write_bytes((tmp_path / "a/3_ske.png").read_bytes())
+    return tmp_path
+
+
+def test_check_lists_every_problem_at_once(messy, capsys):
+    assert main(["check", str(messy)]) == 1
+    assert capsys.readouterr().out.splitlines() == [
+        f"cannot read the image {messy}/a/1_img.png: the PNG file is truncated",
+        f"cannot read the image {messy}/a/2_ske.png: the file is empty",
+        "a sketch without its photo: a/9_ske.png",
+        "identical: a/3_ske.png = a/9_ske.png",
+        "9 images: 2 unreadable, 1 without a photo, 1 duplicates",
+    ]
+
+
+def test_skip_leaves_bad_files_out_up_front(messy):
+    for spoiled in ([], ["a/2_img.png"]):
+        for key in spoiled:
+            (messy / key).write_bytes(b"")
+        with pytest.warns(rg.RefgameWarning) as caught:
+            catalog = rg.Catalog.open(messy, on_error="skip")
+        assert str(["a/1_img.png", *spoiled, "a/2_ske.png"])[1:-1] in str(caught[0].message)
+        assert "'a/1_ske.png', 'a/9_ske.png'" in str(caught[1].message)
+        assert len(catalog) == 5 - len(spoiled)
+        assert_pictures(catalog, catalog.keys)
