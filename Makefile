@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TORCH := torch==2.13.0
 
-.PHONY: demo test bench lint format
+.PHONY: demo test bench bench-peers lint format
 
 demo: .venv/.core
 	$(BIN)/refgame demo
@@ -12,6 +12,9 @@ test: .venv/.dev
 
 bench: .venv/.core
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-peers: .venv-peers/.ready
+	.venv-peers/bin/python -m benchmarks $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -31,4 +34,9 @@ format: .venv/.dev
 
 .venv/.dev: .venv/.core requirements-dev.txt
 	$(BIN)/pip install $(TORCH) --requirement requirements-dev.txt
+	touch $@
+
+.venv-peers/.ready: pyproject.toml benchmarks/requirements-peers.txt
+	test -x .venv-peers/bin/pip || $(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install $(TORCH) --editable . --requirement benchmarks/requirements-peers.txt
 	touch $@

@@ -11,7 +11,7 @@ from refgame._demo.draw import draw_demo_set
 
 from .workload import Setting
 
-SUITES = ("compat", "warm", "cold")
+SUITES = ("compat", "warm", "cold", "augment", "drawing", "uncached", "disk", "scale")
 
 
 def main() -> None:
@@ -39,4 +39,5 @@ def main() -> None:
                 print(f"  {figure}", flush=True)
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -1,14 +1,19 @@
 """Times contenders against each other."""
 
+import multiprocessing
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
 
 import torch
 
 # Long enough for the previous contender's spinning threads to fall asleep.
 _REST_SECONDS = 0.03
+_MOST_BATCHES_AHEAD = 8
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,7 @@ class Figure:
 
 
 Seconds = list[float]
+Result = TypeVar("Result")
 
 
 def race(
@@ -51,6 +57,21 @@ def race(
     return times
 
 
+def race_prefetchers(
+    contenders: Mapping[str, Callable[[], object]], rounds: int, calls: int
+) -> dict[str, Seconds]:
+    """For contenders that work ahead. Each uses up its lead first, and rests before the next."""
+    times: dict[str, Seconds] = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, call in contenders.items():
+            for _ in range(_MOST_BATCHES_AHEAD):
+                call()
+            seconds = sum(_seconds_per_call(call, 0) for _ in range(calls)) / calls
+            times[name].append(seconds)
+            time.sleep(_MOST_BATCHES_AHEAD * seconds)
+    return times
+
+
 def rate(name: str, times: Seconds, count: int, unit: str = "games/s") -> Figure:
     return Figure(name, [count / seconds for seconds in times], unit)
 
@@ -60,7 +81,7 @@ def speedup(name: str, ours: Seconds, theirs: Seconds) -> Figure:
 
 
 def duration(name: str, times: Seconds, unit: str) -> Figure:
-    scale = {"s": 1, "ms": 1e3, "µs": 1e6}[unit]
+    scale = {"s": 1, "ms": 1e3, "µs": 1e6, "ns": 1e9}[unit]
     return Figure(name, [seconds * scale for seconds in times], unit)
 
 
@@ -72,3 +93,15 @@ def _seconds_per_call(call: Callable[[], object], seconds: float) -> float:
     if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
         torch.cuda.synchronize()
     return (time.perf_counter() - began) / calls
+
+
+def in_new_process(function: Callable[..., Result], *arguments: object) -> Result:
+    """For what depends on a clean start, such as memory or a second run."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def private_bytes() -> int:
+    """This process's resident memory that no file backs. Linux only."""
+    words = Path("/proc/self/status").read_text().split()
+    return int(words[words.index("RssAnon:") + 1]) * 1024

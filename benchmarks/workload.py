@@ -37,9 +37,12 @@ class Setting:
         """Class folders that link to the same images over and over."""
         root = self.scratch / f"{items}-items"
         if not root.exists():
-            originals = self.scratch / "originals"
-            if not originals.exists():
-                shutil.copytree(self.root, originals)
+            # Copies of its own, since a new link changes a file's stamp.
+            originals = shutil.copytree(
+                self.root, self.scratch / f"{items}-originals", copy_function=shutil.copyfile
+            )
+            for inner, _, _ in os.walk(originals):
+                os.chmod(inner, 0o755)
             keys = self.open().keys
             for item in range(items):
                 folder, key = root / f"class{item // 500:05}", keys[item % len(keys)]
@@ -88,9 +91,11 @@ def read_with_opencv(path: Path | str, size: int = SIZE) -> Any:
     return cv2.resize(image, (size, size))
 
 
-def check_pixels(batch: rg.Batch, root: Path, catalog: rg.Catalog) -> None:
+def check_pixels(batch: rg.Batch, root: Path, catalog: rg.Catalog, tolerance: float = 0) -> None:
     """A fast wrong answer does not count."""
     items = batch.info["candidate_index"].flatten().tolist()
     for item, image in zip(items, batch.candidates.flatten(0, 1).cpu(), strict=True):
         expected = read_with_opencv(root / catalog.keys[item], image.shape[-1])
-        assert torch.equal(image.permute(1, 2, 0), torch.from_numpy(expected).to(image.dtype))
+        assert (
+            image.permute(1, 2, 0).float() - torch.from_numpy(expected)
+        ).abs().max() <= tolerance

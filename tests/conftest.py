@@ -7,6 +7,7 @@ from hypothesis import settings
 import refgame as rg
 from helpers import write_paired
 from refgame._decode.choose import has_dali
+from refgame._demo.draw import draw_demo_set
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -46,3 +47,8 @@ def catalog(paired_root):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+@pytest.fixture(scope="session")
+def demo_root(tmp_path_factory):
+    return draw_demo_set(tmp_path_factory.mktemp("demo") / "data")

@@ -9,10 +9,12 @@ from refgame._cli.main import main
 
 def test_the_public_names():
     assert rg.__all__ == [
+        "Augment",
         "BackendError",
         "Batch",
         "Catalog",
         "DataError",
+        "Deal",
         "FixedGames",
         "Game",
         "GameLoader",
@@ -21,6 +23,7 @@ def test_the_public_names():
         "Pixels",
         "RefgameError",
         "RefgameWarning",
+        "StateError",
         "pairwise_cosine",
     ]
 

@@ -30,7 +30,7 @@ def all_distinct(rows):
     views=st.tuples(*[st.sampled_from(["photo", "sketch", None])] * 2),
     match=st.sampled_from(MATCHES),
     distractors=st.sampled_from(DISTRACTORS),
-    draw=st.sampled_from(["epoch", "class"]),
+    draw=st.sampled_from(["epoch", "class", "each_class"]),
     seed=st.integers(0, 2**64 - 1),
 )
 def test_every_game_follows_its_rules(sketches, size, views, match, distractors, draw, seed):

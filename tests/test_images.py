@@ -88,6 +88,26 @@ def test_every_ordinary_kind_of_file(decoder):
         assert distance(row, as_tensor(expected)).max() <= tolerance, name
 
 
+@pytest.mark.parametrize(
+    ("bits", "color_type", "clear", "other"),
+    [(4, 0, [7], b"\x73"), (16, 2, [0x8001, 0x4002, 3], bytes.fromhex("800140020003" + "33" * 6))],
+)
+def test_a_clear_colour_of_any_depth(bits, color_type, clear, other):
+    chunks = {
+        b"IHDR": struct.pack(">IIBBBBB", 2, 1, bits, color_type, 0, 0, 0),
+        b"tRNS": struct.pack(f">{len(clear)}H", *clear),
+        b"IDAT": zlib.compress(b"\0" + other),
+        b"IEND": b"",
+    }
+    data = b"\x89PNG\r\n\x1a\n"
+    for name, body in chunks.items():
+        data += (
+            struct.pack(">I", len(body)) + name + body + struct.pack(">I", zlib.crc32(name + body))
+        )
+    rows, _ = decode([data], rg.Pixels((1, 2), background=200), "opencv")
+    assert rows[0, :, 0].tolist() == [[200, 0x33]] * 3
+
+
 def oriented(orientation, kind):
     """A file that a viewer shows as `PICTURE`."""
     undo = {6: 8, 8: 6}.get(orientation, orientation)

@@ -94,8 +94,8 @@ def test_offsets_reach_past_4_gib(device):
 
 def test_the_self_check_catches_a_wrong_kernel():
     class Swapped(TorchKernel):
-        def _convert(self, levels):
-            return super()._convert(levels.flip(1))
+        def _reorder(self, levels):
+            return super()._reorder(levels.flip(1))
 
     with pytest.raises(rg.BackendError, match="wrong pixels"):
         checked(Swapped(rg.Pixels(8), CPU))

@@ -1,7 +1,17 @@
 """A data loader for image referential games."""
 
-from ._errors import BackendError, DataError, ImageError, OptionError, RefgameError, RefgameWarning
+from ._augment import Augment
+from ._errors import (
+    BackendError,
+    DataError,
+    ImageError,
+    OptionError,
+    RefgameError,
+    RefgameWarning,
+    StateError,
+)
 from ._fixed.games import FixedGames
+from ._games.dealer import Deal
 from ._games.game import Game
 from ._loader.batch import Batch
 from ._loader.catalog import Catalog
@@ -10,10 +20,12 @@ from ._pixels import Pixels
 from ._similarity import pairwise_cosine
 
 __all__ = [
+    "Augment",
     "BackendError",
     "Batch",
     "Catalog",
     "DataError",
+    "Deal",
     "FixedGames",
     "Game",
     "GameLoader",
@@ -22,5 +34,6 @@ __all__ = [
     "Pixels",
     "RefgameError",
     "RefgameWarning",
+    "StateError",
     "pairwise_cosine",
 ]

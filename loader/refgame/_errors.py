@@ -23,6 +23,10 @@ class ImageError(DataError):
     """An image cannot be read or decoded."""
 
 
+class StateError(RefgameError, ValueError):
+    """A saved state is damaged, or belongs to other data or rules."""
+
+
 class BackendError(RefgameError, RuntimeError):
     """A device or back end that was asked for is missing or does not work."""
 

@@ -4,9 +4,11 @@ import math
 import re
 from collections.abc import Collection
 from numbers import Integral, Real
+from typing import Any
 
 from ._errors import OptionError
 
+_LARGEST_SIDE = 16_384
 _SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 
 
@@ -51,3 +53,27 @@ def set_fields(frozen: object, **values: object) -> None:
     """Stores checked values on a frozen dataclass."""
     for name, value in values.items():
         object.__setattr__(frozen, name, value)
+
+
+def probability(name: str, value: object) -> float:
+    if not 0 <= (number := finite(name, value)) <= 1:
+        raise OptionError(f"{name} must be a probability from 0 to 1; got {value!r}")
+    return number
+
+
+def sides(name: str, given: object) -> tuple[int, ...]:
+    """Reads one side, or a height and a width."""
+    # torchvision reads `[n]` as the shorter side, so that form would be ambiguous.
+    if isinstance(given, list | tuple) and len(given) == 1:
+        raise OptionError(f"{name} takes one value or 2; got {given!r}")
+    return tuple(whole(name, side, 1, _LARGEST_SIDE) for side in spread(name, given, 2))
+
+
+def spread(name: str, given: Any, count: int) -> list[object]:
+    """Reads one value for all `count` places, or one for each."""
+    plain = given.tolist() if hasattr(given, "tolist") else given
+    values = list(plain) if isinstance(plain, list | tuple) else [plain]
+    if len(values) not in (1, count):
+        expected = "one value" if count == 1 else f"one value or {count}"
+        raise OptionError(f"{name} takes {expected}; got {given!r}")
+    return values * (count // len(values))

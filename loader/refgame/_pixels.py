@@ -1,17 +1,17 @@
 """How an image becomes a tensor."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal, Self, cast
 
 import torch
 
+from ._augment import Augment
 from ._decode.row_format import Fit, Resample, RowFormat
 from ._errors import OptionError
-from ._options import finite, one_of, set_fields, whole
+from ._options import finite, instance_of, one_of, set_fields, sides, spread, whole
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.uint8)
-_LARGEST_SIDE = 16_384
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Pixels:
         background: The grey level or `(r, g, b)` behind transparency and padding.
             `None` drops alpha, and pads with black.
         channels_last: Lay images out in torch's channels-last format. Shapes stay the same.
+        augment: Random changes to each image.
     """
 
     size: int | Sequence[int] = 128
@@ -45,6 +46,7 @@ class Pixels:
     fit: Fit = "stretch"
     background: int | Sequence[int] | None = 255
     channels_last: bool = False
+    augment: Augment | None = None
 
     def __post_init__(self) -> None:
         one_of("color", self.color, ("rgb", "bgr", "gray"))
@@ -52,23 +54,26 @@ class Pixels:
         one_of("resample", self.resample, ("antialias", "linear"))
         one_of("fit", self.fit, ("stretch", "crop", "pad"))
         one_of("channels_last", self.channels_last, (False, True))
-        sides = _spread("size", self.size, 2)
         set_fields(
             self,
-            size=tuple(whole("size", side, 1, _LARGEST_SIDE) for side in sides),
+            size=sides("size", self.size),
             max_value=finite("max_value", self.max_value),
         )
+        if self.augment is not None:
+            instance_of("augment", self.augment, Augment)
+            if (width := _stored_size(self)[1]) < 4:  # The CPU kernel reads 4 bytes at a time.
+                raise OptionError(f"augment needs a stored width of 4 or more; got {width}")
         if self.max_value <= 0:
             raise OptionError(f"max_value must be above 0; got {self.max_value}")
         if self.background is not None:
-            levels = _spread("background", self.background, 3)
+            levels = spread("background", self.background, 3)
             set_fields(self, background=tuple(whole("background", n, 0, 255) for n in levels))
         for name in ("mean", "std"):
             if (given := getattr(self, name)) is None:
                 continue
             if self.dtype == torch.uint8:
                 raise OptionError(f"uint8 output is always 0 to 255: drop {name}, or use floats")
-            values = tuple(finite(name, value) for value in _spread(name, given, self.channels))
+            values = tuple(finite(name, value) for value in spread(name, given, self.channels))
             if name == "std" and min(values) <= 0:
                 raise OptionError(f"std must be above 0; got {given!r}")
             set_fields(self, **{name: values})
@@ -93,7 +98,17 @@ class Pixels:
 def row_format(pixels: Pixels) -> RowFormat:
     """The options that act while decoding. All others act while assembling."""
     background = cast(tuple[int, int, int] | None, pixels.background)
-    return RowFormat(*pixels.shape[1:], pixels.resample, pixels.fit, background)
+    return RowFormat(*_stored_size(pixels), pixels.resample, pixels.fit, background)
+
+
+def for_kernel(pixels: Pixels) -> Pixels:
+    """Without the user's transform, and without `augment` if that leaves it nothing to do."""
+    fused = pixels.augment and replace(pixels.augment, transform=None)
+    return replace(pixels, augment=None if fused == Augment() else fused)
+
+
+def _stored_size(pixels: Pixels) -> tuple[int, int]:
+    return cast(tuple[int, int], (pixels.augment and pixels.augment.stored_size) or pixels.size)
 
 
 def parse_pixels(text: str) -> Pixels:
@@ -105,24 +120,11 @@ def parse_pixels(text: str) -> Pixels:
             raise ValueError
         if (levels := options.get("background")) is not None:
             options["background"] = None if levels == "none" else list(map(int, levels.split("-")))
-        sides = [int(side) for side in size.split("x")]
+        lengths = [int(side) for side in size.split("x")]
     except ValueError:
         raise OptionError(
             "pixels are written as 128, opencv:128 or 96x128, and may go on with ,resample= ,fit= "
             f"or ,background=; got {text!r}"
         ) from None
     make = Pixels.opencv if text.startswith("opencv:") else Pixels
-    return make(sides[0] if len(sides) == 1 else sides, **options)
-
-
-def _spread(name: str, given: Any, count: int) -> list[object]:
-    """Reads one value for all `count` places, or one for each."""
-    plain = given.tolist() if hasattr(given, "tolist") else given
-    values = list(plain) if isinstance(plain, list | tuple) else [plain]
-    if len(values) == count:
-        return values
-    # torchvision reads a size of `[n]` as the shorter side, so that form is ambiguous.
-    if len(values) == 1 and not (name == "size" and isinstance(plain, list | tuple)):
-        return values * count
-    expected = "one value" if count == 1 else f"one value or {count}"
-    raise OptionError(f"{name} takes {expected}; got {given!r}")
+    return make(lengths[0] if len(lengths) == 1 else lengths, **options)

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 
 from .._errors import BackendError, warn
-from .._pixels import Pixels
+from .._pixels import Pixels, row_format
 from .._system.devices import CPU
+from .augmenting import Params
 from .kernel import Kernel, Part
 from .plain import TorchKernel
 
@@ -39,14 +40,22 @@ def make_fast_kernel(pixels: Pixels, device: torch.device, threads: int) -> Kern
 
 def checked(kernel: Kernel) -> Kernel:
     """The kernel, if it gives the same bits as plain torch on the CPU."""
-    shape = (3, 3, *kernel.pixels.shape[1:])
+    shape = (3, *row_format(kernel.pixels).shape)
     levels = np.arange(math.prod(shape)) * 7919 % 257
     rows = torch.from_numpy(levels.astype(np.uint8).reshape(shape))
     slots, places = (torch.tensor(numbers, device=CPU) for numbers in ([2, 0], [1, 0]))
+    params = None
+    if kernel.pixels.augment:
+        _, _, height, width = shape
+        drawn = Params(
+            width - 1, -0.7, 0.2, 0.8, 1, width - 1, 0, height - 1, 1.2, 0.8, 1.3, 0.5, 0
+        )
+        params = torch.tensor([drawn, drawn._replace(gray=1)], dtype=torch.float32, device=CPU)
     # With and without places, as Triton compiles each on its own.
     for tensors in ((rows, slots), (rows, slots, places)):
-        expected = TorchKernel(kernel.pixels, CPU).assemble([Part(*tensors)], (2,))
-        got = kernel.assemble([Part(*(tensor.to(kernel.device) for tensor in tensors))], (2,))
+        expected = TorchKernel(kernel.pixels, CPU).assemble([Part(*tensors)], (2,), params)
+        part = Part(*(tensor.to(kernel.device) for tensor in tensors))
+        got = kernel.assemble([part], (2,), None if params is None else params.to(kernel.device))
         if not torch.equal(got.cpu(), expected):
             raise BackendError(f"the {kernel.name} kernel gives wrong pixels on {kernel.device}")
     return kernel

@@ -29,7 +29,7 @@ class CpuKernel(Kernel):
         self._cached = compile_kernel(pixels, False)
         self._streaming = compile_kernel(pixels, True) if can_stream(pixels) else self._cached
 
-    def write(self, parts: Sequence[Part], out: torch.Tensor) -> None:
+    def write(self, parts: Sequence[Part], out: torch.Tensor, params: torch.Tensor | None) -> None:
         if parts[0].places is None:
             rows, indices, _ = parts[0]
             base, stride = rows.data_ptr(), rows.stride(0)
@@ -37,11 +37,13 @@ class CpuKernel(Kernel):
             indices, base, stride = _addresses(parts), 0, 1
         count, size, address = indices.numel(), out.nbytes, out.data_ptr()
         job = Job(count, base, stride, indices.data_ptr(), address)
+        if params is not None:
+            job.params = params.data_ptr()
         stream = size >= _STREAM_FROM_BYTES and address % CACHE_LINE == 0
         code = self._streaming if stream else self._cached
 
         # The default keeps the memory alive for a helper, even if Ctrl-C ends this call.
-        def work(_in_use: object = (parts, indices, out)) -> int:
+        def work(_in_use: object = (parts, indices, out, params)) -> int:
             return code(ctypes.addressof(job))
 
         for _ in range(min(self._helpers.count, size // _BYTES_PER_THREAD - 1)):

@@ -2,16 +2,20 @@
 
 import ctypes
 import math
-from collections.abc import Callable
-from functools import lru_cache, partial
+from collections.abc import Callable, Iterator
+from functools import lru_cache
 
 import torch
 
 from .._pixels import Pixels
+from .augmenting import Params
+from .cpu_augment import augmented_strips
 from .kernel import GRAY_WEIGHTS, Scaling
 from .simd import F16, F32, I16, I32, I64, U8, Function, Value, interleave
 
 CACHE_LINE = 64
+Levels = dict[int, Value]
+"""A strip's grey levels, by output channel."""
 
 
 class Job(ctypes.Structure):
@@ -22,14 +26,14 @@ class Job(ctypes.Structure):
 
     _fields_ = [
         (name, ctypes.c_int64)
-        for name in ("count", "base", "stride", "indices", "out", "claimed", "finished")
+        for name in ("count", "base", "stride", "indices", "out", "params", "claimed", "finished")
     ]
 
 
 def can_stream(pixels: Pixels) -> bool:
-    """Whether every plane starts on a cache line, if the output does."""
+    """Whether every store fills whole cache lines, if the output starts on one."""
     _, height, width = pixels.shape
-    return height * width * pixels.dtype.itemsize % CACHE_LINE == 0
+    return not pixels.augment and height * width * pixels.dtype.itemsize % CACHE_LINE == 0
 
 
 @lru_cache(maxsize=64)
@@ -42,50 +46,61 @@ def compile_kernel(pixels: Pixels, streaming: bool) -> Callable[[int], int]:
     image_bytes = math.prod(pixels.shape) * pixels.dtype.itemsize
     with code.claiming(job["claimed"], count) as image:
         row = base + stride * (indices + image * 8).load(I64)
-        _write_image(code, pixels, row, out + image * image_bytes, streaming)
+        start = out + image * image_bytes
+        if pixels.augment:
+            params = job["params"].load(I64) + image * (4 * len(Params._fields))
+            for pixel, levels in augmented_strips(code, pixels, row, params):
+                _write_strip(pixels, start, pixel, dict(enumerate(levels)), streaming)
+        else:
+            for pixel, planes in _plain_strips(code, pixels, row):
+                _write_strip(pixels, start, pixel, planes, streaming)
         if streaming:
             code.finish_streaming()
         job["finished"].fetch_add(1)
     return code.compile(job["finished"].fetch_add(0))
 
 
-def _write_image(code: Function, pixels: Pixels, row: Value, out: Value, streaming: bool) -> None:
+def _plain_strips(code: Function, pixels: Pixels, row: Value) -> Iterator[tuple[Value, Levels]]:
     channels, height, width = pixels.shape
-    area, value_bytes = height * width, pixels.dtype.itemsize
+    area = height * width
+    # One plane after another if the output has planes, which keeps reads and writes in order.
+    groups = [range(channels)] if pixels.channels_last else [[c] for c in range(channels)]
+    for group in groups:
+        for pixel, lanes in code.strips(area, CACHE_LINE // pixels.dtype.itemsize):
+            # LLVM drops the loads that go unused.
+            planes = [(row + pixel + plane * area).load(U8, lanes) for plane in range(3)]
+            if pixels.color == "gray":
+                red, green, blue = (
+                    p.to(I32) * w for p, w in zip(planes, GRAY_WEIGHTS, strict=True)
+                )
+                planes = [(red + green + blue + 0x8000) >> 16]
+            elif pixels.color == "bgr":
+                planes.reverse()
+            yield pixel, {channel: planes[channel] for channel in group}
 
-    def levels(channel: int, start: Value, lanes: int) -> Value:
-        planes = [row + start + plane * area for plane in range(3)]
-        if pixels.color == "gray":
-            red, green, blue = (
-                plane.load(U8, lanes).to(I32) * weight
-                for plane, weight in zip(planes, GRAY_WEIGHTS, strict=True)
-            )
-            return (red + green + blue + 0x8000) >> 16
-        return planes[2 - channel if pixels.color == "bgr" else channel].load(U8, lanes)
 
-    def write_plane(channel: int, start: Value, lanes: int) -> None:
-        values = _convert(pixels, levels(channel, start, lanes), slice(channel, channel + 1))
-        (out + (start + channel * area) * value_bytes).store(values, streaming=streaming)
-
-    def write_interleaved(start: Value, lanes: int) -> None:
-        mixed = interleave(*(levels(channel, start, lanes) for channel in range(3)))
-        values = _convert(pixels, mixed, slice(None))
-        (out + start * (3 * value_bytes)).store(values, streaming=streaming)
-
-    lanes = CACHE_LINE // value_bytes
+def _write_strip(
+    pixels: Pixels, image: Value, pixel: Value, levels: Levels, streaming: bool
+) -> None:
+    channels, height, width = pixels.shape
+    value_bytes = pixels.dtype.itemsize
     if pixels.channels_last and channels == 3:
-        code.in_strips(area, lanes, write_interleaved)
-    else:
-        for channel in range(channels):
-            code.in_strips(area, lanes, partial(write_plane, channel))
+        values = _convert(pixels, interleave(*levels.values()), slice(None))
+        (image + pixel * (3 * value_bytes)).store(values, streaming=streaming)
+        return
+    for channel, plane in levels.items():
+        values = _convert(pixels, plane, slice(channel, channel + 1))
+        (image + (pixel + channel * height * width) * value_bytes).store(
+            values, streaming=streaming
+        )
 
 
 def _convert(pixels: Pixels, levels: Value, channels: slice) -> Value:
     """From grey levels to the output's type. The lanes cycle through `channels`."""
     if pixels.dtype == torch.uint8:
-        return levels.to(U8)
+        return (levels + 0.5).to(I32).to(U8) if levels.kind == F32 else levels.to(U8)
     divisor, mean, std = Scaling.of(pixels)
-    values = levels.to(I32).to(F32)
+    values = levels if levels.kind == F32 else levels.to(I32).to(F32)
     if divisor is not None:
         values /= divisor
     if mean is not None:

@@ -25,8 +25,10 @@ class Assembler(ABC):
     name: ClassVar[str]
 
     @abstractmethod
-    def assemble(self, parts: Sequence[Part], shape: tuple[int, ...]) -> torch.Tensor:
-        """A new tensor of `[*shape, ...]`. The parts fill each place once."""
+    def assemble(
+        self, parts: Sequence[Part], shape: tuple[int, ...], params: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        """A new tensor of `[*shape, ...]`. Each place is in one part, and has a row of `params`."""
 
 
 class Kernel(Assembler):
@@ -44,17 +46,19 @@ class Kernel(Assembler):
         self._image_shape = (*size, channels) if pixels.channels_last else (channels, *size)
 
     @abstractmethod
-    def write(self, parts: Sequence[Part], out: torch.Tensor) -> None:
+    def write(self, parts: Sequence[Part], out: torch.Tensor, params: torch.Tensor | None) -> None:
         """Fills `out`, which is contiguous: `[..., H, W, C]` if channels are last."""
 
-    def assemble(self, parts: Sequence[Part], shape: tuple[int, ...]) -> torch.Tensor:
+    def assemble(
+        self, parts: Sequence[Part], shape: tuple[int, ...], params: torch.Tensor | None = None
+    ) -> torch.Tensor:
         pixels = self.pixels
         shape += self._image_shape
         if self._buffers:
             out = self._buffers.lease(shape, pixels.dtype)
         else:
             out = torch.empty(shape, dtype=pixels.dtype, device=self.device)
-        self.write(parts, out)
+        self.write(parts, out, params)
         return out.movedim(-1, -3) if pixels.channels_last else out
 
 

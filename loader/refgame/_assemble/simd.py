@@ -14,7 +14,6 @@ from llvmlite import binding, ir
 
 U8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 F16, F32 = ir.HalfType(), ir.FloatType()
-_BYTES = {"i8": 1, "i16": 2, "i32": 4, "i64": 8, "half": 2, "float": 4}
 
 Operand: TypeAlias = "Value | float | Sequence[float]"
 
@@ -22,7 +21,7 @@ Operand: TypeAlias = "Value | float | Sequence[float]"
 def _operator(for_integers: str, for_floats: str = "") -> Callable[["Value", Operand], "Value"]:
     def apply(self: "Value", other: Operand) -> "Value":
         emit = getattr(self.builder, for_floats if self.kind == F32 else for_integers)
-        return self.wrap(emit(self.raw, self.like(other).raw))
+        return self.wrap(emit(*_matched(self, other)))
 
     return apply
 
@@ -41,6 +40,10 @@ class Value:
     __truediv__ = _operator("", "fdiv")
     __rshift__ = _operator("lshr")
     __and__ = _operator("and_")
+    __or__ = _operator("or_")
+
+    def __gt__(self, other: Operand) -> "Value":
+        return self.wrap(self.builder.fcmp_ordered(">", *_matched(self, other)))
 
     def wrap(self, raw: Any) -> "Value":
         return Value(self.builder, raw)
@@ -48,21 +51,33 @@ class Value:
     def like(self, other: Operand) -> "Value":
         """The operand with this value's type. A sequence repeats across the lanes."""
         if isinstance(other, Value):
-            return other
+            return other.spread(self.lanes) if self.lanes and not other.lanes else other
         if self.lanes is None:
             return self.wrap(self.kind(other))
         pattern = other if isinstance(other, Sequence) else [other]
         lanes = [self.kind(pattern[lane % len(pattern)]) for lane in range(self.lanes)]
         return self.wrap(self.raw.type(lanes))
 
+    def spread(self, lanes: int) -> "Value":
+        """This number in every lane."""
+        single = self.wrap(
+            self.builder.insert_element(_vector(self.kind, 1)(None), self.raw, I32(0))
+        )
+        return single.shuffle(single, [0] * lanes)
+
+    def sum(self) -> "Value":
+        return _intrinsic(f"llvm.vector.reduce.add.v{self.lanes}{self.kind}", self.kind, self)
+
     def to(self, kind: Any) -> "Value":
-        """Converts. Integers count as unsigned, and floats round to the nearest."""
+        """Integers widen as unsigned. Floats lose their fraction, or round to float16."""
         if kind == self.kind:
             return self
         if kind == F16:
             convert = self.builder.fptrunc
         elif kind == F32:
             convert = self.builder.sitofp
+        elif self.kind == F32:
+            convert = self.builder.fptosi
         else:
             convert = self.builder.zext if kind.width > self.kind.width else self.builder.trunc
         return self.wrap(convert(self.raw, _vector(kind, self.lanes)))
@@ -80,6 +95,15 @@ class Value:
         loaded = _vector(kind, lanes)
         return self.wrap(self.builder.load(self._pointer(loaded), align=1, typ=loaded))
 
+    def gather(self, offsets: "Value") -> "Value":
+        """Reads 4 bytes at each offset from this address."""
+        builder, words = self.builder, offsets.raw.type(None)
+        # Lane by lane, since LLVM's gather intrinsic differs between its releases.
+        for lane in map(I32, range(offsets.lanes or 0)):
+            offset = self.wrap(builder.extract_element(offsets.raw, lane)).to(I64)
+            words = builder.insert_element(words, (self + offset).load(I32).raw, lane)
+        return self.wrap(words)
+
     def store(self, value: "Value", *, streaming: bool = False) -> None:
         """Writes to this address. A streaming store skips the caches, and must be aligned."""
         pointer = self._pointer(value.raw.type)
@@ -95,8 +119,40 @@ class Value:
         return self.builder.inttoptr(self.raw, ir.PointerType(pointee))
 
 
-def size_of(kind: Any) -> int:
-    return _BYTES[str(kind)]
+def where(condition: Value, chosen: Operand, otherwise: Value) -> Value:
+    return otherwise.wrap(
+        otherwise.builder.select(condition.raw, otherwise.like(chosen).raw, otherwise.raw)
+    )
+
+
+def minimum(first: Value, second: Operand) -> Value:
+    return where(first > second, second, first)
+
+
+def maximum(first: Value, second: Operand) -> Value:
+    return where(first.like(second) > first, second, first)
+
+
+def clamp(value: Value, least: Operand, most: Operand) -> Value:
+    return minimum(maximum(value, least), most)
+
+
+def floor(value: Value) -> Value:
+    # Through integers, since a CPU without a rounding instruction would need the C library.
+    cut = value.to(I32).to(F32)
+    return where(cut > value, cut - 1.0, cut)
+
+
+def _matched(first: Value, second: Operand) -> tuple[Any, Any]:
+    other = first.like(second)
+    return other.like(first).raw, other.raw
+
+
+def _intrinsic(name: str, result: Any, *arguments: Value) -> Value:
+    builder = arguments[0].builder
+    signature = ir.FunctionType(result, [argument.raw.type for argument in arguments])
+    function = builder.module.declare_intrinsic(name, (), signature)
+    return Value(builder, builder.call(function, [argument.raw for argument in arguments]))
 
 
 def interleave(first: Value, second: Value, third: Value) -> Value:
@@ -119,11 +175,16 @@ class Function:
         self._builder = ir.IRBuilder(function.append_basic_block())
         self.argument = Value(self._builder, function.args[0])
 
-    def integer(self, number: int) -> Value:
-        return self.argument.like(number)
+    def variable(self, initial: int) -> Value:
+        """The address of a new 64-bit integer."""
+        with self._builder.goto_entry_block():
+            slot = self._builder.alloca(I64)
+        address = Value(self._builder, self._builder.ptrtoint(slot, I64))
+        address.store(address.like(initial))
+        return address
 
     @contextmanager
-    def each(self, stop: int, step: int = 1) -> Iterator[Value]:
+    def each(self, stop: int | Value, step: int = 1) -> Iterator[Value]:
         """Loops over `range(0, stop, step)`, which must not be empty."""
         builder = self._builder
         before, body = builder.block, builder.append_basic_block()
@@ -135,17 +196,19 @@ class Function:
         index.add_incoming(I64(0), before)
         index.add_incoming(following, builder.block)
         after = builder.append_basic_block()
-        builder.cbranch(builder.icmp_signed("<", following, I64(stop)), body, after)
+        builder.cbranch(
+            builder.icmp_signed("<", following, self.argument.like(stop).raw), body, after
+        )
         builder.position_at_end(after)
 
-    def in_strips(self, length: int, lanes: int, body: Callable[[Value, int], None]) -> None:
-        """Covers `length` elements with `body(start, lanes)`. The last strip may be narrower."""
+    def strips(self, length: int, lanes: int) -> Iterator[tuple[Value, int]]:
+        """Loops over `length` elements as `(start, lanes)`. The last strip may be narrower."""
         whole = length - length % lanes
         if whole:
             with self.each(whole, lanes) as start:
-                body(start, lanes)
+                yield start, lanes
         if whole < length:
-            body(self.integer(whole), length - whole)
+            yield self.argument.like(whole), length - whole
 
     @contextmanager
     def claiming(self, counter: Value, stop: Value) -> Iterator[Value]:

@@ -22,6 +22,37 @@ def _to_bfloat16(values: tl.tensor) -> tl.tensor:
     return rounded.to(tl.uint16).to(tl.bfloat16, bitcast=True)
 
 
+@triton.jit
+def finish(
+    levels: tl.tensor,
+    channel: tl.tensor,
+    out: tl.tensor,
+    DIVISOR: tl.constexpr,
+    MEAN_0: tl.constexpr,
+    MEAN_1: tl.constexpr,
+    MEAN_2: tl.constexpr,
+    STD_0: tl.constexpr,
+    STD_1: tl.constexpr,
+    STD_2: tl.constexpr,
+) -> tl.tensor:
+    """From grey levels to the output's type."""
+    dtype: tl.constexpr = out.dtype.element_ty
+    values = levels
+    if dtype != tl.uint8:
+        values = values.to(tl.float32)
+        if DIVISOR is not None:
+            values = tl.div_rn(values, tl.full(values.shape, DIVISOR, tl.float32))
+        if MEAN_0 is not None:
+            values -= _by_channel(channel, MEAN_0, MEAN_1, MEAN_2)
+        if STD_0 is not None:
+            values = tl.div_rn(values, _by_channel(channel, STD_0, STD_1, STD_2))
+        if dtype == tl.bfloat16:
+            values = _to_bfloat16(values)
+    elif levels.dtype == tl.float32:
+        values = (values + 0.5).to(tl.int32)
+    return values.to(dtype)
+
+
 # Index tensors are slices at any alignment, which must not cause a second compilation.
 @triton.jit(do_not_specialize_on_alignment=["slots", "places"])
 def assemble_images(
@@ -65,15 +96,5 @@ def assemble_images(
         plane = 2 - channel if REVERSED else channel
         values = tl.load(row + plane * AREA + pixel, inside)
 
-    dtype: tl.constexpr = out.dtype.element_ty
-    if dtype != tl.uint8:
-        values = values.to(tl.float32)
-        if DIVISOR is not None:
-            values = tl.div_rn(values, tl.full([BLOCK], DIVISOR, tl.float32))
-        if MEAN_0 is not None:
-            values -= _by_channel(channel, MEAN_0, MEAN_1, MEAN_2)
-        if STD_0 is not None:
-            values = tl.div_rn(values, _by_channel(channel, STD_0, STD_1, STD_2))
-        if dtype == tl.bfloat16:
-            values = _to_bfloat16(values)
-    tl.store(out + image * (AREA * CHANNELS) + offsets, values.to(dtype), inside)
+    values = finish(values, channel, out, DIVISOR, MEAN_0, MEAN_1, MEAN_2, STD_0, STD_1, STD_2)
+    tl.store(out + image * (AREA * CHANNELS) + offsets, values, inside)

@@ -14,7 +14,9 @@ class VectorGather(Assembler):
     def __init__(self) -> None:
         self._buffers = BufferPool()
 
-    def assemble(self, parts: Sequence[Part], shape: tuple[int, ...]) -> torch.Tensor:
+    def assemble(
+        self, parts: Sequence[Part], shape: tuple[int, ...], params: torch.Tensor | None = None
+    ) -> torch.Tensor:
         first = parts[0].rows
         shape += (first.shape[1],)
         out = first.new_empty(shape) if first.is_cuda else self._buffers.lease(shape, first.dtype)

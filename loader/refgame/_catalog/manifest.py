@@ -64,7 +64,7 @@ def _place(row: dict[str, str]) -> Place:
     if view not in VIEWS:
         raise ValueError(f"the view must be photo or sketch; got {row['view']!r}")
     instance = None if row.get("instance", "").lower() in _NO_VALUE else _name(row["instance"])
-    class_name, split = _name(row.get("class", ONLY_CLASS)), row.get("split", "").lower()
+    class_name, split = _name(row.get("class", ONLY_CLASS)), composed(row.get("split", "").lower())
     return Place(class_name, instance, VIEWS.index(view), split)
 
 

@@ -3,9 +3,11 @@
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
+import xxhash
 
 from .._arrays import Bytes, Flags, Ints
 
@@ -46,6 +48,14 @@ class Table:
     @property
     def instance_count(self) -> int:
         return int(self.instances.max()) + 1
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for tables that give the same games. Saved states rely on its formula."""
+        digest = xxhash.xxh3_64(composed("\0".join(self.keys)).encode(errors="surrogateescape"))
+        for column in (self.labels, self.instances, self.views):
+            digest.update(column.astype("<i8").tobytes())
+        return digest.hexdigest()
 
     def items(self, view: View) -> Ints:
         return np.flatnonzero(self.views == VIEWS.index(view))

@@ -11,6 +11,7 @@ import torch
 from .._assemble.choose import checked, has_triton, make_fast_kernel
 from .._assemble.kernel import Kernel
 from .._assemble.plain import TorchKernel
+from .._augment import Augment
 from .._decode.choose import MOST_MEAN_ERROR, DecoderName, has_dali, make_decoder, pixel_errors
 from .._errors import BackendError
 from .._pixels import DTYPES, Pixels, row_format
@@ -94,4 +95,6 @@ def _check_kernel(make: Callable[[Pixels], Kernel]) -> str:
     for dtype in DTYPES:
         checked(make(Pixels.opencv(dtype=dtype)))
     checked(make(Pixels(mean=(0.5, 0.4, 0.3), std=(0.2, 0.3, 0.4), channels_last=True)))
+    augment = Augment(brightness=1, contrast=1, saturation=1, hue=0.5, gray=1, stored_size=160)
+    checked(make(Pixels(augment=augment)))
     return "ok: bit for bit"

@@ -34,7 +34,8 @@ def _from_floats(picture: NDArray[Any]) -> Bytes:
     channels = np.atleast_3d(picture)
     if picture.dtype.kind != "f" or channels.shape[2] not in (1, 3):
         raise Unreadable("this kind of TIFF is not supported")
-    if not (picture.min() >= 0 and picture.max() <= 1):
-        raise Unreadable("floats outside 0 to 1 have no agreed white level")
-    levels: Bytes = np.rint(channels * 255).astype(np.uint8)
+    # Filters overshoot a little, and viewers clip that.
+    if not (picture.min() > -1 and picture.max() < 2):
+        raise Unreadable("floats far outside 0 to 1 have no agreed white level")
+    levels: Bytes = np.rint(channels.clip(0, 1) * 255).astype(np.uint8)
     return levels.repeat(3 // channels.shape[2], axis=2)

@@ -39,7 +39,7 @@ class PillowDecoder(HostDecoder):
 
     def resized(self, image: Encoded) -> tuple[Bytes, Placement]:
         if image.floats:
-            raise Unreadable("it does not scale floats")
+            raise Unreadable("it does not read this kind of TIFF")
         picture = upright_picture(image)
         if picture.mode == "RGBA":
             if (background := self.row_format.background) is not None:
@@ -69,6 +69,8 @@ def upright_picture(image: Encoded) -> Image.Image:
             if picture.mode == "I" and image.kind == "TIFF":
                 raise Unreadable("signed or 32-bit integers have no agreed white level")
             picture = _from_16_bit_grey(picture)
+        elif image.kind == "PNG" and picture.mode in ("L", "RGB") and has_alpha(picture):
+            picture.info["transparency"] = _clear_color(image.data)
         mode = "RGBA" if has_alpha(picture) else "RGB"
         return picture if picture.mode == mode else picture.convert(mode)
     except MemoryError:
@@ -84,3 +86,11 @@ def _from_16_bit_grey(picture: Image.Image) -> Image.Image:
     if (clear := picture.info.get("transparency")) is not None:
         grey.putalpha(Image.fromarray(levels != clear).convert("L"))
     return grey
+
+
+def _clear_color(png: bytes) -> int | tuple[int, ...]:
+    """Pillow scales pixels to 8 bits, but not always the colour that stands for transparent."""
+    bits, at = png[24], png.index(b"tRNS")
+    samples = np.frombuffer(png, ">u2", png[at - 1] // 2, at + 4).tolist()
+    levels = [sample >> 8 if bits == 16 else sample * 255 // (2**bits - 1) for sample in samples]
+    return int(levels[0]) if len(levels) == 1 else tuple(levels)

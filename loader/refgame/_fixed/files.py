@@ -14,6 +14,7 @@ VERSION = 1
 _TITLE = re.compile(r"refgame fixed games\W+version (\d+)")
 _CANDIDATE_COLUMN = re.compile(r"candidate[ _-]?(\d+)")
 _POSITION = re.compile(r"\+?(\d+)(?:[.,]0*)?", re.ASCII)
+_NO_TARGET = "absent"
 _SEPARATORS = "\t;,|"
 
 
@@ -48,7 +49,8 @@ def to_csv(games: list[Written]) -> str:
     for sender, names, target, correct, _ in games:
         if broken := [name for name in (sender, *names) if "\n" in name or "\r" in name]:
             raise DataError(f"a list of games cannot hold the line break in {broken[0]!r}")
-        writer.writerow([sender, target, *names, *[" ".join(map(str, correct))] * with_correct])
+        answer = _NO_TARGET if target == len(names) else target
+        writer.writerow([sender, answer, *names, *[" ".join(map(str, correct))] * with_correct])
     return text.getvalue()
 
 
@@ -140,7 +142,9 @@ def _csv_game(line: str, columns: _Columns) -> Written:
     return Written(
         fields[columns.sender],
         [fields[at] for at in columns.candidates],
-        _position(fields[columns.target], size),
+        size
+        if fields[columns.target].strip() == _NO_TARGET
+        else _position(fields[columns.target], size),
         [_position(field, size) for field in correct],
     )
 

@@ -94,8 +94,10 @@ class FixedGames:
         )
         sender, candidates = items[:, 0], items[:, 1:]
         target = np.array([game.target for game in games])
-        correct = candidates == np.take_along_axis(candidates, target[:, None], axis=1)
+        is_target = np.arange(candidates.shape[1]) == target[:, None]
+        correct = candidates == (candidates * is_target).sum(axis=1, keepdims=True)
+        correct &= is_target.any(axis=1, keepdims=True)
         for row, game in zip(correct, games, strict=True):
             row[game.correct] = True
-        info = {"correct": correct} if correct.sum() > len(games) else {}
+        info = {"correct": correct} if correct.sum() > is_target.sum() else {}
         return Deal(sender, candidates, target, info)

@@ -9,7 +9,7 @@ from .._arrays import Flags, Floats, Ints
 from .._catalog.table import Table, View
 from .._errors import OptionError, some, warn
 from .dice import Dice, endless_shuffles
-from .game import Game
+from .game import Game, Match
 
 
 class Runs(NamedTuple):
@@ -53,16 +53,20 @@ class Cast:
         )
         self.classes = np.flatnonzero(self.senders.by_class.length)
 
-    def draw_senders(self, run: Dice, dice: Dice, positions: Ints) -> Ints:
-        """The senders at `positions` in the whole run of games. `dice` are those games' own."""
+    def draw_senders(self, run: Dice, dice: Dice, epoch: int, games: int, numbers: Ints) -> Ints:
+        """`run` is the whole run's die, and `dice` are the games' own."""
+        if self.game.draw == "epoch":
+            positions = epoch * games + numbers
+            return self.senders.items[endless_shuffles(run, len(self.senders.items), positions)]
         if self.game.draw == "class":
-            labels = self.classes[dice.fork("class").below(len(self.classes))]
-            return self.senders.of_class(dice.fork("item"), labels)
-        return self.senders.items[endless_shuffles(run, len(self.senders.items), positions)]
+            places = dice.fork("class").below(len(self.classes))
+        else:  # Each epoch starts a new shuffle, so that batches stay in step with them.
+            places = endless_shuffles(run.fork(epoch), len(self.classes), numbers)
+        return self.senders.of_class(dice.fork("item"), self.classes[places])
 
     def senders_outside(self, dice: Dice, labels: Ints) -> Ints:
         """Senders drawn as usual, but from other classes than `labels`."""
-        if self.game.draw == "class":
+        if self.game.draw != "epoch":
             places = dice.fork("class").below(len(self.classes) - 1)
             places += self.classes[places] >= labels
             return self.senders.of_class(dice.fork("item"), self.classes[places])
@@ -81,15 +85,6 @@ class Cast:
         places = receivers.by_class.start[labels]
         places += dice.below(receivers.by_class.length[labels] - count)
         return receivers.items[_skipping(places, start, count)]
-
-    def matches(self, senders: Ints, candidates: Ints) -> Flags:
-        """Whether each candidate could have been its sender's target."""
-        labels, instances = self.table.labels, self.table.instances
-        same_thing: Flags = instances[senders] == instances[candidates]
-        if self.game.match == "instance":
-            return same_thing
-        same_class: Flags = labels[senders] == labels[candidates]
-        return same_class if self.game.match == "class" else same_class & ~same_thing
 
     @cached_property
     def instance_labels(self) -> Ints:
@@ -136,6 +131,15 @@ class Cast:
                 raise OptionError(f"no sender has a match in the receiver's view: {keys}")
             warn(f"never senders, as nothing in the receiver's view matches them: {keys}")
         return senders[playable]
+
+
+def matches(table: Table, match: Match, senders: Ints, candidates: Ints) -> Flags:
+    """Whether each candidate could have been its sender's target."""
+    same_thing: Flags = table.instances[senders] == table.instances[candidates]
+    if match == "instance":
+        return same_thing
+    same_class: Flags = table.labels[senders] == table.labels[candidates]
+    return same_class if match == "class" else same_class & ~same_thing
 
 
 def items_of_view(table: Table, player: str, view: View | None) -> Ints:

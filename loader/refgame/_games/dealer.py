@@ -1,6 +1,7 @@
 """Deals the games of a `Game`."""
 
 from collections.abc import Mapping
+from dataclasses import fields
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from .._arrays import Ints
 from .._catalog.table import Table
 from .._errors import OptionError
-from .cast import Cast
+from .cast import Cast, matches
 from .dice import Dice
 from .distractors import RULES
 from .game import Game
@@ -19,9 +20,12 @@ class Deal(NamedTuple):
     """Games as item numbers. Every array starts with the axes of the games' numbers."""
 
     sender: Ints
+    """One item for each game, or a row of them."""
     candidates: Ints
     target: Ints
+    """The right position, or the number of candidates if none is right."""
     info: Mapping[str, NDArray[Any]] = {}
+    """More arrays for the batch's `info`."""
 
 
 class Dealer(Protocol):
@@ -31,13 +35,16 @@ class Dealer(Protocol):
     """The number of games in an epoch."""
     images_per_game: int
 
+    def describe(self) -> str:
+        """Differs between rules that give different games."""
+
     def deal(self, epoch: int, numbers: Ints) -> Deal:
         """The games with these numbers, which come as `[batches, games in a batch]`."""
 
 
 class GameDealer:
     def __init__(self, table: Table, game: Game, seed: int, games: int | None) -> None:
-        self._cast = cast = Cast(table, game)
+        self.cast = cast = Cast(table, game)
         self._run = Dice.seeded(seed)
         self.games = games or len(cast.senders.items)
         self.images_per_game = 2 if game.distractors == "batch" else 1 + game.candidates
@@ -55,11 +62,17 @@ class GameDealer:
                     f"with only one {unit}, match={game.match!r} makes every candidate right"
                 )
 
+    def describe(self) -> str:
+        # Only what differs from the defaults, so that a later option changes no saved state.
+        game = self.cast.game
+        changed = (f.name for f in fields(game) if getattr(game, f.name) != f.default)
+        return f"Game({', '.join(f'{name}={getattr(game, name)!r}' for name in changed)})"
+
     def deal(self, epoch: int, numbers: Ints) -> Deal:
-        cast, shape, flat = self._cast, numbers.shape, numbers.ravel()
+        cast, shape, flat = self.cast, numbers.shape, numbers.ravel()
         dice = self._run.fork("games").fork(epoch).fork(flat)
-        positions = epoch * self.games + flat
-        senders = cast.draw_senders(self._run.fork("shuffles"), dice.fork("sender"), positions)
+        run = self._run.fork("shuffles")
+        senders = cast.draw_senders(run, dice.fork("sender"), epoch, self.games, flat)
         targets = cast.targets_of(dice.fork("target"), senders)
         senders = senders.reshape(shape)
 
@@ -77,5 +90,8 @@ class GameDealer:
         if not self._may_have_several_answers:
             return Deal(senders, candidates, target)
         return Deal(
-            senders, candidates, target, {"correct": cast.matches(senders[..., None], seen)}
+            senders,
+            candidates,
+            target,
+            {"correct": matches(cast.table, cast.game.match, senders[..., None], seen)},
         )

@@ -25,7 +25,8 @@ class Game:
             class but the target's. `"same_class"`: the target's class. `"any"`: any other
             instance. `"batch"`: the batch's targets form one shuffled pool.
         draw: `"epoch"`: senders come from one shuffle of them all after another. `"class"`: a
-            uniform class, then a uniform sender in it.
+            uniform class, then a uniform sender in it. `"each_class"`: likewise, but the classes
+            come from one shuffle of them all after another.
     """
 
     candidates: int = 4
@@ -34,7 +35,7 @@ class Game:
     receiver: View | None = "photo"
     match: Match = "instance"
     distractors: Literal["classes", "other_class", "same_class", "any", "batch"] = "classes"
-    draw: Literal["epoch", "class"] = "epoch"
+    draw: Literal["epoch", "class", "each_class"] = "epoch"
 
     def __post_init__(self) -> None:
         set_fields(self, candidates=whole("candidates", self.candidates, 2))
@@ -46,7 +47,7 @@ class Game:
             self.distractors,
             ("classes", "other_class", "same_class", "any", "batch"),
         )
-        one_of("draw", self.draw, ("epoch", "class"))
+        one_of("draw", self.draw, ("epoch", "class", "each_class"))
         if self.distractors == "same_class" and self.match != "instance":
             raise OptionError(
                 f"match={self.match!r} with distractors='same_class' makes every candidate right: "

@@ -15,7 +15,7 @@ _VECTOR_TYPES = {2: torch.float16, 4: torch.float32, 8: torch.float64}
 
 def array_origin(data: Any, channels_first: bool | None) -> ArrayOrigin:
     is_bfloat16 = isinstance(data, torch.Tensor) and data.dtype == torch.bfloat16
-    array = _as_array("data", data.detach().view(torch.int16) if is_bfloat16 else data)
+    array = as_array("data", data.detach().view(torch.int16) if is_bfloat16 else data)
     if array.size and array.ndim == 2:
         if is_bfloat16:
             return ArrayOrigin(array, torch.bfloat16)
@@ -30,7 +30,7 @@ def array_origin(data: Any, channels_first: bool | None) -> ArrayOrigin:
 
 
 def labelled_table(labels: Any, count: int) -> Table:
-    values = np.zeros(count, np.int64) if labels is None else _as_array("labels", labels)
+    values = np.zeros(count, np.int64) if labels is None else as_array("labels", labels)
     if values.shape != (count,):
         raise OptionError(f"labels must have shape [{count}], like data; got {list(values.shape)}")
     if values.dtype.kind == "f" and np.isfinite(values).all() and (values % 1 == 0).all():
@@ -54,7 +54,7 @@ def labelled_table(labels: Any, count: int) -> Table:
     )
 
 
-def _as_array(name: str, given: Any) -> NDArray[Any]:
+def as_array(name: str, given: Any) -> NDArray[Any]:
     try:
         return given.numpy(force=True) if isinstance(given, torch.Tensor) else np.asarray(given)
     except (TypeError, ValueError) as error:

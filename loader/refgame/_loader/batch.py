@@ -23,3 +23,11 @@ class Batch(NamedTuple):
 
     Where several candidates can be right, `correct` marks them all.
     """
+
+    def to(self, device: str | torch.device, *, non_blocking: bool = False) -> "Batch":
+        """The batch on another device. Tensors that are there already are not copied."""
+        sender, target, candidates, *info = (
+            tensor.to(torch.device(device), non_blocking=non_blocking)
+            for tensor in (self.sender, self.target, self.candidates, *self.info.values())
+        )
+        return Batch(sender, target, candidates, dict(zip(self.info, info, strict=True)))

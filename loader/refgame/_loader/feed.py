@@ -1,17 +1,23 @@
 """Turns game numbers into batches."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from .._assemble.kernel import Assembler, Part
 from .._catalog.table import Table
-from .._games.dealer import Dealer
+from .._errors import OptionError
+from .._games.dealer import Deal, Dealer
+from .._games.dice import Dice
+from .._pixels import Pixels
 from .._store.chunk import Chunk
 from .._store.store import Store
-from .._system.devices import current_stream, upload_slices
+from .._system.devices import current_stream, upload, upload_slices
+from .augment_draws import draw_params
 from .batch import Batch
 from .schedule import Schedule, Steps
 
@@ -26,6 +32,9 @@ class Player(NamedTuple):
 
     store: Store
     assembler: Assembler
+    pixels: Pixels
+    """As the kernel has them."""
+    transform: Callable[[torch.Tensor], torch.Tensor] | None
 
 
 class Block:
@@ -49,6 +58,10 @@ class Block:
             "valid": steps.valid,
             **deal.info,
         }
+        self._drawn = [
+            _draw_augmentation(feed, epoch, steps, deal, side) if player.pixels.augment else None
+            for side, player in enumerate(feed.players)
+        ]
         self._device = feed.players[0].store.device
         self._upload()
 
@@ -60,11 +73,24 @@ class Block:
     def _upload(self) -> None:
         self._stream = current_stream(self._device)
         self.fields = {name: upload_slices(a, self._device) for name, a in self._arrays.items()}
+        self.params = [None if d is None else upload(d, self._device) for d in self._drawn]
         self.parts: list[list[Part] | None] = []
         """For each player whose rows are all at hand, where each batch's are."""
         for player, records in zip(self.players, self.records, strict=True):
             found = player.store.locate(records)
             self.parts.append(found and [Part(found.rows, slots) for slots in found.slots.unbind()])
+
+
+def _draw_augmentation(
+    feed: "Feed", epoch: int, steps: Steps, deal: Deal, side: int
+) -> NDArray[np.float32]:
+    numbers, items = steps.numbers, (deal.sender, deal.candidates)[side]
+    if side == _RECEIVER and items.ndim == 2:
+        # In a shared pool, each image belongs to the game whose target it is.
+        numbers = np.take_along_axis(numbers, np.argsort(deal.target, axis=1), axis=1)
+    dice = Dice.seeded(feed.seed).fork("augment").fork(epoch).fork(side).fork(numbers)
+    params = draw_params(feed.players[side].pixels, dice.each(items.size // numbers.size))
+    return params.reshape(len(numbers), -1, params.shape[-1])
 
 
 class Order:
@@ -88,17 +114,27 @@ class Order:
 
     def _assemble(self, side: int) -> torch.Tensor:
         block = self._block
-        store, assembler = block.players[side]
-        shape = block.shapes[side]
+        player, shape, drawn = block.players[side], block.shapes[side], block.params[side]
+        params = None if drawn is None else drawn[self._index]
         if located := block.parts[side]:
-            return assembler.assemble([located[self._index]], shape)
-        assemble = partial(assembler.assemble, shape=shape)
-        return store.assemble(block.records[side][self._index], self._chunks[side], assemble)
+            images = player.assembler.assemble([located[self._index]], shape, params)
+        else:
+            assemble = partial(player.assembler.assemble, shape=shape, params=params)
+            records = block.records[side][self._index]
+            images = player.store.assemble(records, self._chunks[side], assemble)
+        if player.transform is None:
+            return images
+        changed = player.transform(flat := images.flatten(0, len(shape) - 1))
+        if not isinstance(changed, torch.Tensor) or changed.shape[:1] != flat.shape[:1]:
+            got = list(changed.shape) if isinstance(changed, torch.Tensor) else type(changed)
+            raise OptionError(f"transform must return a tensor of {len(flat)} images; got {got}")
+        return changed.view(*shape, *changed.shape[1:])
 
 
 class Feed(NamedTuple):
     table: Table
     dealer: Dealer
+    seed: int
     players: tuple[Player, Player]
 
     def order(self, schedule: Schedule, epoch: int, step: int) -> Order:

@@ -1,34 +1,33 @@
 """The loader."""
 
-import time
 import weakref
-from collections import Counter, deque
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
-from itertools import islice
-from typing import Self
+from typing import Any, Self
 
 import torch
 
 from .._assemble.choose import make_kernel
 from .._assemble.vectors import VectorGather
 from .._decode.choose import DECODERS, DecoderName, require_decoder
-from .._errors import ImageError, OptionError, some, warn
+from .._errors import OptionError, some, warn
 from .._games.cast import items_of_view
 from .._games.game import Game
 from .._options import instance_of, one_of, whole
-from .._pixels import Pixels, row_format
+from .._pixels import Pixels, for_kernel, row_format
 from .batch import Batch
 from .catalog import Catalog
-from .feed import Feed, Order, Player
+from .feed import Feed, Player
+from .passes import Pass
 from .placement import find_device, find_rank, parse_device
 from .sampler import Sampler, bind
 from .schedule import Schedule
+from .state import Identity, Position, read_state, save_state
 from .stats import Stats
 
 _DEFAULT_PIXELS = Pixels()
-# Decoding runs ahead of the trainer by whichever is more.
-_BATCHES_AHEAD, _IMAGES_AHEAD = 2, 512
 
 
 class GameLoader:
@@ -36,7 +35,7 @@ class GameLoader:
 
     Args:
         catalog: The data set.
-        game: The rules, or `FixedGames`.
+        game: The rules, `FixedGames` or a sampler.
         batch_size: The games in a batch, on each rank.
         pixels: How images become tensors.
         sender_pixels: Overrides `pixels` for the sender.
@@ -48,6 +47,9 @@ class GameLoader:
         rank: By default from `torch.distributed`, else from `RANK`, at first use.
         world_size: Likewise, else from `WORLD_SIZE`.
     """
+
+    batch_sampler = None
+    """Lightning looks for one wherever it finds a `sampler`."""
 
     def __init__(
         self,
@@ -91,9 +93,20 @@ class GameLoader:
         else:
             self._make_schedule(0, self._world_size or 1)
 
-        self._epoch = 0
-        self._batches, self._wait_seconds = 0, 0.0
-        self._passes: weakref.WeakSet[_Pass] = weakref.WeakSet()
+        self._position = Position()
+        self._passes: weakref.WeakSet[Pass] = weakref.WeakSet()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The options and the position. Another process finds its own rank and device."""
+        left_out = ("_dealer", "_feed", "_passes", "device")
+        state = {name: value for name, value in vars(self).items() if name not in left_out}
+        return state | {"_games": self.games, "_position": replace(self._position)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        games = state.pop("_games")
+        vars(self).update(state)
+        self._dealer = bind(self.game, self.catalog, self.seed, games)
+        self._passes = weakref.WeakSet()
 
     @property
     def games(self) -> int:
@@ -103,7 +116,17 @@ class GameLoader:
     @property
     def epoch(self) -> int:
         """The epoch that the next pass plays. It advances with an epoch's last batch."""
-        return self._epoch
+        return self._position.epoch
+
+    @property
+    def sampler(self) -> Self:
+        """The loader itself, for trainers that call `loader.sampler.set_epoch`."""
+        return self
+
+    @property
+    def dataset(self) -> range:
+        """The numbers of an epoch's games, for trainers that take `len(loader.dataset)`."""
+        return range(self.games)
 
     @cached_property
     def device(self) -> torch.device:
@@ -120,13 +143,13 @@ class GameLoader:
     @property
     def stats(self) -> Stats:
         stores = {player.store for player in self._feed.players}
-        store, assembler = self._feed.players[1]
+        store, assembler, *_ = self._feed.players[1]
         counts = sum((store.counts for store in stores), Counter[str]())
         return Stats(
             decoder=store.source.name,
             kernel=assembler.name,
-            batches=self._batches,
-            wait_seconds=self._wait_seconds,
+            batches=self._position.batches,
+            wait_seconds=self._position.wait_seconds,
             decoded=counts["decoded"],
             fallbacks=counts["fallbacks"],
             from_disk=counts["from_disk"],
@@ -137,17 +160,30 @@ class GameLoader:
         return len(self._schedule)
 
     def __iter__(self) -> Iterator[Batch]:
-        self._passes.add(batches := _Pass(self))
+        self._passes.add(batches := Pass(self._position, lambda: (self._feed, self._schedule)))
         return batches
 
     def batch(self, step: int, *, epoch: int | None = None) -> Batch:
         """The batch at a step of an epoch, by default the current one. It changes nothing."""
         step = whole("step", step, 0, len(self) - 1)
-        epoch = self._epoch if epoch is None else self._checked_epoch(epoch)
+        epoch = self.epoch if epoch is None else self._checked_epoch(epoch)
         return self._feed.order(self._schedule, epoch, step).deliver()
 
     def set_epoch(self, epoch: int) -> None:
-        self._epoch = self._checked_epoch(epoch)
+        """Chooses the next pass's epoch. Choosing the current one keeps a loaded position."""
+        if (epoch := self._checked_epoch(epoch)) != self.epoch:
+            self._position.move_to(epoch, 0)
+
+    def state_dict(self) -> dict[str, int | str]:
+        """What the trainer has received, as a few JSON values. All ranks agree on it."""
+        return save_state(self._position, self._identity())
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Continues from a saved position, with any batch size and number of ranks."""
+        epoch, games_done = read_state(state, self._identity())
+        self._position.move_to(self._checked_epoch(epoch), games_done)
+        for batches in self._passes:
+            batches.restart()
 
     def close(self) -> None:
         """Ends all passes, and lets go of buffers and threads. The catalog keeps its rows."""
@@ -161,6 +197,11 @@ class GameLoader:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _identity(self) -> Identity:
+        table = self.catalog._table
+        data = f"{len(table)} items in {len(table.classes)} classes, {table.fingerprint}"
+        return Identity(data, self._dealer.describe(), self.seed, self.games)
 
     def _checked_epoch(self, epoch: int) -> int:
         return whole("epoch", epoch, 0, (2**63 - 1) // self.games - 1)
@@ -189,65 +230,12 @@ class GameLoader:
             views = (game.sender, game.receiver)
             needed = [len(items_of_view(self.catalog._table, "", view)) for view in views]
         sender, receiver = map(self._player, (self.sender_pixels, self.pixels), needed)
-        return Feed(self.catalog._table, self._dealer, (sender, receiver))
+        return Feed(self.catalog._table, self._dealer, self.seed, (sender, receiver))
 
     def _player(self, pixels: Pixels, needed: int | None) -> Player:
         stores = self.catalog._stores
         store = stores.get(self.device, self._decoder, row_format(pixels), needed)
         if stores.origin.holds_vectors:
-            return Player(store, VectorGather())
-        return Player(store, make_kernel(pixels, self.device, stores.threads))
-
-
-class _Pass:
-    """One pass over an epoch. After an unreadable image, it goes on with the next batch."""
-
-    def __init__(self, loader: GameLoader) -> None:
-        self._loader = loader
-        self._schedule: Schedule | None = None
-        self._step, self._is_closed = 0, False
-        self._orders: Iterator[Order] | None = None
-        self._ahead: deque[Order] = deque()
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Batch:
-        loader, began = self._loader, time.perf_counter()
-        if self._schedule is None:
-            self._schedule, self._epoch = loader._schedule, loader.epoch
-            self._steps = len(self._schedule)
-        if self._is_closed or self._step == self._steps:
-            raise StopIteration
-        try:
-            batch = self._next_order(self._schedule).deliver()
-        except ImageError:
-            self._advance()
-            raise
-        except BaseException:
-            # After Ctrl-C, say, the next call starts this step anew.
-            self._orders = None
-            raise
-        self._advance()
-        loader._batches += 1
-        loader._wait_seconds += time.perf_counter() - began
-        return batch
-
-    def close(self) -> None:
-        self._is_closed, self._orders = True, None
-        self._ahead.clear()
-
-    def _next_order(self, schedule: Schedule) -> Order:
-        if self._orders is None:
-            loader = self._loader
-            self._ahead.clear()
-            self._orders = loader._feed.orders(schedule, self._epoch, self._step)
-            images = loader.batch_size * loader._dealer.images_per_game
-            self._depth = 1 + max(_BATCHES_AHEAD, _IMAGES_AHEAD // images)
-        self._ahead.extend(islice(self._orders, self._depth - len(self._ahead)))
-        return self._ahead.popleft()
-
-    def _advance(self) -> None:
-        self._step += 1
-        if self._step == self._steps and self._loader.epoch == self._epoch:
-            self._loader.set_epoch(self._epoch + 1)
+            return Player(store, VectorGather(), pixels, None)
+        fused, transform = for_kernel(pixels), getattr(pixels.augment, "transform", None)
+        return Player(store, make_kernel(fused, self.device, stores.threads), fused, transform)

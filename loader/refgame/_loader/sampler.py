@@ -1,23 +1,39 @@
 """Lets other sources of games stand in for a `Game`."""
 
 from collections.abc import Sized
+from functools import cached_property
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
-from numpy.typing import NDArray
+import xxhash
+from numpy.typing import ArrayLike, NDArray
 
 from .._arrays import Ints
-from .._errors import OptionError
+from .._errors import OptionError, some
 from .._games.cast import items_of_view
 from .._games.dealer import Deal, Dealer, GameDealer
 from .._games.game import Game
 from .._options import whole
 from .catalog import Catalog
 
+_GAMES_COMPARED = 256
+_OWN_FIELDS = (
+    "target",
+    "valid",
+    "sender_index",
+    "candidate_index",
+    "sender_class",
+    "candidate_class",
+)
+
 
 @runtime_checkable
 class Sampler(Protocol):
-    """A source of games. If it has a `len`, an epoch has at most that many."""
+    """A source of games.
+
+    It may have `epoch_length(catalog)`, the default of the loader's `games`, or a `len`, which is
+    also their limit. Otherwise an epoch has one game for each sketch, or else for each photo.
+    """
 
     def deal(self, catalog: Catalog, seed: int, epoch: int, numbers: Ints) -> Deal:
         """The games with these numbers. Each must depend on the arguments alone."""
@@ -37,15 +53,54 @@ def bind(game: Game | Sampler, catalog: Catalog, seed: int, games: int | None) -
 class _SamplerDealer:
     def __init__(self, sampler: Sampler, catalog: Catalog, seed: int, games: int | None) -> None:
         self._sampler, self._catalog, self._seed = sampler, catalog, seed
+        if games is None and hasattr(sampler, "epoch_length"):
+            games = whole("epoch_length", sampler.epoch_length(catalog), 1)
         self.games = games or len(items_of_view(catalog._table, "sender", None))
         first = self.deal(0, np.zeros((1, 1), np.int64))
         self.images_per_game = first.sender.size + first.candidates.size
 
-    def deal(self, epoch: int, numbers: Ints) -> Deal:
-        deal = self._sampler.deal(self._catalog, self._seed, epoch, numbers.ravel())
+    def describe(self) -> str:
+        return self._description
 
-        def by_batch(array: NDArray[Any]) -> NDArray[Any]:
+    @cached_property
+    def _description(self) -> str:
+        """A sampler is known by its games: all that it holds, or else the first few."""
+        count = self.games if isinstance(self._sampler, Sized) else min(self.games, _GAMES_COMPARED)
+        games = np.concatenate(self.deal(0, np.arange(count)[None])[:3], axis=None).astype("<i8")
+        return f"a sampler whose games hash to {xxhash.xxh3_64_hexdigest(games.tobytes())}"
+
+    def deal(self, epoch: int, numbers: Ints) -> Deal:
+        name = type(self._sampler).__name__
+        dealt = self._sampler.deal(self._catalog, self._seed, epoch, numbers.flatten())
+        if not isinstance(dealt, tuple) or len(dealt) not in (3, 4):
+            raise OptionError(f"{name}.deal must return a Deal; got {type(dealt).__name__}")
+        deal = Deal(*dealt)
+
+        def by_batch(field: str, values: ArrayLike) -> NDArray[Any]:
+            array = np.array(values)
+            if array.shape[:1] != (numbers.size,) or array.dtype.kind not in "biuf":
+                raise OptionError(
+                    f"{name}.deal must give numbers for each of {numbers.size} games as {field}; "
+                    f"got {array.dtype} of shape {list(array.shape)}"
+                )
             return array.reshape(*numbers.shape, *array.shape[1:])
 
-        info = {name: by_batch(values) for name, values in deal.info.items()}
-        return Deal(by_batch(deal.sender), by_batch(deal.candidates), by_batch(deal.target), info)
+        def indices(field: str, axes: tuple[int, ...], limit: int) -> Ints:
+            array = by_batch(field, getattr(deal, field))
+            if array.ndim - 1 not in axes or not array.size or array.dtype.kind not in "iu":
+                raise OptionError(
+                    f"{name}.deal must give {field} as integers with {' or '.join(map(str, axes))} "
+                    f"axes; got {array.dtype} of shape {list(np.shape(getattr(deal, field)))}"
+                )
+            if (outside := array[(array < 0) | (array >= limit)]).size:
+                raise OptionError(
+                    f"{name}.deal gave {outside[0]} as {field}, outside 0 to {limit - 1}"
+                )
+            return array.astype(np.int64)
+
+        if taken := [field for field in deal.info if field in _OWN_FIELDS]:
+            raise OptionError(f"{name}.deal may not set {some(taken)} in info, as the loader does")
+        sender = indices("sender", (1, 2), len(self._catalog))
+        candidates = indices("candidates", (2,), len(self._catalog))
+        info = {field: by_batch(field, values) for field, values in deal.info.items()}
+        return Deal(sender, candidates, indices("target", (1,), candidates.shape[-1] + 1), info)

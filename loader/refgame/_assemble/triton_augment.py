@@ -1,0 +1,173 @@
+# mypy: disable-error-code="untyped-decorator"
+"""The Triton kernel for augmented images. It follows `augmenting.py` step by step.
+
+Each program writes one image, since contrast needs the mean of its whole crop first.
+"""
+
+import triton
+import triton.language as tl
+
+from .augmenting import Params
+from .triton_code import finish
+
+PARAMS = tl.constexpr(len(Params._fields))
+
+
+@triton.jit
+def _clamp(value: tl.tensor, least: tl.tensor, most: tl.tensor) -> tl.tensor:
+    return tl.minimum(tl.maximum(value, least), most)
+
+
+@triton.jit
+def _luma(red: tl.tensor, green: tl.tensor, blue: tl.tensor) -> tl.tensor:
+    return red * 0.299 + green * 0.587 + blue * 0.114
+
+
+@triton.jit
+def _between(start: tl.tensor, end: tl.tensor, weight: tl.tensor) -> tl.tensor:
+    return start + (end - start) * weight
+
+
+@triton.jit
+def _blend(start: tl.tensor, level: tl.tensor, factor: tl.tensor) -> tl.tensor:
+    return _clamp(_between(start, level, factor), 0.0, 255.0)
+
+
+@triton.jit
+def _brightened(levels: tl.tensor, brightness: tl.tensor) -> tl.tensor:
+    return _clamp(levels.to(tl.float32) * brightness, 0.0, 255.0)
+
+
+@triton.jit
+def _position(index: tl.tensor, line: tl.tensor, bounds: tl.tensor):  # type: ignore[no-untyped-def]
+    """`line` points at an origin and a step, and `bounds` at the crop's first and last pixel."""
+    last = tl.load(bounds + 1)
+    exact = _clamp(index.to(tl.float32) * tl.load(line + 1) + tl.load(line), tl.load(bounds), last)
+    before = tl.floor(exact)
+    return before.to(tl.int32), tl.minimum(before + 1.0, last).to(tl.int32), exact - before
+
+
+@triton.jit
+def _sample(
+    upper: tl.tensor, lower: tl.tensor, step: tl.tensor, across: tl.tensor, down: tl.tensor
+) -> tl.tensor:
+    above = _between(tl.load(upper).to(tl.float32), tl.load(upper + step).to(tl.float32), across)
+    below = _between(tl.load(lower).to(tl.float32), tl.load(lower + step).to(tl.float32), across)
+    return _between(above, below, down)
+
+
+@triton.jit
+def _hue_channel(most: tl.tensor, chroma: tl.tensor, angle: tl.tensor) -> tl.tensor:
+    angle = angle - tl.floor(angle * (1 / 6)) * 6.0
+    return most - chroma * _clamp(tl.minimum(angle, angle * -1.0 + 4.0), 0.0, 1.0)
+
+
+@triton.jit
+def _mean_luma(
+    row: tl.tensor, params: tl.tensor, AREA: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr
+) -> tl.tensor:
+    left, right = tl.load(params + 4), tl.load(params + 5)
+    top, bottom = tl.load(params + 6), tl.load(params + 7)
+    brightness = tl.load(params + 8)
+    total = tl.zeros([BLOCK], tl.int64)
+    for start in range(0, AREA, BLOCK):
+        pixel = start + tl.arange(0, BLOCK)
+        x, y = (pixel % WIDTH).to(tl.float32), (pixel // WIDTH).to(tl.float32)
+        inside = (x >= left) & (x <= right) & (y >= top) & (y <= bottom)
+        red = _brightened(tl.load(row + pixel, inside, 0), brightness)
+        green = _brightened(tl.load(row + AREA + pixel, inside, 0), brightness)
+        blue = _brightened(tl.load(row + 2 * AREA + pixel, inside, 0), brightness)
+        total += tl.floor(_luma(red, green, blue) + 0.5).to(tl.int64)
+    return tl.div_rn(tl.sum(total).to(tl.float32), (bottom - top + 1.0) * (right - left + 1.0))
+
+
+@triton.jit(do_not_specialize_on_alignment=["slots", "places", "params"])
+def augment_images(
+    rows: tl.tensor,
+    out: tl.tensor,
+    slots: tl.tensor,
+    places: tl.tensor,
+    params: tl.tensor,
+    AREA: tl.constexpr,
+    WIDTH: tl.constexpr,
+    STORED_AREA: tl.constexpr,
+    STORED_WIDTH: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    REVERSED: tl.constexpr,
+    CHANNELS_LAST: tl.constexpr,
+    BRIGHTNESS: tl.constexpr,
+    CONTRAST: tl.constexpr,
+    SATURATION: tl.constexpr,
+    HUE: tl.constexpr,
+    GRAY: tl.constexpr,
+    DIVISOR: tl.constexpr,
+    MEAN_0: tl.constexpr,
+    MEAN_1: tl.constexpr,
+    MEAN_2: tl.constexpr,
+    STD_0: tl.constexpr,
+    STD_1: tl.constexpr,
+    STD_2: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    image = tl.program_id(0).to(tl.int64)
+    row = rows + tl.load(slots + image) * (3 * STORED_AREA)
+    if places is not None:
+        image = tl.load(places + image)
+    params += image * PARAMS
+    out += image * (AREA * CHANNELS)
+    if CONTRAST:
+        mean = _mean_luma(row, params, STORED_AREA, STORED_WIDTH, BLOCK)
+
+    for start in range(0, AREA, BLOCK):
+        pixel = start + tl.arange(0, BLOCK)
+        # Positions are clamped to the crop, so even lanes past the image's end read safely.
+        left, right, across = _position(pixel % WIDTH, params, params + 4)
+        above, below, down = _position(pixel // WIDTH, params + 2, params + 6)
+        upper, lower = row + above * STORED_WIDTH + left, row + below * STORED_WIDTH + left
+        step = right - left
+        red = _sample(upper, lower, step, across, down)
+        green = _sample(upper + STORED_AREA, lower + STORED_AREA, step, across, down)
+        blue = _sample(upper + 2 * STORED_AREA, lower + 2 * STORED_AREA, step, across, down)
+
+        if BRIGHTNESS:
+            factor = tl.load(params + 8)
+            red, green = _brightened(red, factor), _brightened(green, factor)
+            blue = _brightened(blue, factor)
+        if CONTRAST:
+            factor = tl.load(params + 9)
+            red, green = _blend(mean, red, factor), _blend(mean, green, factor)
+            blue = _blend(mean, blue, factor)
+        if SATURATION:
+            gray, factor = _luma(red, green, blue), tl.load(params + 10)
+            red, green = _blend(gray, red, factor), _blend(gray, green, factor)
+            blue = _blend(gray, blue, factor)
+        if HUE:
+            most = tl.maximum(tl.maximum(red, green), blue)
+            chroma = most - tl.minimum(tl.minimum(red, green), blue)
+            away = tl.where(most > green, red - green + chroma * 4.0, blue - red + chroma * 2.0)
+            hue = tl.div_rn(tl.where(most > red, away, green - blue), _clamp(chroma, 1e-6, 255.0))
+            hue += tl.load(params + 11)
+            red = _hue_channel(most, chroma, hue + 5.0)
+            green = _hue_channel(most, chroma, hue + 3.0)
+            blue = _hue_channel(most, chroma, hue + 1.0)
+        if GRAY:
+            gray, is_gray = _luma(red, green, blue), tl.load(params + 12) > 0.0
+            red = _clamp(tl.where(is_gray, gray, red), 0.0, 255.0)
+            green = _clamp(tl.where(is_gray, gray, green), 0.0, 255.0)
+            blue = _clamp(tl.where(is_gray, gray, blue), 0.0, 255.0)
+
+        for channel in tl.static_range(CHANNELS):
+            if CHANNELS == 1:
+                levels = _luma(red, green, blue)
+            elif channel == 1:
+                levels = green
+            elif (channel == 0) == REVERSED:
+                levels = blue
+            else:
+                levels = red
+            which = tl.full([BLOCK], channel, tl.int32)
+            values = finish(
+                levels, which, out, DIVISOR, MEAN_0, MEAN_1, MEAN_2, STD_0, STD_1, STD_2
+            )
+            offsets = pixel * CHANNELS + channel if CHANNELS_LAST else channel * AREA + pixel
+            tl.store(out + offsets, values, pixel < AREA)

@@ -1,0 +1,65 @@
+"""Random changes to each image."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from ._errors import OptionError
+from ._options import finite, probability, set_fields, sides
+
+
+@dataclass(frozen=True, kw_only=True)
+class Augment:
+    """Applied in this order, by the kernel that writes the batch. Everything is off by default.
+
+    Args:
+        stored_size: The size at which images are kept for cropping. By default, the output's.
+        crop: The range of a random crop's share of the area, such as `(0.08, 1.0)`.
+        ratio: The range of that crop's width over its height.
+        flip: The probability of mirroring left and right.
+        jitter: The probability of the next four changes, together.
+        brightness: Scales by a factor within this much of 1.
+        contrast: Likewise.
+        saturation: Likewise.
+        hue: Turns by up to this share of the colour circle, at most 0.5.
+        gray: The probability of greyscale.
+        transform: Gets the finished images as `[N,C,H,W]`, and returns as many.
+    """
+
+    stored_size: int | Sequence[int] | None = None
+    crop: Sequence[float] | None = None
+    ratio: Sequence[float] = (3 / 4, 4 / 3)
+    flip: float = 0.0
+    jitter: float = 1.0
+    brightness: float = 0.0
+    contrast: float = 0.0
+    saturation: float = 0.0
+    hue: float = 0.0
+    gray: float = 0.0
+    transform: Callable[[torch.Tensor], torch.Tensor] | None = None
+
+    def __post_init__(self) -> None:
+        if self.stored_size is not None:
+            set_fields(self, stored_size=sides("stored_size", self.stored_size))
+        if self.crop is not None:
+            set_fields(self, crop=_range("crop", self.crop, most=1))
+        set_fields(self, ratio=_range("ratio", self.ratio, most=float("inf")))
+        for name in ("flip", "jitter", "gray"):
+            set_fields(self, **{name: probability(name, getattr(self, name))})
+        for name in ("brightness", "contrast", "saturation", "hue"):
+            if (strength := finite(name, getattr(self, name))) < 0:
+                raise OptionError(f"{name} must not be negative; got {strength}")
+            set_fields(self, **{name: strength})
+        if self.hue > 0.5:
+            raise OptionError(f"hue must be at most 0.5; got {self.hue}")
+        if self.transform is not None and not callable(self.transform):
+            raise OptionError(f"transform must be callable; got {self.transform!r}")
+
+
+def _range(name: str, given: Sequence[float], most: float) -> tuple[float, float]:
+    if isinstance(given, Sequence) and len(given) == 2:
+        low, high = (finite(name, value) for value in given)
+        if 0 < low <= high <= most:
+            return low, high
+    raise OptionError(f"{name} must be (low, high) with 0 < low <= high <= {most}; got {given!r}")

@@ -1,0 +1,73 @@
+"""Draws each image's augmentation: a pure function of seed, epoch, game, player and slot."""
+
+import math
+from typing import cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._arrays import Floats
+from .._assemble.augmenting import Params
+from .._augment import Augment
+from .._games.dice import Dice
+from .._pixels import Pixels, row_format
+
+_CROP_ATTEMPTS = 10
+
+
+def draw_params(pixels: Pixels, dice: Dice) -> NDArray[np.float32]:
+    """The fields of `Params` along a new last axis."""
+    augment, shape = cast(Augment, pixels.augment), dice.bits.shape
+    dice = Dice(dice.bits.ravel())
+    _, stored_height, stored_width = row_format(pixels).shape
+    height, width = _crop_size(augment, dice.fork("size"), stored_height, stored_width)
+    top = np.floor(dice.fork("top").uniform() * (stored_height - height + 1))
+    left = np.floor(dice.fork("left").uniform() * (stored_width - width + 1))
+    y_step, x_step = height / pixels.shape[1], width / pixels.shape[2]
+    flipped = dice.fork("flip").uniform() < augment.flip
+    jittered = dice.fork("jitter").uniform() < augment.jitter
+
+    def jitter(name: str, centre: float, least: float) -> Floats:
+        if not (strength := getattr(augment, name)):
+            return np.full(len(jittered), centre)
+        low, high = max(least, centre - strength), centre + strength
+        return np.where(jittered, low + (high - low) * dice.fork(name).uniform(), centre)
+
+    params = Params(
+        x_origin=left - 0.5 + np.where(flipped, width - x_step / 2, x_step / 2),
+        x_step=np.where(flipped, -x_step, x_step),
+        y_origin=top - 0.5 + y_step / 2,
+        y_step=y_step,
+        left=left,
+        right=left + width - 1,
+        top=top,
+        bottom=top + height - 1,
+        brightness=jitter("brightness", 1.0, 0),
+        contrast=jitter("contrast", 1.0, 0),
+        saturation=jitter("saturation", 1.0, 0),
+        hue=6 * jitter("hue", 0.0, -1),
+        gray=dice.fork("gray").uniform() < augment.gray,
+    )
+    return np.stack(params, axis=-1, dtype=np.float32).reshape(*shape, -1)
+
+
+def _crop_size(augment: Augment, dice: Dice, height: int, width: int) -> tuple[Floats, Floats]:
+    """Distributed as in torchvision's `RandomResizedCrop`."""
+    count = len(dice.bits)
+    if augment.crop is None:
+        return np.full(count, float(height)), np.full(count, float(width))
+    (least, most), (narrowest, widest) = augment.crop, augment.ratio
+    # If no attempt fits, the largest crop with an allowed ratio.
+    heights = np.full(count, float(max(1, min(height, round(width / narrowest)))))
+    widths = np.full(count, float(max(1, min(width, round(height * widest)))))
+    waiting = np.arange(count)
+    for attempt in range(_CROP_ATTEMPTS):
+        own = dice[waiting].fork(attempt)
+        area = height * width * (least + (most - least) * own.fork("area").uniform())
+        ratio = narrowest * np.exp(math.log(widest / narrowest) * own.fork("ratio").uniform())
+        high, wide = np.rint(np.sqrt(area / ratio)), np.rint(np.sqrt(area * ratio))
+        fits = (high >= 1) & (high <= height) & (wide >= 1) & (wide <= width)
+        heights[waiting[fits]], widths[waiting[fits]] = high[fits], wide[fits]
+        if not len(waiting := waiting[~fits]):
+            break
+    return heights, widths

@@ -1,0 +1,17 @@
+"""Variants of `Game`, and the parts for writing your own. Pass one to a loader as its game."""
+
+from .._games.dice import Dice
+from .._loader.sampler import Sampler
+from ._distractors import AcrossSplits, HardDistractors, MixedDistractors
+from ._targets import AbsentTarget, SenderSeesAll, SeveralTargets
+
+__all__ = [
+    "AbsentTarget",
+    "AcrossSplits",
+    "Dice",
+    "HardDistractors",
+    "MixedDistractors",
+    "Sampler",
+    "SenderSeesAll",
+    "SeveralTargets",
+]

@@ -1,0 +1,67 @@
+"""What the variants of `Game` share."""
+
+from dataclasses import replace
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from .._arrays import Ints
+from .._catalog.table import Table
+from .._errors import OptionError
+from .._games.cast import Cast, matches
+from .._games.dealer import Deal, GameDealer
+from .._games.dice import Dice
+from .._games.game import Game
+from .._loader.catalog import Catalog
+from .._options import instance_of
+
+# A sampler is not told the epoch's length. So each epoch gets this many shuffles of its own.
+_SHUFFLES_PER_EPOCH = 2**20
+
+_dealers: WeakKeyDictionary[Catalog, dict[tuple[Game, int], GameDealer]] = WeakKeyDictionary()
+
+
+class Variant:
+    def __init__(self, game: Game, *distractors: str) -> None:
+        instance_of("game", game, Game)
+        if game.distractors not in distractors:
+            raise OptionError(
+                f"{type(self).__name__} needs a game whose distractors are "
+                f"{' or '.join(map(repr, distractors))}; got {game.distractors!r}"
+            )
+        self.game = game
+
+    def epoch_length(self, catalog: Catalog) -> int:
+        return len(self._cast(catalog, 0).senders.items)
+
+    def _dice(self, seed: int, epoch: int, numbers: Ints) -> Dice:
+        return Dice.seeded(seed).fork("variant").fork(epoch).fork(numbers)
+
+    def _cast(self, catalog: Catalog, seed: int) -> Cast:
+        return dealer_for(catalog, self.game, seed).cast
+
+    def _play(self, catalog: Catalog, seed: int, epoch: int, numbers: Ints, **changes: Any) -> Deal:
+        """The game's deal, target first. Other sizes or distractors keep senders and targets."""
+        deal = dealer_for(catalog, replace(self.game, **changes), seed).deal(epoch, numbers[None])
+        candidates, target = deal.candidates[0], deal.target[0]
+        order = np.argsort(np.arange(candidates.shape[1]) != target[:, None], axis=1, kind="stable")
+        return Deal(deal.sender[0], np.take_along_axis(candidates, order, axis=1), target * 0)
+
+    def _shuffled(self, dice: Dice, table: Table, senders: Ints, lineups: Ints) -> Deal:
+        """From line-ups with the target first."""
+        order = dice.fork("order").order(lineups.shape[1])
+        candidates = np.take_along_axis(lineups, order, axis=1)
+        info = {}
+        if self.game.distractors == "any" and self.game.match != "instance":
+            info["correct"] = matches(table, self.game.match, senders[:, None], candidates)
+        return Deal(senders, candidates, order.argmin(axis=1), info)
+
+
+def dealer_for(catalog: Catalog, game: Game, seed: int) -> GameDealer:
+    dealers = _dealers.setdefault(catalog, {})
+    if (game, seed) not in dealers:
+        dealer = GameDealer(catalog._table, game, seed, None)
+        dealer.games *= _SHUFFLES_PER_EPOCH
+        dealers[game, seed] = dealer
+    return dealers[game, seed]

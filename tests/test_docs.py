@@ -1,0 +1,35 @@
+"""Runs the manual's examples, each page as one script."""
+
+import re
+from pathlib import Path
+
+import pytest
+import torch
+
+import refgame as rg
+
+PROJECT = Path(__file__).parent.parent
+PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
+
+
+def examples(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+def test_the_examples_run(page, demo_root, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("refgame-demo").symlink_to(demo_root.parent)
+    names = {"rg": rg, "torch": torch, "catalog": rg.Catalog.open("refgame-demo/data")}
+    for example in examples(page):
+        exec(compile(example, page.name, "exec"), names)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
