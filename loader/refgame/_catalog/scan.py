@@ -4,12 +4,15 @@ import os
 import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from .._arrays import Ints
 from .._system.stamps import Stamp, stamp_of
 from .table import Table
+
+_READ_BYTES = 120_000  # Below the size for which malloc maps new pages.
 
 
 @dataclass
@@ -59,8 +62,12 @@ class Files(ABC):
 
 class Folder(Files):
     def read(self, record: int) -> bytes:
-        with open(self.describe(record), "rb", buffering=0) as file:
-            return file.readall()
+        # Half the system calls of `open` and `read`, each of which hands the GIL over.
+        file = os.open(self.describe(record), os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        try:
+            return b"".join(iter(partial(os.read, file, _READ_BYTES), b""))
+        finally:
+            os.close(file)
 
     def stamp(self, record: int) -> Stamp:
         return stamp_of(self.describe(record))

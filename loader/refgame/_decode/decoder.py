@@ -40,7 +40,7 @@ class Decoder(ABC):
 
 
 class HostDecoder(Decoder):
-    chunk_size = 8
+    chunk_size = 16
     channel_order: ClassVar[tuple[int, int, int]]
 
     @abstractmethod

@@ -12,6 +12,8 @@ from .._system.devices import host_twin, send_rows
 from .decoding import Decoding
 from .source import Filled, RowSource
 
+_ROWS_PER_READ = 128
+
 
 class Cached(RowSource):
     def __init__(self, decoding: Decoding, cache: CacheFolder) -> None:
@@ -32,6 +34,8 @@ class Cached(RowSource):
         found, misses = self.disk.read(records, host.numpy())
         count = int(found.sum())
         send_rows(out, host, slice(count))
+        # Reading is so quick that small chunks would spend their time passing the GIL around.
+        self.chunk_size = _ROWS_PER_READ if count == len(records) else self._decoding.chunk_size
         if count == len(records):
             return Filled(records, from_disk=count)
 

@@ -35,7 +35,7 @@ class Store:
         self.counts: Counter[str] = Counter()
         self._mapped = source.disk.mapped if source.disk and self.device.type == "cpu" else None
         self._workers = workers
-        self._buffers = BufferPool(most_idle=32)
+        self._buffers = BufferPool(most_idle=16)
         self._pending: dict[int, weakref.ref[Chunk]] = {}
         self._notices: dict[str, str | None] = {}
         self._lock = threading.Lock()
