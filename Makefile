@@ -10,7 +10,7 @@ demo: .venv/.core
 test: .venv/.dev
 	$(BIN)/pytest
 
-bench: .venv/.core
+bench: .venv/.dev
 	$(BIN)/python -m benchmarks $(ARGS)
 
 bench-peers: .venv-peers/.ready
@@ -33,7 +33,7 @@ format: .venv/.dev
 	touch $@
 
 .venv/.dev: .venv/.core requirements-dev.txt
-	$(BIN)/pip install $(TORCH) --requirement requirements-dev.txt
+	$(BIN)/pip install $(TORCH) --editable ".[parquet,service]" --requirement requirements-dev.txt
 	touch $@
 
 .venv-peers/.ready: pyproject.toml benchmarks/requirements-peers.txt

@@ -11,7 +11,18 @@ from refgame._demo.draw import draw_demo_set
 
 from .workload import Setting
 
-SUITES = ("compat", "warm", "cold", "augment", "drawing", "uncached", "disk", "scale")
+SUITES = (
+    "compat",
+    "warm",
+    "cold",
+    "augment",
+    "drawing",
+    "uncached",
+    "disk",
+    "scale",
+    "service",
+    "crowd",
+)
 
 
 def main() -> None:

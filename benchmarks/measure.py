@@ -72,7 +72,7 @@ def race_prefetchers(
     return times
 
 
-def rate(name: str, times: Seconds, count: int, unit: str = "games/s") -> Figure:
+def rate(name: str, times: Seconds, count: float, unit: str = "games/s") -> Figure:
     return Figure(name, [count / seconds for seconds in times], unit)
 
 
@@ -101,7 +101,7 @@ def in_new_process(function: Callable[..., Result], *arguments: object) -> Resul
         return pool.submit(function, *arguments).result()
 
 
-def private_bytes() -> int:
-    """This process's resident memory that no file backs. Linux only."""
-    words = Path("/proc/self/status").read_text().split()
+def private_bytes(process: int | str = "self") -> int:
+    """A process's resident memory that no file backs. Linux only."""
+    words = Path(f"/proc/{process}/status").read_text().split()
     return int(words[words.index("RssAnon:") + 1]) * 1024

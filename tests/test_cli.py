@@ -23,6 +23,7 @@ def test_the_public_names():
         "Pixels",
         "RefgameError",
         "RefgameWarning",
+        "ServiceError",
         "StateError",
         "pairwise_cosine",
     ]

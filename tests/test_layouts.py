@@ -75,6 +75,13 @@ def test_nested_folders_are_classes_by_path_or_by_top_folder(tmp_path):
     ("keys", "message"),
     [
         (["x/cat/1.png", "x/dog/1.png", "y/cat/1.png", "y/dog/1.png"], "'x/cat', 'y/cat' count as"),
+        (
+            ["images/train/1.png", "images/val/1.png"],
+            "'images/train', 'images/val' count as classes",
+        ),
+        (["trainA/1.png", "test_images/1.png"], "if they are splits or views"),
+        (["1.png", "2.png", "a/1.png"], "counts as flat"),
+        (["train/a/1.png", "test/1.png", "test/2.png"], "do not follow the 'folders' layout"),
         (["a/1.png", "a/2.ppm"], "none of bmp.*'a/2.ppm'"),
     ],
 )
@@ -215,6 +222,35 @@ def test_a_sample_may_hold_a_photo_and_its_sketch(tmp_path):
     assert (catalog.instances.tolist(), catalog.items("sketch").tolist()) == ([0, 0, 1, 1], [1, 3])
 
 
+def test_other_images_in_a_sample_are_never_its_photo(tmp_path):
+    write_tar(tmp_path / "masks.tar", {"1.mask.png": png("mask"), "1.png": png("1")})
+    with pytest.warns(rg.RefgameWarning, match="the fields 'mask.png'"):
+        assert list(rg.Catalog.open(tmp_path / "masks.tar").keys) == ["masks.tar/1.png"]
+    write_tar(tmp_path / "dots.tar", {"cat.0.png": png("0"), "cat.1.png": png("1")})
+    with pytest.raises(rg.DataError, match="unclear which is its photo"):
+        rg.Catalog.open(tmp_path / "dots.tar")
+
+
+def test_shards_tell_what_they_leave_unused(tmp_path):
+    write_tar(tmp_path / "a.tar", {"cat/0.png": png("0"), "dog/0.png": png("1")})
+    write_images(tmp_path, ["figure1.png", "figure2.png"])
+    with pytest.warns(rg.RefgameWarning) as caught:
+        assert rg.Catalog.open(tmp_path).layout == "webdataset"
+    assert "'figure1.png'" in str(caught[0].message)
+    assert "unpack it" in str(caught[1].message)
+
+
+def test_a_small_manifest_leaves_its_neighbours_cache_alone(tmp_path):
+    keys = [f"{n}.png" for n in range(1100)]
+    write_images(tmp_path, keys, size=(2, 2))
+    for name, listed in (("train.csv", keys), ("val.csv", keys[:4])):
+        (tmp_path / name).write_text("\n".join(["path", *listed]))
+    for name in ("train.csv", "val.csv", "train.csv"):
+        game, pixels = rg.Game(distractors="batch"), rg.Pixels(2)
+        list(loader := rg.GameLoader(rg.Catalog.open(tmp_path / name), game, 550, pixels=pixels))
+    assert loader.stats.decoded == 0
+
+
 @pytest.mark.parametrize("cut", [100, 1024])
 def test_a_truncated_shard_is_named(tmp_path, cut):
     write_tar(tmp_path / "a.tar", {"1.png": bytes(512), "2.png": bytes(512)})
@@ -265,6 +301,13 @@ def test_parquet_may_hold_only_paths(tmp_path):
     catalog = rg.Catalog.open(tmp_path / "a.parquet")
     assert classes_of(catalog) == ["ant", "zebra"]
     assert_pictures(catalog, ["1.png", "2.png"])
+
+
+def test_parquet_columns_may_have_other_names(tmp_path):
+    columns = {"image": embedded("01"), "Class_Name": ["b", "a"], "split": ["train", "val"]}
+    pyarrow.parquet.write_table(pyarrow.table(columns), tmp_path / "a.parquet")
+    splits = rg.Catalog.open(tmp_path).splits
+    assert {name: part.classes for name, part in splits.items()} == {"train": ["b"], "val": ["a"]}
 
 
 def test_several_label_columns_need_a_choice(tmp_path):

@@ -63,6 +63,16 @@ def test_resuming_at_every_step_loses_and_repeats_nothing(catalog, distractors, 
         assert played + [game for step in steps(resumed, 2) for game in step] == unbroken
 
 
+def test_a_trainer_saved_at_an_epochs_last_step_replays_nothing(catalog):
+    first, resumed = make(catalog), make(catalog)
+    list(first)
+    resumed.load_state_dict(first.state_dict())
+    resumed.set_epoch(0)
+    assert list(resumed) == []
+    resumed.set_epoch(1)
+    assert_same_batches(resumed, first)
+
+
 def after_two_steps(catalog):
     loader = make(catalog)
     batches = iter(loader)
@@ -137,7 +147,7 @@ def test_a_state_from_other_games_is_refused(catalog, other, message):
         (lambda state: {}, "lacks 'version'"),
         (lambda state: None, "not a loader's state"),
         (lambda state: state | {"version": 2}, "needs a newer refgame"),
-        (lambda state: state | {"games_done": 22}, "games_done must be"),
+        (lambda state: state | {"games_done": 23}, "games_done must be"),
     ],
 )
 def test_a_damaged_state_is_refused(catalog, change, message):

@@ -8,6 +8,7 @@ from ._errors import (
     OptionError,
     RefgameError,
     RefgameWarning,
+    ServiceError,
     StateError,
 )
 from ._fixed.games import FixedGames
@@ -34,6 +35,7 @@ __all__ = [
     "Pixels",
     "RefgameError",
     "RefgameWarning",
+    "ServiceError",
     "StateError",
     "pairwise_cosine",
 ]

@@ -22,6 +22,10 @@ class DataError(RefgameError):
 class ImageError(DataError):
     """An image cannot be read or decoded."""
 
+    def __init__(self, message: str, record: int | None = None) -> None:
+        super().__init__(message)
+        self._record = record
+
 
 class StateError(RefgameError, ValueError):
     """A saved state is damaged, or belongs to other data or rules."""
@@ -29,6 +33,10 @@ class StateError(RefgameError, ValueError):
 
 class BackendError(RefgameError, RuntimeError):
     """A device or back end that was asked for is missing or does not work."""
+
+
+class ServiceError(RefgameError, RuntimeError):
+    """The batch service refuses a request, or no replica gives a sound reply."""
 
 
 class RefgameWarning(UserWarning):

@@ -41,7 +41,7 @@ class Kernel(Assembler):
     def __init__(self, pixels: Pixels, device: torch.device) -> None:
         self.pixels = pixels
         self.device = device
-        self._buffers = BufferPool() if device.type == "cpu" else None
+        self.buffers = BufferPool() if device.type == "cpu" else None
         channels, *size = pixels.shape
         self._image_shape = (*size, channels) if pixels.channels_last else (channels, *size)
 
@@ -54,8 +54,8 @@ class Kernel(Assembler):
     ) -> torch.Tensor:
         pixels = self.pixels
         shape += self._image_shape
-        if self._buffers:
-            out = self._buffers.lease(shape, pixels.dtype)
+        if self.buffers:
+            out = self.buffers.lease(shape, pixels.dtype)
         else:
             out = torch.empty(shape, dtype=pixels.dtype, device=self.device)
         self.write(parts, out, params)

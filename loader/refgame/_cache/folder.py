@@ -21,7 +21,7 @@ from .._text import PathLike
 
 VERSION = 1
 _OWN_FILE = re.compile(
-    r"\.?(?P<entry>v\d+-[0-9a-f]{16})\.(json|rows|index|scan|checked)(\.[0-9a-f]{8}\.partial)?"
+    r"\.?(?P<entry>v\d+-[0-9a-f]{16})\.(json|rows|index|scan|checked|digests)(\.[0-9a-f]{8}\.partial)?"
 )
 _DEFAULT_LIMIT = "50GB"
 _FREE_DISK_TO_LEAVE = 10**9

@@ -13,6 +13,10 @@ class Identity(NamedTuple):
     seed: int
     """Seeds the row's checksum, so that a row passes only as this image's."""
 
+    @classmethod
+    def of(cls, text: str) -> "Identity":
+        return cls(*divmod(xxhash.xxh3_128_intdigest(text.encode(errors="surrogateescape")), 2**64))
+
 
 def identify(files: Files, record: int) -> Identity | None:
     """Call this before reading the image. `None` means that it must not be cached."""
@@ -22,6 +26,4 @@ def identify(files: Files, record: int) -> Identity | None:
     if stamp == MISSING or not stamp.is_settled():
         return None
     text = f"{files.scan.table.keys[record]}\0{stamp.size}\0{stamp.modified}\0{stamp.changed}"
-    return Identity(
-        *divmod(xxhash.xxh3_128_intdigest(text.encode(errors="surrogateescape")), 2**64)
-    )
+    return Identity.of(text)

@@ -5,7 +5,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
@@ -13,10 +13,9 @@ import numpy as np
 import xxhash
 
 from .._arrays import Bytes, Flags, Ints
-from .._catalog.scan import Files
 from .._system.stamps import stamp_of
 from .folder import IN_USE_SECONDS, CacheFolder
-from .identity import Identity, identify
+from .identity import Identity
 from .index import ENTRY, Index
 from .mapping import MappedRows
 
@@ -33,14 +32,19 @@ class Miss(NamedTuple):
 
 class RowCache:
     def __init__(
-        self, cache: CacheFolder, files: Files, about: dict[str, str], row_shape: Sequence[int]
+        self,
+        cache: CacheFolder,
+        about: dict[str, str],
+        row_shape: Sequence[int],
+        records: int,
+        identify: Callable[[int], Identity | None],
     ) -> None:
-        self._cache, self._files, self._about = cache, files, about
+        self._cache, self._about, self._records, self._identify = cache, about, records, identify
         base = cache.base(about)
         self._rows_path, self._index_path = base.with_suffix(".rows"), base.with_suffix(".index")
         self._row_bytes = math.prod(row_shape)
         self._index = Index(self._index_path)
-        self.mapped = MappedRows(self._rows_path, len(files.scan.table), tuple(row_shape))
+        self.mapped = MappedRows(self._rows_path, records, tuple(row_shape))
         self.problem: str | None = None
         """Why no more rows are written."""
         self._allowance = 0
@@ -50,7 +54,7 @@ class RowCache:
 
     def read(self, records: Ints, out: Bytes) -> tuple[Flags, dict[int, Miss]]:
         """Copies the sound rows to the front of `out`, and marks which records they are."""
-        identities = [identify(self._files, record) for record in records.tolist()]
+        identities = [self._identify(record) for record in records.tolist()]
         self._index.refresh()
         known_rows = self._index.count
         entries = [identity and self._index.find(identity.key) for identity in identities]
@@ -135,7 +139,7 @@ class RowCache:
     def _drop_if_mostly_stale(self) -> None:
         """Rows of changed or removed files stay in the file until they outnumber the others."""
         self._index.refresh()
-        if self._index.count > 2 * len(self._files.scan.table) + 1000:
+        if self._index.count > 2 * self._records + 1000:
             with suppress(OSError):
                 self._index_path.unlink()
                 self._rows_path.unlink()

@@ -1,6 +1,7 @@
 """Scans a data set that is a folder of image files."""
 
 import posixpath
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,12 +14,21 @@ from .scan import Findings, Scan
 from .table import SKETCH, Table
 from .walk import extension
 
+_NO_CLASS = re.compile(
+    r"(?<![a-z])(train|val|test|photo|sketch)(ing|id|idation|e?s|[ab])?(?![a-z])", re.I
+)
+
 
 def scan_images(root: str, keys: Sequence[str], layout: str, findings: Findings) -> Scan:
     has_splits = _holds_splits(keys)
     if layout == "auto":
         inner = [key.partition("/")[2] for key in keys if "/" in key] if has_splits else keys
         layout = detect_layout(inner)
+        if layout == "flat" and any("/" in key for key in inner):
+            # Many unlabelled images, such as a test set, must not erase the labels of the others.
+            layout = "folders" if has_splits else layout
+            if not has_splits:
+                findings.notes.append(f"{root} counts as flat, so its folders are not classes")
     place_of, strays = LAYOUTS[layout].place, list[str]()
     invalid = _invalid_sketches(root, keys[0], findings) if layout == "sketchy" else set()
 
@@ -42,6 +52,12 @@ def scan_images(root: str, keys: Sequence[str], layout: str, findings: Findings)
         findings.notes.append(
             f"{some(repeated)} count as different classes: if they are one, open a folder inside "
             f"{root}, or describe the data in a manifest"
+        )
+    doubtful = [name for name in table.classes if _NO_CLASS.search(posixpath.basename(name))]
+    if len(doubtful) > max(1, len(table.classes) / 2):
+        findings.notes.append(
+            f"{some(doubtful)} count as classes: if they are splits or views, open the folder "
+            "that holds train and val, or describe the data in a manifest"
         )
     return Scan(layout, root, table, findings)
 

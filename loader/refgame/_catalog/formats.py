@@ -12,6 +12,7 @@ from .walk import IMAGE_EXTENSIONS, UNSUPPORTED_IMAGE_EXTENSIONS, extension, is_
 from .webdataset import TarShards, scan_tars
 
 _SHARD_EXTENSIONS = {"webdataset": "tar", "parquet": "parquet"}
+_MOST_ILLUSTRATIONS = 20
 LAYOUT_NAMES = ("auto", *LAYOUTS, "manifest", *_SHARD_EXTENSIONS)
 
 
@@ -37,11 +38,13 @@ def scan(path: str, layout: str, class_column: str | None) -> Scan:
         # A few pictures may illustrate a set of shards, and an archive may lie beside its images.
         images = sum(counts[suffix] for suffix in IMAGE_EXTENSIONS)
         for name, suffix in _SHARD_EXTENSIONS.items():
-            if counts[suffix] and images <= counts[suffix]:
+            if counts[suffix] and images <= _MOST_ILLUSTRATIONS:
                 layout = name
     if suffix := _SHARD_EXTENSIONS.get(layout, ""):
         if not (shards := [name for name in names if extension(name) == suffix]):
             raise DataError(f"{path} holds no .{suffix} files")
+        if loose := list(filter(is_image, names)):
+            findings.notes.append(f"left out of {root}, as its shards are the data: {some(loose)}")
         if layout == "webdataset":
             return scan_tars(root, shards, class_column, findings)
         from .parquet import scan_parquet
@@ -62,11 +65,11 @@ def scan(path: str, layout: str, class_column: str | None) -> Scan:
     return scan_images(root, keys, layout, findings)
 
 
-def files_of(scan: Scan) -> Files:
+def files_of(scan: Scan, path: str) -> Files:
     if not scan.shards:
-        return Folder(scan)
+        return Folder(scan, path)
     if scan.layout == "webdataset":
-        return TarShards(scan)
+        return TarShards(scan, path)
     from .parquet import ParquetShards
 
-    return ParquetShards(scan)
+    return ParquetShards(scan, path)

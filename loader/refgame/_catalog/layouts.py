@@ -9,7 +9,9 @@ from .table import PHOTO, SKETCH
 
 _FLAGS = re.DOTALL | re.IGNORECASE
 _PAIRED = re.compile(r"(?:(.+)/)?([^/]+)_(img|ske)\.\w+", _FLAGS)
-_SKETCHY = re.compile(r"(?:[^/]+/)??(photo|sketch)(?:e?s)?/(?:tx_\d+/)?(.+)/([^/]+)\.\w+", _FLAGS)
+_SKETCHY = re.compile(
+    r"(?:[^/]+/)??(photo|sketch)(?:e?s)?/(?:tx_\d+/)?(?:(.+)/)?([^/]+)\.\w+", _FLAGS
+)
 _QMUL = re.compile(r"(.+)_(photo|sketch)/([^/]+)\.\w+", _FLAGS)
 
 
@@ -44,7 +46,7 @@ def _paired(key: str) -> Place | None:
 
 def _sketchy(key: str) -> Place | None:
     match = _SKETCHY.fullmatch(key)
-    return match and _numbered(match[2], match[3], match[1], "-")
+    return match and _numbered(match[2] or ONLY_CLASS, match[3], match[1], "-")
 
 
 def _qmul(key: str) -> Place | None:

@@ -2,10 +2,11 @@
 
 import csv
 import os
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .._errors import DataError
+from .._errors import DataError, some
 from .._text import read_lines
 from .build import ONLY_CLASS, Place, build_table, numbers_first
 from .scan import Findings, Scan
@@ -19,6 +20,7 @@ _SYNONYMS = {
     "view": ("view",),
     "split": ("split",),
 }
+_MAY_MATTER = re.compile("instance|view|split|subset|domain|modality|partition")
 # What spreadsheets and data frames write where they have no value.
 _NO_VALUE = frozenset({"", "nan", "n/a", "null", "#n/a", "#ref!", "#name?", "#value!", "#div/0!"})
 
@@ -28,7 +30,7 @@ def scan_manifest(path: str, class_column: str | None, findings: Findings) -> Sc
     folder = os.path.dirname(path)
     places: dict[str, Place] = {}
     listings = _Listings(findings)
-    for line, row in _rows(path, class_column):
+    for line, row in _rows(path, class_column, findings):
         try:
             file = listings.find(folder, row["path"])
             if file in places:
@@ -73,7 +75,9 @@ def _name(value: str) -> str:
     return value[:-2] if value.endswith(".0") and value[:-2].isdecimal() else value
 
 
-def _rows(path: str, class_column: str | None) -> Iterator[tuple[int, dict[str, str]]]:
+def _rows(
+    path: str, class_column: str | None, findings: Findings
+) -> Iterator[tuple[int, dict[str, str]]]:
     lines = read_lines(path)
     start, separator, header = _find_header(path, lines)
     synonyms = _SYNONYMS | ({"class": (class_column.lower(),)} if class_column else {})
@@ -90,6 +94,12 @@ def _rows(path: str, class_column: str | None) -> Iterator[tuple[int, dict[str, 
         raise DataError(
             f"{path}, line {start}: no column is called {' or '.join(synonyms['class'])}; "
             "name one with class_column"
+        )
+
+    unused = (name for at, name in enumerate(header) if at not in columns.values())
+    if doubtful := [name for name in unused if _MAY_MATTER.search(name)]:
+        findings.notes.append(
+            f"{path}: {some(doubtful)} are ignored, as only instance, view and split are read"
         )
 
     text = (line + "\n" for line in lines[start:])

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import tempfile
 import threading
@@ -27,6 +28,7 @@ except ImportError as error:
     raise BackendError("Parquet files need pyarrow: install refgame's extra `parquet`") from error
 
 _CLASS_COLUMNS = ("label", "class", "category", "labels")
+_LIKE_A_CLASS = re.compile("class|label|category", re.IGNORECASE)
 _UNLABELLED = "unlabelled"
 
 
@@ -36,12 +38,12 @@ class ParquetShards(Shards):
     So a group's images go to a temporary file when the first is needed, and come from there.
     """
 
-    def __init__(self, scan: Scan) -> None:
-        super().__init__(scan)
+    def __init__(self, scan: Scan, path: str) -> None:
+        super().__init__(scan, path)
         self._spools: dict[int, _Spool] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
-        return type(self), (self.scan,)
+        return type(self), (self.scan, self.path)
 
     def read(self, record: int) -> bytes:
         shard, group, row = self.scan.locations[record].tolist()
@@ -108,16 +110,18 @@ def scan_parquet(
                     views = _image_columns(file.schema_arrow)
                     classes = _classes(file, class_column, class_numbers)
                     links = _linked_files(file, views, os.path.dirname(path))
+                    splits = [split_in(shard)] * len(classes)
+                    if "split" in file.schema_arrow.names:
+                        splits = list(map(str, file.read(["split"]).column(0).to_pylist()))
                     groups = map(file.metadata.row_group, range(file.num_row_groups))
                     sizes = [group.num_rows for group in groups]
             except (OSError, ValueError, pyarrow.ArrowException) as error:
                 raise DataError(f"cannot read {path}: {error}") from error
             rows = ((group, row) for group, size in enumerate(sizes) for row in range(size))
-            split = split_in(shard)
             for row, (spot, class_name) in enumerate(zip(rows, classes, strict=True)):
                 instance = f"{number} {row}" if len(views) > 1 else None
                 for column, view in views.items():
-                    place = Place(class_name, instance, view, split)
+                    place = Place(class_name, instance, view, splits[row])
                     if not links:
                         locations.extend((number, *spot))
                         yield f"{shard}/{row}/{column}", place
@@ -175,7 +179,8 @@ def _classes(file: Any, column: str | None, class_numbers: dict[str, int]) -> li
     features = described.get("info", {}).get("features", {})
     named = {c: f["names"] for c, f in features.items() if isinstance(f, dict) and "names" in f}
     if column is None:
-        choices = [name for name in _CLASS_COLUMNS if name in schema.names][:1] or list(named)
+        choices = [c for usual in _CLASS_COLUMNS for c in schema.names if c.lower() == usual][:1]
+        choices = choices or list(named) or [c for c in schema.names if _LIKE_A_CLASS.search(c)]
         if len(choices) > 1:
             raise ValueError(f"choose among {some(choices)} with class_column")
         if not choices:

@@ -45,8 +45,10 @@ class Scan:
 class Files(ABC):
     """The encoded images, by record number."""
 
-    def __init__(self, scan: Scan) -> None:
+    def __init__(self, scan: Scan, path: str) -> None:
         self.scan = scan
+        self.path = os.path.realpath(path)
+        """What was opened. Several manifests or shards may share one root."""
 
     def describe(self, record: int) -> str:
         return f"{self.scan.root}/{self.scan.table.keys[record]}"

@@ -10,13 +10,14 @@ from typing import IO
 
 import numpy as np
 
-from .._errors import DataError
+from .._errors import DataError, some
 from .build import ONLY_CLASS, Place, build_table, numbers_first, split_in
 from .scan import Findings, Scan, Shards
 from .table import PHOTO, SKETCH
 from .walk import is_image, is_litter
 
 CLASS_FIELDS = ("cls", "class", "label", "category")
+_PHOTO_FIELDS = ("", "photo", "image", "img")
 _Sample = dict[str, tarfile.TarInfo]
 
 
@@ -34,27 +35,52 @@ def scan_tars(
 ) -> Scan:
     locations = array("q")
     first_key: dict[bool, str] = {}
+    extras: dict[str, None] = {}
+    folders: set[str] = set()
 
     def placed() -> Iterator[tuple[str, Place]]:
         for number, shard in enumerate(shards):
             findings.watch(path := os.path.join(root, shard))
             split = split_in(shard)
             for name, sample, class_name in _samples(path, class_field):
-                for field, member in sample.items():
-                    if is_image(member.name):
-                        key = f"{shard}/{member.name.removeprefix('./')}"
-                        first_key.setdefault(class_name is None, key)
-                        locations.extend((number, member.offset_data, member.size))
-                        view = SKETCH if field.startswith("ske") else PHOTO
-                        yield key, Place(class_name or ONLY_CLASS, f"{number} {name}", view, split)
+                for member, view in _images(path, sample, extras):
+                    key = f"{shard}/{member.name.removeprefix('./')}"
+                    first_key.setdefault(class_name is None, key)
+                    folders.add(name.rpartition("/")[0])
+                    locations.extend((number, member.offset_data, member.size))
+                    yield key, Place(class_name or ONLY_CLASS, f"{number} {name}", view, split)
 
     table = build_table(placed(), numbers_first)
     if not len(table):
         raise DataError(f"the tar files in {root} hold no images")
     if True in first_key and (class_field or False in first_key):
         raise DataError(f"{root}/{first_key[True]} has no {class_field or 'class, as others do'}")
+    if extras:
+        findings.notes.append(f"left out of the shards in {root}: the fields {some(extras)}")
+    if True in first_key and (len(folders) > 1 or any("_ske." in key for key in table.keys)):
+        findings.notes.append(
+            f"the shards in {root} give no classes or sketches, as folders and names inside a tar "
+            "file mean nothing: if it is a packed folder of images, unpack it"
+        )
     located = np.array(locations).reshape(-1, 3)
     return Scan("webdataset", root, table, findings, tuple(shards), located)
+
+
+def _images(
+    path: str, sample: _Sample, extras: dict[str, None]
+) -> list[tuple[tarfile.TarInfo, int]]:
+    """The sample's photo and sketches. Other images, such as masks, are noted in `extras`."""
+    fields = [field for field, member in sample.items() if is_image(member.name)]
+    others = [field for field in fields if not field.startswith("ske")]
+    photos = [f for f in others if len(others) == 1 or f.rpartition(".")[0] in _PHOTO_FIELDS]
+    if others and len(photos) != 1:
+        raise DataError(
+            f"{path}: {some([sample[field].name for field in others])} are one sample, as a "
+            "sample's name ends at its first dot, and it is unclear which is its photo"
+        )
+    extras.update(dict.fromkeys(field for field in others if field not in photos))
+    kept = (field for field in fields if field in photos or field not in others)
+    return [(sample[field], PHOTO if field in photos else SKETCH) for field in kept]
 
 
 def _samples(path: str, class_field: str | None) -> Iterator[tuple[str, _Sample, str | None]]:

@@ -14,10 +14,10 @@ from .._decode.choose import DECODERS
 from .._errors import BackendError
 from .._loader.placement import find_device, parse_device
 from .._pixels import parse_pixels, row_format
-from .._store.checking import in_parallel
 from .._store.source import Filled, RowSource
 from .._system.devices import Writer
 from .._system.limits import environment_number, ranks_on_node
+from .._system.parallel import in_parallel
 from .progress import Progress
 from .shared import add_catalog_arguments, open_catalog, readable_size
 
@@ -110,8 +110,7 @@ def _clear(options: argparse.Namespace, cache: CacheFolder) -> int:
     entries = cache.entries()
     if options.path:
         data = os.path.realpath(options.path)
-        roots = {data, os.path.dirname(data)} if os.path.isfile(data) else {data}
-        entries = [e for e in entries if os.path.realpath(e.about().get("data", "/")) in roots]
+        entries = [e for e in entries if os.path.realpath(e.about().get("data", "/")) == data]
     for entry in entries:
         entry.delete()
     print(f"Deleted {_total(entries)} from {cache.path}")

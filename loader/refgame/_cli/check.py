@@ -9,8 +9,9 @@ from .._arrays import Ints
 from .._catalog.narrow import without_photo
 from .._catalog.scan import Files
 from .._loader.opening import open_files
-from .._store.checking import in_parallel, unreadable
+from .._store.checking import unreadable
 from .._system.limits import default_threads
+from .._system.parallel import in_parallel
 from .progress import Progress
 
 

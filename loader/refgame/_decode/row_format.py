@@ -29,9 +29,13 @@ class RowFormat:
 
     def __str__(self) -> str:
         """As `--pixels` spells it. This is part of the cache's format."""
+        size, *options = self.spelled().items()
+        return ",".join([size[1], *map("=".join, options)])
+
+    def spelled(self) -> dict[str, str]:
         background = "none" if self.background is None else "-".join(map(str, self.background))
-        options = f"resample={self.resample},fit={self.fit},background={background}"
-        return f"{self.height}x{self.width},{options}"
+        size = f"{self.height}x{self.width}"
+        return {"size": size, "resample": self.resample, "fit": self.fit, "background": background}
 
     @property
     def shape(self) -> tuple[int, int, int]:

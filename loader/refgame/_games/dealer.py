@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from .._arrays import Ints
 from .._catalog.table import Table
-from .._errors import OptionError
+from .._errors import OptionError, some, warn
 from .cast import Cast, matches
 from .dice import Dice
 from .distractors import RULES
@@ -45,6 +45,8 @@ class Dealer(Protocol):
 class GameDealer:
     def __init__(self, table: Table, game: Game, seed: int, games: int | None) -> None:
         self.cast = cast = Cast(table, game)
+        if len(table.split_names) > 1:
+            warn(f"these games mix the splits {some(table.split_names)}: pass catalog.splits[name]")
         self._run = Dice.seeded(seed)
         self.games = games or len(cast.senders.items)
         self.images_per_game = 2 if game.distractors == "batch" else 1 + game.candidates

@@ -20,7 +20,7 @@ from .opening import narrowed, open_files, require_photos, without_bad_images
 
 
 class Catalog:
-    """A data set's items, numbered from 0. Get one from `open` or `from_arrays`.
+    """A data set's items, numbered from 0. Get one from `open`, `connect` or `from_arrays`.
 
     All loaders on a catalog share its decoded rows and its memory budget.
     """
@@ -68,6 +68,40 @@ class Catalog:
         require_photos(table, scan.root)
         table = narrowed(table, None, per_class)
         return cls(table, Stores(origin, len(table), resources), scan.layout)
+
+    @classmethod
+    def connect(
+        cls,
+        urls: str | Sequence[str],
+        dataset: str,
+        *,
+        token: str | None = None,
+        classes: Iterable[str] | PathLike | None = None,
+        per_class: int | None = None,
+        memory: int | str | None = None,
+        cache_dir: PathLike | EllipsisType | None = ...,
+        threads: int | None = None,
+        ca_file: PathLike | None = None,
+        timeout: float = 30.0,
+        retry_for: float = 60.0,
+    ) -> Self:
+        """A data set that `refgame-serve` holds. Options not listed here are as for `open`.
+
+        Args:
+            urls: The service, or several replicas of it.
+            dataset: The name under which it is served.
+            token: The service's token. By default, `$REFGAME_TOKEN`.
+            ca_file: Certificates to trust for https, in place of the system's.
+            timeout: The seconds of silence after which a request counts as failed.
+            retry_for: The seconds without any sound reply after which `ServiceError` is raised.
+        """
+        from .._remote.origin import checked_address, connect
+
+        resources = Resources.checked(memory, threads)
+        address = checked_address(urls, dataset, token, ca_file, timeout, retry_for)
+        origin, table = connect(address, CacheFolder.chosen(cache_dir))
+        table = narrowed(table, classes, per_class)
+        return cls(table, Stores(origin, len(table), resources), "service")
 
     @classmethod
     def from_arrays(

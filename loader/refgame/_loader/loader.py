@@ -11,8 +11,8 @@ import torch
 
 from .._assemble.choose import make_kernel
 from .._assemble.vectors import VectorGather
-from .._decode.choose import DECODERS, DecoderName, require_decoder
-from .._errors import OptionError, some, warn
+from .._decode.choose import DECODERS, DecoderName
+from .._errors import OptionError
 from .._games.cast import items_of_view
 from .._games.game import Game
 from .._options import instance_of, one_of, whole
@@ -75,7 +75,8 @@ class GameLoader:
         instance_of("sender_pixels", self.sender_pixels, Pixels)
         one_of("drop_last", drop_last, (False, True))
         one_of("decoder", decoder, DECODERS)
-        require_decoder(decoder)
+        for wanted in (pixels, self.sender_pixels):
+            catalog._stores.origin.require(decoder, row_format(wanted))
         self.batch_size = whole("batch_size", batch_size, 1)
         self._decoder, self._asked_device = decoder, parse_device(device)
         self._rank = None if rank is None else whole("rank", rank, 0)
@@ -86,8 +87,6 @@ class GameLoader:
             raise OptionError("with batch_size=1, a shared pool holds only the right candidate")
         self._dealer = bind(game, catalog, seed, games)
         self.seed = int(seed)
-        if isinstance(game, Game) and len(names := catalog._table.split_names) > 1:
-            warn(f"these games mix the splits {some(names)}: pass catalog.splits[name] for one")
         if rank is not None and world_size is not None:
             self._make_schedule(*find_rank(self._rank, self._world_size))
         else:
@@ -153,6 +152,7 @@ class GameLoader:
             decoded=counts["decoded"],
             fallbacks=counts["fallbacks"],
             from_disk=counts["from_disk"],
+            downloaded=counts["downloaded"],
             kept_bytes=sum(store.shelf.count * store.shelf.row_bytes for store in stores),
         )
 
@@ -171,8 +171,11 @@ class GameLoader:
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the next pass's epoch. Choosing the current one keeps a loaded position."""
-        if (epoch := self._checked_epoch(epoch)) != self.epoch:
-            self._position.move_to(epoch, 0)
+        position = self._position
+        if (epoch := self._checked_epoch(epoch)) != position.epoch:
+            # A trainer that was saved at an epoch's last step resumes in that epoch.
+            is_finished = position.is_loaded and (position.epoch, position.start) == (epoch + 1, 0)
+            position.move_to(epoch, self.games if is_finished else 0)
 
     def state_dict(self) -> dict[str, int | str]:
         """What the trainer has received, as a few JSON values. All ranks agree on it."""
@@ -182,6 +185,7 @@ class GameLoader:
         """Continues from a saved position, with any batch size and number of ranks."""
         epoch, games_done = read_state(state, self._identity())
         self._position.move_to(self._checked_epoch(epoch), games_done)
+        self._position.is_loaded = True
         for batches in self._passes:
             batches.restart()
 

@@ -29,10 +29,11 @@ def open_files(
     one_of("layout", layout, LAYOUT_NAMES)
     if class_column is not None:
         instance_of("class_column", class_column, str)
-    scan = cached_scan(cache, os.path.abspath(os.path.expanduser(root)), layout, class_column)
+    path = os.path.abspath(os.path.expanduser(root))
+    scan = cached_scan(cache, path, layout, class_column)
     for note in scan.findings.notes:
         warn(note)
-    return FileOrigin(files_of(scan), cache)
+    return FileOrigin(files_of(scan, path), cache)
 
 
 def narrowed(

@@ -83,6 +83,7 @@ class Pass:
         if self._step == self._steps:
             self._finish()
         elif self._position.epoch == self._epoch:
+            self._position.is_loaded = False
             self._position.games_done = schedule.done_after(self._step - 1)
 
     def _finish(self) -> None:

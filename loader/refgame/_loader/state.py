@@ -17,11 +17,14 @@ class Position:
     """Where a pass over this epoch begins: 0, or a loaded position."""
     games_done: int = 0
     """What all ranks have received of this epoch, in the latest pass."""
+    is_loaded: bool = False
+    """Whether nothing has moved it since it was loaded."""
     batches: int = 0
     wait_seconds: float = 0.0
 
     def move_to(self, epoch: int, games_done: int) -> None:
         self.epoch, self.start, self.games_done = epoch, games_done, games_done
+        self.is_loaded = False
 
 
 class Identity(NamedTuple):
@@ -52,7 +55,7 @@ def read_state(state: Mapping[str, Any], identity: Identity) -> tuple[int, int]:
         ]
         if differences:
             raise StateError(f"the state is from other games: {'; '.join(differences)}")
-        done = whole("games_done", state["games_done"], 0, identity.games - 1)
+        done = whole("games_done", state["games_done"], 0, identity.games)
         return whole("epoch", state["epoch"], 0), done
     except KeyError as missing:
         raise StateError(f"this is not a loader's state, as it lacks {missing}") from None

@@ -19,5 +19,7 @@ class Stats:
     """Images that the decoder passed to another."""
     from_disk: int
     """Rows read and checked from the disk cache."""
+    downloaded: int
+    """Rows fetched from a service."""
     kept_bytes: int
     """The size of the rows that are kept on the loader's device."""

@@ -36,6 +36,9 @@ class ArrayOrigin:
     ) -> Hashable:
         return None if self.holds_vectors else row_format
 
+    def require(self, decoder: DecoderName, row_format: RowFormat) -> None:
+        """Any will do, since nothing is decoded."""
+
     def source(
         self, decoder: DecoderName, row_format: RowFormat, device: torch.device, threads: int
     ) -> RowSource:

@@ -2,14 +2,16 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 
 from .._arrays import Ints
 from .._cache.folder import CacheFolder
+from .._cache.identity import identify
 from .._catalog.scan import Files
 from .._decode.chain import DecoderChain
-from .._decode.choose import DecoderName, make_decoder, preferred_decoder
+from .._decode.choose import DecoderName, make_decoder, preferred_decoder, require_decoder
 from .._decode.decoder import Decoder
 from .._decode.row_format import RowFormat
 from .._system.devices import copy_rows
@@ -30,6 +32,9 @@ class FileOrigin:
     ) -> Hashable:
         return preferred_decoder(decoder, row_format, device), row_format
 
+    def require(self, decoder: DecoderName, row_format: RowFormat) -> None:
+        require_decoder(decoder)
+
     def source(
         self, decoder: DecoderName, row_format: RowFormat, device: torch.device, threads: int
     ) -> RowSource:
@@ -38,7 +43,9 @@ class FileOrigin:
             return decoding
         from .cached import Cached
 
-        return Cached(decoding, self.cache)
+        about = {"data": self.files.path, "format": str(row_format)}
+        about["decoder"] = decoding.decoder.version
+        return Cached(decoding, self.cache, about, len(self), partial(identify, self.files))
 
 
 class Decoding(RowSource):

@@ -22,6 +22,7 @@ class Filled(NamedTuple):
     decoded: int = 0
     fallbacks: int = 0
     from_disk: int = 0
+    downloaded: int = 0
     notices: Mapping[str, str] = {}
     """What to warn of, once for each topic."""
 
@@ -51,6 +52,9 @@ class Origin(Protocol):
         self, decoder: DecoderName, row_format: RowFormat, device: torch.device
     ) -> Hashable:
         """Equal for options that give the same rows."""
+
+    def require(self, decoder: DecoderName, row_format: RowFormat) -> None:
+        """Raises if such rows cannot be had."""
 
     def source(
         self, decoder: DecoderName, row_format: RowFormat, device: torch.device, threads: int

@@ -84,7 +84,7 @@ class Store:
         for chunk in chunks:
             for record, message in chunk.errors.items():
                 if record in records:
-                    raise ImageError(message)
+                    raise ImageError(message, record)
 
     def _request(self, records: Ints) -> list[Chunk]:
         if not len(records):
@@ -153,7 +153,7 @@ class Store:
         with self._lock:
             for record in chunk.records.tolist():
                 self._pending.pop(record, None)
-            for name in ("decoded", "fallbacks", "from_disk"):
+            for name in ("decoded", "fallbacks", "from_disk", "downloaded"):
                 self.counts[name] += getattr(filled, name)
             for topic, notice in filled.notices.items():
                 self._notices.setdefault(topic, notice)

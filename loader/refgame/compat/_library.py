@@ -37,7 +37,7 @@ class Library:
         if not keys:
             raise DataError(f"data_root must be a folder with images; got {root}")
         table = build_table((key, Place(ONLY_CLASS, None, PHOTO)) for key in keys)
-        origin = FileOrigin(Folder(Scan("flat", root, table, findings)), CacheFolder.chosen())
+        origin = FileOrigin(Folder(Scan("flat", root, table, findings), root), CacheFolder.chosen())
         self._index = KeyIndex(keys)
         self._stores = Stores(origin, len(keys), Resources())
         self._kernels: dict[tuple[torch.device, int], Kernel] = {}

@@ -24,6 +24,8 @@ class MixedDistractors(Variant):
 
     def __init__(self, game: Game, p: float) -> None:
         super().__init__(game, "classes", "other_class")
+        if game.match != "instance":
+            raise OptionError("MixedDistractors needs match='instance', or they would be right too")
         self.p = probability("p", p)
 
     def deal(self, catalog: Catalog, seed: int, epoch: int, numbers: Ints) -> Deal:

@@ -63,6 +63,8 @@ class SeveralTargets(Variant):
 
     def __init__(self, game: Game, targets: int, *, shared: bool = True) -> None:
         super().__init__(game, "classes", "other_class")
+        if game.sender not in (None, game.receiver):
+            raise OptionError("in SeveralTargets, both players see the receiver's view")
         one_of("shared", shared, (False, True))
         self.targets, self.shared = whole("targets", targets, 2, game.candidates - 1), shared
 

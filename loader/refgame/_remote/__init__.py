@@ -1,0 +1,1 @@
+"""The client of the batch service, and the wire format that both sides use."""

@@ -1,0 +1,182 @@
+"""Asks any of a service's replicas, until one gives a sound reply or patience runs out."""
+
+import http.client
+import json
+import os
+import random
+import ssl
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
+from typing import Any
+from urllib.parse import quote
+
+from numpy.typing import NDArray
+
+from .._errors import OptionError, ServiceError
+from .replica import Replica
+from .wire import FINGERPRINT_HEADER, Damaged, decode
+
+Reply = tuple[dict[str, NDArray[Any]], dict[str, str]]
+_FIRST_REST, _LONGEST_REST = 0.1, 3.0
+_LONGEST_ERROR = 1 << 16
+_WORTH_RETRYING = (408, 409, 429)
+# Its own generator, which leaves the user's alone. Jitter keeps ranks from retrying in step.
+_chance = random.SystemRandom()
+
+
+@dataclass(frozen=True)
+class Address:
+    urls: tuple[str, ...]
+    dataset: str
+    token: str | None = field(repr=False)
+    ca_file: str | None
+    timeout: float
+    retry_for: float
+
+
+class Refused(ServiceError):
+    """An answer that asking again would not change."""
+
+    def __init__(self, message: str, item: object = None) -> None:
+        super().__init__(message)
+        self.item = item
+        """The unreadable image, if that is the reason."""
+
+
+class _Busy(Exception):
+    def __init__(self, message: str, seconds: float) -> None:
+        super().__init__(message)
+        self.seconds = seconds
+
+
+class Client:
+    def __init__(self, address: Address, fingerprint: str | None = None) -> None:
+        self.address, self.fingerprint = address, fingerprint
+        tls = None
+        if any(url.lower().startswith("https") for url in address.urls):
+            try:
+                tls = ssl.create_default_context(cafile=address.ca_file)
+            except OSError as error:
+                raise OptionError(f"cannot use ca_file={address.ca_file!r}: {error}") from error
+        self._replicas = [Replica(url, address.timeout, tls) for url in address.urls]
+        self._turns = count(os.getpid())
+        self._outage: tuple[float, float] | None = None
+        """When requests began to fail, and when one last did."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.address, self.fingerprint)
+
+    def fetch(self, path: str, body: object = None, into: Mapping[str, NDArray[Any]] = {}) -> Reply:
+        data = None if body is None else json.dumps(body).encode()
+        untried = set(self._replicas)
+        while True:
+            replica = self._choose(untried)
+            untried.discard(replica)
+            try:
+                reply = self._attempt(replica, path, data, into)
+            except (OSError, http.client.HTTPException, Damaged, _Busy) as error:
+                self._note_failure(replica, error)
+            else:
+                replica.failures, self._outage = 0, None
+                return reply
+
+    def require_agreement(self) -> None:
+        """Refuses replicas that serve something else. Those that are down are checked later."""
+        for replica in self._replicas if len(self._replicas) > 1 else ():
+            if replica.failures:
+                continue
+            with (
+                suppress(OSError, http.client.HTTPException),
+                replica.exchange(self._path(""), None, self._headers()) as response,
+            ):
+                if response.status < 500 and response.status not in (408, 429):
+                    self._check(replica, response)
+                    response.read(_LONGEST_ERROR)
+
+    def _choose(self, untried: set[Replica]) -> Replica:
+        """Takes turns among the replicas that are not resting, or waits for the first."""
+        while True:
+            now, turn = time.monotonic(), next(self._turns) % len(self._replicas)
+            in_turn = self._replicas[turn:] + self._replicas[:turn]
+            # All requests share one clock, so that many waiting ones do not add their patience up.
+            began, latest = self._outage or (now, now)
+            is_over = now - began > self.address.retry_for > now - latest - _LONGEST_REST
+            if is_over or not threading.main_thread().is_alive():
+                if last_chance := [replica for replica in in_turn if replica in untried]:
+                    return min(last_chance, key=lambda replica: replica.resting_until)
+                raise self._giving_up(self._replicas)
+            replica = min(in_turn, key=lambda replica: max(replica.resting_until, now))
+            if replica.resting_until <= now:
+                return replica
+            self._outage = (began, now)
+            time.sleep(min(replica.resting_until - now, _FIRST_REST))
+
+    def _note_failure(self, replica: Replica, error: Exception) -> None:
+        if isinstance(error, ssl.SSLCertVerificationError):
+            raise Refused(f"{replica.url}: {error.verify_message}. Pass its ca_file") from error
+        now, kind = time.monotonic(), "a damaged reply: " if isinstance(error, Damaged) else ""
+        replica.problem = f"{kind}{error}" or type(error).__name__
+        rest = min(_FIRST_REST * 2 ** min(replica.failures, 10), _LONGEST_REST)
+        if isinstance(error, TimeoutError) and len(self._replicas) > 1:
+            rest = 4 * self.address.timeout  # Each new try at a hung replica stalls a batch.
+        asked = error.seconds if isinstance(error, _Busy) else 0
+        replica.failures += 1
+        replica.resting_until = now + max(rest * _chance.uniform(0.5, 1), asked)
+        began, latest = self._outage or (now, now)
+        is_new = now - latest > self.address.retry_for + self.address.timeout + _LONGEST_REST
+        self._outage = (now if is_new else began, now)
+
+    def _giving_up(self, replicas: Sequence[Replica]) -> ServiceError:
+        problems = "; ".join(f"{replica.url}: {replica.problem}" for replica in replicas)
+        return ServiceError(
+            f"no replica has served {self.address.dataset!r} for {self.address.retry_for:g} s. "
+            f"{problems}. The loader has lost nothing, and can go on once one is back"
+        )
+
+    def _attempt(
+        self, replica: Replica, path: str, body: bytes | None, into: Mapping[str, NDArray[Any]]
+    ) -> Reply:
+        with replica.exchange(self._path(path), body, self._headers()) as response:
+            try:
+                self._check(replica, response)
+            except _OtherData as error:
+                # Behind a proxy, the next request may reach a replica that agrees.
+                raise _Busy(str(error), 0) from None
+            if response.length is None:
+                raise Damaged("it has no length")
+            checksum = response.getheader("ETag", "").removeprefix("W/")
+            return decode(partial(replica.read_into, response), response.length, checksum, into)
+
+    def _check(self, replica: Replica, response: http.client.HTTPResponse) -> None:
+        theirs = response.getheader(FINGERPRINT_HEADER)
+        if self.fingerprint and (theirs or response.status == 200) and theirs != self.fingerprint:
+            raise _OtherData(
+                f"{replica.url} has other data or another decoder: its fingerprint is {theirs}, "
+                f"not {self.fingerprint}"
+            )
+        if response.status == 200:
+            return
+        problem: dict[str, Any] = {"detail": response.reason}
+        with suppress(ValueError, TypeError, RecursionError):
+            problem |= json.loads(response.read(_LONGEST_ERROR))
+        message = f"{response.status}, {problem['detail']}"
+        if response.status >= 500 or response.status in _WORTH_RETRYING:
+            wait = response.getheader("Retry-After", "")
+            raise _Busy(message, int(wait[:6]) if wait.isdecimal() else 0)
+        raise Refused(f"{replica.url} answered {message}", problem.get("item"))
+
+    def _path(self, path: str) -> str:
+        return f"/v1/datasets/{quote(self.address.dataset, safe='')}{path}"
+
+    def _headers(self) -> dict[str, str]:
+        token = {"Authorization": f"Bearer {self.address.token}"} if self.address.token else {}
+        return {"Content-Type": "application/json", **token}
+
+
+class _OtherData(ServiceError):
+    pass

@@ -1,0 +1,95 @@
+"""Connections to one replica. `http.client` is used since it alone reads straight into a buffer."""
+
+import http.client
+import os
+import ssl
+import time
+import weakref
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from urllib.parse import quote, urlsplit
+
+from .._errors import OptionError
+from .wire import Damaged
+
+_Idle = dict[int, deque[http.client.HTTPConnection]]
+_BYTES_PER_TIMEOUT = 4 << 20
+
+
+class Replica:
+    def __init__(self, url: str, timeout: float, tls: ssl.SSLContext | None) -> None:
+        try:
+            parts = urlsplit(url)
+            self._address = (parts.hostname or "", parts.port)
+            http.client.HTTPConnection(*self._address)
+        except (ValueError, http.client.InvalidURL) as error:
+            raise OptionError(f"{url!r} is not a URL: {error}") from None
+        if parts.username or parts.password:
+            raise OptionError("a URL must not hold credentials: pass token")
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.query:
+            raise OptionError(f"a service's URL is like 'http://host:8000'; got {url!r}")
+        self.url, self._prefix = url, quote(parts.path.rstrip("/"), safe="/%")
+        self._timeout, self._tls = timeout, tls if parts.scheme == "https" else None
+        self.failures = 0
+        self.resting_until = 0.0
+        self.problem = "not tried"
+        # By process, since a forked child must not talk on its parent's connections.
+        self._idle: _Idle = defaultdict(deque)
+        weakref.finalize(self, _close_all, self._idle)
+
+    @contextmanager
+    def exchange(
+        self, path: str, body: bytes | None, headers: Mapping[str, str]
+    ) -> Iterator[http.client.HTTPResponse]:
+        """A GET, or with a body a POST. The connection is kept if the reply is read to its end."""
+        connection, response = self._send("POST" if body else "GET", path, body, headers)
+        try:
+            yield response
+            if response.isclosed() and not response.will_close:
+                self._idle[os.getpid()].append(connection)
+                return
+        except BaseException:
+            response.close()
+            connection.close()
+            raise
+        response.close()
+        connection.close()
+
+    def read_into(self, response: http.client.HTTPResponse, buffer: memoryview) -> None:
+        for start in range(0, len(buffer), _BYTES_PER_TIMEOUT):
+            piece, began = buffer[start : start + _BYTES_PER_TIMEOUT], time.monotonic()
+            if response.readinto(piece) < len(piece):
+                raise Damaged("it is cut short")
+            if time.monotonic() - began > self._timeout:
+                raise TimeoutError("the reply only trickles")
+
+    def _send(
+        self, method: str, path: str, body: bytes | None, headers: Mapping[str, str]
+    ) -> tuple[http.client.HTTPConnection, http.client.HTTPResponse]:
+        while True:
+            try:
+                connection, is_reused = self._idle[os.getpid()].pop(), True
+            except IndexError:
+                connection, is_reused = self._connect(), False
+            try:
+                connection.request(method, self._prefix + path, body, dict(headers))
+                return connection, connection.getresponse()
+            except BaseException as error:
+                connection.close()
+                # Servers close idle connections, which is no failure.
+                if not (is_reused and isinstance(error, ConnectionError | ssl.SSLError)):
+                    raise
+
+    def _connect(self) -> http.client.HTTPConnection:
+        if self._tls:
+            return http.client.HTTPSConnection(
+                *self._address, timeout=self._timeout, context=self._tls
+            )
+        return http.client.HTTPConnection(*self._address, timeout=self._timeout)
+
+
+def _close_all(idle: _Idle) -> None:
+    for connections in idle.values():
+        for connection in connections:
+            connection.close()

@@ -1,0 +1,1 @@
+"""The batch service. Start it with `refgame-serve`."""

@@ -1,0 +1,81 @@
+"""Puts the application together."""
+
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, JSONResponse
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from refgame import OptionError
+from refgame._system.limits import default_threads
+
+from . import metrics, page
+from .dataset import Dataset
+from .guard import Guard
+from .replies import Capacity
+from .routes import make_router
+from .schemas import Problem, Status
+from .settings import Settings, token
+
+_PROBLEMS_SHOWN = 5
+
+
+def make_app(settings: Settings) -> FastAPI:
+    datasets = {name: Dataset(name, path, settings) for name, path in settings.datasets.items()}
+    app = FastAPI(
+        title="refgame",
+        version=version("refgame"),
+        description="Batches of image referential games. Every replica gives the same bytes.",
+        # Those pages load scripts from the internet.
+        docs_url=None,
+        redoc_url=None,
+    )
+    # Twice the cores, since a request also waits for files.
+    capacity = Capacity(settings, 2 * (settings.threads or default_threads()))
+    app.include_router(make_router(datasets, capacity))
+    app.add_middleware(Guard, token=token(), max_request=settings.max_request)
+    unguarded: dict[str, Any] = {"openapi_extra": {"security": []}}
+
+    @app.get("/healthz", **unguarded)
+    async def health() -> Status:
+        """The process answers."""
+        return Status(status="ok")
+
+    @app.get("/readyz", responses={503: {"model": Problem}}, **unguarded)
+    def readiness() -> Status:
+        """Every data set is open, and its folder is still there."""
+        if not all(dataset.is_reachable() for dataset in datasets.values()):
+            raise HTTPException(503, "a data set's folder is gone", {"Retry-After": "5"})
+        return Status(status="ready")
+
+    @app.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+    def prometheus() -> Response:
+        """Metrics for Prometheus."""
+        return Response(metrics.report(), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/", response_class=HTMLResponse)
+    async def front_page(request: Request) -> Response:
+        """The data sets, and how to connect."""
+        text = page.render(
+            datasets.values(), f"{request.scope['scheme']}://{request.headers.get('Host')}"
+        )
+        return HTMLResponse(
+            text.encode(errors="replace"), headers={"Content-Security-Policy": page.POLICY}
+        )
+
+    @app.exception_handler(OptionError)
+    async def invalid_option(_: Request, error: OptionError) -> Response:
+        return JSONResponse({"detail": str(error)}, 422)
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid_request(_: Request, error: RequestValidationError) -> Response:
+        problems = error.errors()[:_PROBLEMS_SHOWN]
+        detail = "; ".join(f"{'.'.join(map(str, p['loc']))}: {p['msg']}" for p in problems)
+        return JSONResponse({"detail": detail.encode(errors="replace").decode()}, 422)
+
+    described = app.openapi()
+    described["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    described["security"] = [{"token": []}] if token() else []
+    return app

@@ -1,0 +1,86 @@
+"""The `refgame-serve` command."""
+
+import importlib.util
+import json
+import os
+import signal
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from refgame import BackendError, RefgameError
+from refgame._demo.draw import draw_demo_set
+
+from .settings import Settings, read_settings
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
+
+_SETTINGS_VARIABLE = "_REFGAME_WORKER_SETTINGS"
+_SECONDS_TO_FINISH = 20
+# Longer than proxies keep idle connections, so that they never reuse one just as it closes.
+_KEEP_ALIVE_SECONDS = 75
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    # uvicorn finishes the running requests, then passes the signal on to this handler.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    try:
+        settings = read_settings(arguments)
+        if not all(map(importlib.util.find_spec, ("fastapi", "httptools", "prometheus_client"))):
+            raise BackendError("the service needs refgame's extra `service`")
+        with tempfile.TemporaryDirectory(prefix="refgame-serve-") as scratch:
+            return _serve(settings, Path(scratch))
+    except (RefgameError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+
+
+def _serve(settings: Settings, scratch: Path) -> int:
+    if not settings.datasets:
+        demo = {"demo": str(draw_demo_set(scratch / "demo"))}
+        settings = replace(settings, datasets=demo, cache_dir=settings.cache_dir or str(scratch))
+    if settings.workers > 1:
+        # Read when prometheus_client is imported, and when memory and threads are shared out.
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = tempfile.mkdtemp(dir=scratch)
+        os.environ.setdefault("LOCAL_WORLD_SIZE", str(settings.workers))
+
+    import uvicorn
+
+    from .dataset import Dataset
+    from .protocol import DroppingProtocol
+
+    # A bad data set then fails once and clearly, and the workers find the scans in the cache.
+    for name, path in settings.datasets.items() if settings.workers > 1 else ():
+        Dataset(name, path, settings)
+    os.environ[_SETTINGS_VARIABLE] = json.dumps(asdict(settings))
+    uvicorn.run(
+        "refgame_service.main:worker_app",
+        factory=True,
+        host=settings.host,
+        port=settings.port,
+        workers=settings.workers,
+        http=DroppingProtocol,
+        ws="none",
+        ssl_certfile=settings.tls_cert,
+        ssl_keyfile=settings.tls_key,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=_SECONDS_TO_FINISH,
+        timeout_worker_healthcheck=60,
+        server_header=False,
+    )
+    return 0
+
+
+def worker_app() -> "FastAPI":
+    from .app import make_app
+    from .protocol import DroppingProtocol
+
+    settings = Settings(**json.loads(os.environ[_SETTINGS_VARIABLE]))
+    DroppingProtocol.stall_seconds = settings.stall_timeout
+    return make_app(settings)

@@ -1,0 +1,107 @@
+"""The routes under `/v1`."""
+
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from fastapi import APIRouter, HTTPException, Path, Query, Response
+
+from refgame._errors import some
+from refgame._pixels import row_format
+from refgame._remote.wire import FINGERPRINT_HEADER
+
+from .dataset import PREVIEW_GAMES, Dataset
+from .replies import SAFETENSORS, Capacity, LargeReply
+from .schemas import BatchQuery, DatasetInfo, FormatQuery, GameQuery, Items, Problem
+
+_PROBLEMS = {
+    400: "The body cannot be parsed.",
+    401: "The token is missing or wrong.",
+    404: "No data set has this name.",
+    413: "The request's body is too large.",
+    422: "A parameter is invalid, the row format is not served, or the reply would be too large.",
+    424: "An image cannot be read.",
+    503: "Too many bytes are in flight. Try again after `Retry-After` seconds.",
+}
+# What comes with each image: its item, its class and so on.
+_INFO_BYTES = 32
+
+
+def _documented(description: str, media_type: str) -> dict[str, Any]:
+    headers = {
+        "ETag": {"description": "XXH3-64 of the body, in hex", "schema": {"type": "string"}},
+        FINGERPRINT_HEADER: {"description": "The data set's", "schema": {"type": "string"}},
+    }
+    content = {media_type: {"schema": {"type": "string", "format": "binary"}}}
+    responses = {
+        200: {"description": description, "content": content, "headers": headers},
+        304: {"description": "`If-None-Match` has this reply's ETag."},
+    }
+    return {"response_class": Response, "responses": responses}
+
+
+def make_router(datasets: Mapping[str, Dataset], capacity: Capacity) -> APIRouter:
+    problems = {code: {"description": text, "model": Problem} for code, text in _PROBLEMS.items()}
+    router = APIRouter(prefix="/v1/datasets", responses=dict(problems.items()))
+    Name = Annotated[str, Path(description="A data set's name", examples=list(datasets))]
+
+    def find(name: str) -> Dataset:
+        if name not in datasets:
+            raise HTTPException(404, f"no data set has this name, only {some(datasets, 20)}")
+        return datasets[name]
+
+    @router.get("")
+    async def list_datasets() -> list[DatasetInfo]:
+        """What is served."""
+        return [dataset.info for dataset in datasets.values()]
+
+    @router.get("/{name}")
+    async def describe(name: Name, response: Response) -> DatasetInfo:
+        """A data set's classes, counts, row formats and fingerprint."""
+        response.headers[FINGERPRINT_HEADER] = find(name).fingerprint
+        return find(name).info
+
+    @router.get("/{name}/catalog", **_documented("Safetensors: the table's columns", SAFETENSORS))
+    async def catalog(name: Name) -> Response:
+        """The item table. Names are UTF-8, each followed by a zero byte."""
+        dataset = find(name)
+        # All clients share this body, so it takes no room of its own.
+        return LargeReply(capacity, dataset, 0, lambda: dataset.table)
+
+    @router.get(
+        "/{name}/batches/{step}",
+        **_documented("Safetensors: `sender`, `target`, `candidates` and `info`", SAFETENSORS),
+    )
+    async def batch(
+        name: Name,
+        step: Annotated[int, Path(ge=0, description="The step of the epoch")],
+        query: Annotated[BatchQuery, Query()],
+    ) -> Response:
+        """A whole batch, as a `GameLoader` with these options gives it."""
+        dataset = find(name)
+        pixels, games, pooled = (
+            dataset.pixels(query),
+            query.batch_size,
+            query.distractors == "batch",
+        )
+        image_bytes = math.prod(pixels.shape) * pixels.dtype.itemsize + _INFO_BYTES
+        size = games * (2 * image_bytes + games if pooled else (1 + query.candidates) * image_bytes)
+        return LargeReply(capacity, dataset, size, lambda: dataset.batch(query, step))
+
+    @router.post("/{name}/images", **_documented("Safetensors: `items` and `images`", SAFETENSORS))
+    async def images(name: Name, body: Items, query: Annotated[FormatQuery, Query()]) -> Response:
+        """The decoded rows of these items, as uint8 `[N,3,H,W]` in RGB order."""
+        dataset = find(name)
+        size = len(body.items) * (row_format(dataset.served(query)).nbytes + _INFO_BYTES)
+        return LargeReply(capacity, dataset, size, lambda: dataset.images(query, body.items))
+
+    @router.get("/{name}/preview.png", **_documented("A contact sheet", "image/png"))
+    async def preview(name: Name, query: Annotated[GameQuery, Query()]) -> Response:
+        """Some games, with each target framed."""
+        dataset = find(name)
+        # The batch, the sheet and the file are in memory at once.
+        images = PREVIEW_GAMES * (1 + max(query.candidates, PREVIEW_GAMES))
+        size = 4 * images * row_format(dataset.default_pixels).nbytes
+        return LargeReply(capacity, dataset, size, lambda: dataset.preview(query), "image/png")
+
+    return router

@@ -1,0 +1,111 @@
+"""Real servers on loopback."""
+
+import http.client
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from helpers import free_port
+
+
+class Process:
+    """A server that can be killed, and started again on its port."""
+
+    def __init__(self, command, port, environment=None):
+        self.port, self.url = port, f"http://127.0.0.1:{port}"
+        self._command, self._environment = list(map(str, command)), environment or {}
+        self._scratch = Path(tempfile.mkdtemp(prefix="refgame-test-"))
+        self.launch()
+
+    def launch(self):
+        own = {"REFGAME_CACHE_DIR": str(self._scratch), "TMPDIR": str(self._scratch)}
+        with open(self._scratch / "log", "ab") as log:
+            environment = {**os.environ, **own, **self._environment}
+            self.process = subprocess.Popen(self._command, env=environment, stdout=log, stderr=log)
+
+    def wait(self):
+        for _ in range(2400):
+            assert self.process.poll() is None, self.log
+            try:
+                socket.create_connection(("127.0.0.1", self.port)).close()
+            except ConnectionRefusedError:
+                time.sleep(0.05)
+            else:
+                return self
+        raise TimeoutError(self.log)
+
+    @property
+    def log(self):
+        return (self._scratch / "log").read_text()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def request(self, path, body=None, **headers):
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)
+        try:
+            headers = {"Content-Type": "application/json", **headers}
+            connection.request("GET" if body is None else "POST", path, body, headers)
+            response = connection.getresponse()
+            return response.status, response.headers, response.read()
+        finally:
+            connection.close()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.terminate()
+        try:
+            self.process.wait(30)
+        finally:
+            self.kill()
+            shutil.rmtree(self._scratch)
+
+
+def service(*arguments, **environment):
+    port = free_port()
+    command = [
+        sys.executable,
+        "-m",
+        "refgame_service",
+        "--device=cpu",
+        f"--port={port}",
+        *arguments,
+    ]
+    return Process(command, port, environment)
+
+
+def program(name):
+    """CI installs these programs, so there a missing one is a failure."""
+    if not (path := shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {name}")
+    return path
+
+
+@contextmanager
+def nginx(folder, first, second):
+    """The project's own configuration, with only its addresses and paths changed."""
+    port, text = free_port(), (Path(__file__).parent.parent / "docker/nginx.conf").read_text()
+    changes = {
+        "/tmp/": f"{folder}/",
+        "replica-1:8000": f"127.0.0.1:{first.port}",
+        "replica-2:8000": f"127.0.0.1:{second.port}",
+        "listen 8080": f"listen 127.0.0.1:{port}",
+    }
+    for old, new in changes.items():
+        assert old in text
+        text = text.replace(old, new)
+    (folder / "nginx.conf").write_text(text)
+    command = [program("nginx"), "-e", "stderr", "-c", folder / "nginx.conf", "-g", "daemon off;"]
+    with Process(command, port) as proxy:
+        yield proxy.wait()
