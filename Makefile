@@ -33,7 +33,7 @@ format: .venv/.dev
 	touch $@
 
 .venv/.dev: .venv/.core requirements-dev.txt
-	$(BIN)/pip install $(TORCH) --editable ".[parquet,service]" --requirement requirements-dev.txt
+	$(BIN)/pip install $(TORCH) --editable ".[parquet,plot,service]" --requirement requirements-dev.txt
 	touch $@
 
 .venv-peers/.ready: pyproject.toml benchmarks/requirements-peers.txt

@@ -7,9 +7,17 @@ import pytest
 import torch
 
 import refgame as rg
+from serving import service
 
+USUAL_URL = "http://127.0.0.1:8000"
 PROJECT = Path(__file__).parent.parent
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
+
+
+@pytest.fixture(scope="module")
+def demo_service():
+    with service() as running:
+        yield running.wait()
 
 
 def examples(page):
@@ -17,11 +25,13 @@ def examples(page):
 
 
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
-def test_the_examples_run(page, demo_root, tmp_path, monkeypatch):
+def test_the_examples_run(page, demo_root, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     Path("refgame-demo").symlink_to(demo_root.parent)
     names = {"rg": rg, "torch": torch, "catalog": rg.Catalog.open("refgame-demo/data")}
     for example in examples(page):
+        if USUAL_URL in example:
+            example = example.replace(USUAL_URL, request.getfixturevalue("demo_service").url)
         exec(compile(example, page.name, "exec"), names)
 
 

@@ -17,7 +17,7 @@ _HEAD = """<!doctype html>
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>refgame</title>
 <style>
-  body { font: 16px/1.5 system-ui, sans-serif; max-width: 64rem; margin: 2rem auto; padding: 0 1rem }
+  body { font: 16px/1.5 system-ui, sans-serif; max-width: 64rem; margin: auto; padding: 1rem }
   img { max-width: 100% }
   pre { background: #f1f1f1; padding: 1rem; overflow-x: auto }
 </style>

@@ -1,0 +1,90 @@
+"""Running averages, and a line that shows them."""
+
+import math
+import sys
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from .._errors import OptionError
+from ._ranks import from_all_ranks, own_rank
+
+Amount = torch.Tensor | float
+
+
+class Averages:
+    """Weighted means. Sums stay on the values' device, so only `compute` waits for a GPU."""
+
+    def __init__(self) -> None:
+        self._sums: dict[str, tuple[Amount, Amount]] = {}
+
+    def update(self, *, weight: Amount = 1, **values: Amount) -> None:
+        """Adds numbers or tensors. A weight tensor, such as `info["valid"]`, goes by element."""
+        for name, value in values.items():
+            added = _weighted(name, value, weight)
+            total, count = self._sums.get(name, (0.0, 0.0))
+            self._sums[name] = (total + added[0], count + added[1])
+
+    def compute(self, *, across_ranks: bool = False) -> dict[str, float]:
+        """With `across_ranks`, every rank must call this. A mean of no weight is NaN."""
+        states = from_all_ranks(self.state_dict()) if across_ranks else [self.state_dict()]
+        means = {}
+        for name in dict.fromkeys(name for state in states for name in state):
+            total, count = map(
+                sum, zip(*(state[name] for state in states if name in state), strict=True)
+            )
+            means[name] = total / count if count else math.nan
+        return means
+
+    def reset(self) -> None:
+        self._sums.clear()
+
+    def state_dict(self) -> dict[str, tuple[float, float]]:
+        return {name: (float(total), float(count)) for name, (total, count) in self._sums.items()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._sums = dict(state)
+
+    def __str__(self) -> str:
+        return "  ".join(f"{name} {mean:.4g}" for name, mean in self.compute().items())
+
+
+def _weighted(name: str, value: Amount, weight: Amount) -> tuple[Amount, Amount]:
+    # In float64, since a float32 sum stops growing after some millions of games.
+    weights = weight.detach().double() if isinstance(weight, torch.Tensor) else float(weight)
+    if not isinstance(value, torch.Tensor):
+        count = weights.sum() if isinstance(weights, torch.Tensor) else weights
+        return float(value) * count, count
+    values = value.detach().double()
+    if not isinstance(weights, torch.Tensor):
+        return (values.sum() * weights if weights else 0.0), weights * values.numel()
+    if values.dim() and weights.dim() and values.shape != weights.shape:
+        raise OptionError(
+            f"{name} has the shape {list(values.shape)}, but weight {list(weights.shape)}"
+        )
+    values, weights = torch.broadcast_tensors(values, weights)  # type: ignore[no-untyped-call]
+    return torch.where(weights != 0, values * weights, 0).sum(), weights.sum()
+
+
+class ProgressLine:
+    """Shows the step, the speed and the averages on standard error, on rank 0.
+
+    It reads the averages only when it prints: twice a second on a terminal, and else every 10 s.
+    """
+
+    def __init__(self, averages: Averages, total: int) -> None:
+        self._averages, self._total = averages, total
+        self._last: tuple[int, float] | None = None
+
+    def __call__(self, step: int) -> None:
+        """Call it after each step, with the number of steps done."""
+        now, is_terminal = time.monotonic(), sys.stderr.isatty()
+        last_step, then = self._last = self._last or (step, now)
+        if (step >= self._total or now - then > (0.5 if is_terminal else 10)) and own_rank() == 0:
+            self._last = (step, now)
+            speed = f"  {(step - last_step) / (now - then):.1f} steps/s" if now > then else ""
+            line = f"step {step:,}/{self._total:,}{speed}  {self._averages}"
+            end = "\r" if is_terminal and step < self._total else "\n"
+            print(line + "\x1b[K" * is_terminal, end=end, file=sys.stderr, flush=True)

@@ -1,0 +1,48 @@
+"""The global random generators of Python, NumPy and torch."""
+
+import os
+import random
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._options import whole
+
+
+def seed_everything(seed: int, deterministic: bool = False) -> None:
+    """Seeds all three. `deterministic` also has torch refuse algorithms that vary between runs."""
+    seed = whole("seed", seed, 0, 2**32 - 1)
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)
+    if deterministic:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.backends.cudnn.benchmark = False
+        torch.use_deterministic_algorithms(True)
+
+
+def generator_states() -> dict[str, Any]:
+    """In types that `weights_only` loads."""
+    kind, key, *rest = np.random.get_state()
+    # Only this process's own GPU, since asking would start CUDA on every other.
+    uses_cuda = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
+    return {
+        "python": random.getstate(),
+        "numpy": (kind, np.asarray(key).tolist(), *rest),
+        "torch": torch.get_rng_state(),
+        "cuda": torch.cuda.get_rng_state() if uses_cuda else None,
+    }
+
+
+def restore_generators(by_rank: list[dict[str, Any]], rank: int) -> None:
+    if rank >= len(by_rank):
+        # A new rank must not draw the same numbers as another.
+        seed_everything(random.Random(f"{rank} {by_rank[0]['torch'].tolist()}").getrandbits(32))
+        return
+    states = by_rank[rank]
+    random.setstate(states["python"])
+    np.random.set_state(states["numpy"])
+    torch.set_rng_state(states["torch"])
+    if states["cuda"] is not None and torch.cuda.is_available():
+        torch.cuda.set_rng_state(states["cuda"])

@@ -1,0 +1,22 @@
+"""Talks to the other ranks, if there are any."""
+
+from typing import Any, TypeVar
+
+import torch.distributed
+
+from .._loader.placement import find_rank
+
+Value = TypeVar("Value")
+
+
+def own_rank() -> int:
+    return find_rank(None, None)[0]
+
+
+def from_all_ranks(value: Value) -> list[Value]:
+    """Every rank must call this."""
+    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        return [value]
+    values: list[Any] = [None] * torch.distributed.get_world_size()
+    torch.distributed.all_gather_object(values, value)
+    return values

@@ -1,0 +1,52 @@
+"""Counts and copies models' weights."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from .._errors import OptionError, some
+
+# What DistributedDataParallel, DataParallel and torch.compile put before each name.
+_WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+")
+
+
+class Matched(NamedTuple):
+    loaded: list[str]
+    """The model's entries that were copied."""
+    skipped: dict[str, str]
+    """The source's entries that were not, each with the reason."""
+    missing: list[str]
+    """The model's entries that keep their values."""
+
+
+def count_parameters(model: nn.Module, *, trainable: bool = False) -> int:
+    """Shared parameters count once. With `trainable`, frozen ones do not count."""
+    return sum(p.numel() for p in model.parameters() if p.requires_grad or not trainable)
+
+
+def load_matching(model: nn.Module, source: nn.Module | Mapping[str, Any]) -> Matched:
+    """Copies what fits by name and shape. It is an error if nothing does."""
+    own = model.state_dict()
+    given = source.state_dict() if isinstance(source, nn.Module) else source
+    by_bare_name = {_WRAPPERS.sub("", name): name for name in own}
+    fitting, skipped = {}, {}
+    for name, value in given.items():
+        # An exact name comes first, since a model may have a part called `module`.
+        match = name if name in own else by_bare_name.get(_WRAPPERS.sub("", name))
+        if match is None or (match != name and (match in given or match in fitting)):
+            skipped[name] = "the model has no such entry"
+        elif (shape := _shape(value)) != _shape(own[match]):
+            skipped[name] = f"its shape is {shape}, and the model's is {_shape(own[match])}"
+        else:
+            fitting[match] = value
+    if not fitting:
+        raise OptionError(f"nothing fits: the source has {some(given)}, and the model {some(own)}")
+    model.load_state_dict(own | fitting)
+    return Matched(list(fitting), skipped, [name for name in own if name not in fitting])
+
+
+def _shape(value: object) -> list[int] | None:
+    return list(value.shape) if isinstance(value, torch.Tensor) else None
