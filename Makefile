@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TORCH := torch==2.13.0
 
-.PHONY: demo test bench bench-peers lint format
+.PHONY: demo test bench bench-guard bench-peers gpu-report lint format
 
 demo: .venv/.core
 	$(BIN)/refgame demo
@@ -13,6 +13,13 @@ test: .venv/.dev
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks $(ARGS)
 
+bench-guard: .venv/.core
+	$(BIN)/python -m benchmarks.guard $(ARGS)
+
+gpu-report: .venv/.core
+	-$(BIN)/pip install --quiet pytest hypothesis
+	$(BIN)/python -m benchmarks.gpu_report
+
 bench-peers: .venv-peers/.ready
 	.venv-peers/bin/python -m benchmarks $(ARGS)
 
@@ -20,6 +27,7 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
 
 format: .venv/.dev
 	$(BIN)/ruff format .
@@ -38,5 +46,5 @@ format: .venv/.dev
 
 .venv-peers/.ready: pyproject.toml benchmarks/requirements-peers.txt
 	test -x .venv-peers/bin/pip || $(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install $(TORCH) --editable . --requirement benchmarks/requirements-peers.txt
+	.venv-peers/bin/pip install $(TORCH) --editable ".[plot,service]" --requirement benchmarks/requirements-peers.txt
 	touch $@

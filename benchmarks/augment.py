@@ -12,9 +12,7 @@ from .workload import BATCH_SIZE, SIZE, Setting, Trainer, warmed
 
 _STORED = 160
 CROP_AND_FLIP = rg.Augment(stored_size=_STORED, crop=CROP, flip=0.5)
-_WITH_JITTER = replace(
-    CROP_AND_FLIP, brightness=JITTER, contrast=JITTER, saturation=JITTER, hue=HUE
-)
+WITH_JITTER = replace(CROP_AND_FLIP, brightness=JITTER, contrast=JITTER, saturation=JITTER, hue=HUE)
 
 
 def run(setting: Setting) -> Iterator[Figure]:
@@ -22,7 +20,7 @@ def run(setting: Setting) -> Iterator[Figure]:
     script = Script.of(setting, setting.root, setting.loader(catalog, games=100 * BATCH_SIZE))
     trainers = {
         "crop and flip": warmed(setting, catalog, pixels=rg.Pixels.opencv(augment=CROP_AND_FLIP)),
-        "with jitter": warmed(setting, catalog, pixels=rg.Pixels.opencv(augment=_WITH_JITTER)),
+        "with jitter": warmed(setting, catalog, pixels=rg.Pixels.opencv(augment=WITH_JITTER)),
         "DataLoader": Trainer(script.batches(jittering_data_loader(script, _STORED))),
     }
     if installed("ffcv"):

@@ -15,18 +15,19 @@ from .workload import SIZE, Setting, read_with_opencv
 _ITEMS = 3000
 
 
+def bare_pool(paths: list[str]) -> None:
+    rows = np.empty((len(paths), SIZE, SIZE, 3), np.uint8)
+
+    def keep(item: int) -> None:
+        rows[item] = read_with_opencv(paths[item])
+
+    with ThreadPoolExecutor(default_threads()) as pool:
+        list(pool.map(keep, range(len(paths))))
+
+
 def run(setting: Setting) -> Iterator[Figure]:
     root = setting.enlarged(_ITEMS)
     paths = [str(root / key) for key in setting.open(root).keys]
-
-    def bare_pool() -> None:
-        rows = np.empty((_ITEMS, SIZE, SIZE, 3), np.uint8)
-
-        def keep(item: int) -> None:
-            rows[item] = read_with_opencv(paths[item])
-
-        with ThreadPoolExecutor(default_threads()) as pool:
-            list(pool.map(keep, range(_ITEMS)))
 
     def first_epoch(pixels: rg.Pixels, **options: object) -> None:
         # In a shared pool of photos, an epoch meets each image in just one batch.
@@ -38,7 +39,7 @@ def run(setting: Setting) -> Iterator[Figure]:
 
     times = race(
         {
-            "bare OpenCV pool": bare_pool,
+            "bare OpenCV pool": lambda: bare_pool(paths),
             "first epoch, uint8": lambda: first_epoch(rg.Pixels.opencv(SIZE, dtype=torch.uint8)),
             "first epoch, float32": lambda: first_epoch(rg.Pixels.opencv(SIZE)),
         },

@@ -17,11 +17,17 @@ _DECODED_BYTES = _ITEMS * 3 * SIZE * SIZE
 
 def run(setting: Setting) -> Iterator[Figure]:
     root = setting.enlarged(_ITEMS)
-    for name, data in (("the data set", setting.root), (f"{_ITEMS:,} images", root)):
-        with redirect_stdout(StringIO()), redirect_stderr(StringIO()):
-            assert main(["cache", "build", str(data), "--pixels", f"opencv:{SIZE}"]) == 0
-        seconds = [in_new_process(_first_batch, setting, data) for _ in range(5)]
-        yield duration(f"a second run on {name}: open to first batch", seconds, "s")
+    with redirect_stdout(StringIO()), redirect_stderr(StringIO()):
+        command = [
+            "cache",
+            "build",
+            str(root),
+            f"--pixels=opencv:{SIZE}",
+            f"--device={setting.device}",
+        ]
+        assert main(command) == 0
+    seconds = [in_new_process(_first_batch, setting, root) for _ in range(3)]
+    yield duration(f"a second run on {_ITEMS:,} images: open to first batch", seconds, "s")
 
     for name, cache_dir in (("with", ...), ("without", None)):
         above = in_new_process(_bytes_above_budget, setting, root, cache_dir)

@@ -13,7 +13,7 @@ import torch
 
 # Long enough for the previous contender's spinning threads to fall asleep.
 _REST_SECONDS = 0.03
-_MOST_BATCHES_AHEAD = 8
+_MOST_BATCHES_AHEAD = 6
 
 
 @dataclass(frozen=True)
@@ -28,12 +28,21 @@ class Figure:
     def median(self) -> float:
         return statistics.median(self.values)
 
-    def __str__(self) -> str:
-        digits = 2 if self.median < 10 else 1 if self.median < 100 else 0
+    def cells(self) -> tuple[str, str, str]:
+        """The name, the median and the range."""
+        is_whole = abs(self.median) >= 100 or all(isinstance(value, int) for value in self.values)
+        digits = 0 if is_whole else 2 if self.median < 10 else 1
         low, median, high = (
             f"{value:,.{digits}f}" for value in (min(self.values), self.median, max(self.values))
         )
-        return f"{self.name:<62}{median:>10} {self.unit:<9}({low} to {high})"
+        return (
+            self.name,
+            f"{median} {self.unit}".strip(),
+            f"{low} to {high}" * (len(self.values) > 1),
+        )
+
+    def __str__(self) -> str:
+        return "{:<60}{:>20}   {}".format(*self.cells()).rstrip()
 
 
 Seconds = list[float]
@@ -66,9 +75,9 @@ def race_prefetchers(
         for name, call in contenders.items():
             for _ in range(_MOST_BATCHES_AHEAD):
                 call()
-            seconds = sum(_seconds_per_call(call, 0) for _ in range(calls)) / calls
+            seconds = _seconds_per_call(call, 0, calls)
             times[name].append(seconds)
-            time.sleep(_MOST_BATCHES_AHEAD * seconds)
+            time.sleep(_REST_SECONDS + _MOST_BATCHES_AHEAD * seconds)
     return times
 
 
@@ -85,14 +94,19 @@ def duration(name: str, times: Seconds, unit: str) -> Figure:
     return Figure(name, [seconds * scale for seconds in times], unit)
 
 
-def _seconds_per_call(call: Callable[[], object], seconds: float) -> float:
+def _seconds_per_call(call: Callable[[], object], seconds: float, least: int = 1) -> float:
+    _wait_for_gpu()
     calls, began = 0, time.perf_counter()
-    while not calls or time.perf_counter() - began < seconds:
+    while calls < least or time.perf_counter() - began < seconds:
         call()
         calls += 1
+    _wait_for_gpu()
+    return (time.perf_counter() - began) / calls
+
+
+def _wait_for_gpu() -> None:
     if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
         torch.cuda.synchronize()
-    return (time.perf_counter() - began) / calls
 
 
 def in_new_process(function: Callable[..., Result], *arguments: object) -> Result:

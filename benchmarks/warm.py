@@ -1,14 +1,12 @@
 """Batches from decoded rows, against the memory's limit and a cached tensor."""
 
 from collections.abc import Iterator
-from itertools import cycle
-
-import numpy as np
-import torch
 
 import refgame as rg
 
 from .measure import Figure, duration, race, rate, speedup
+from .peers import Script
+from .peers.decoded import cached_tensor
 from .workload import (
     BATCH_SIZE,
     SIZE,
@@ -16,7 +14,6 @@ from .workload import (
     Trainer,
     check_pixels,
     fill_limit,
-    read_with_opencv,
     warmed,
 )
 
@@ -33,10 +30,11 @@ def run(setting: Setting) -> Iterator[Figure]:
         "from a 1 GB store": warmed(setting, large),
     }
     batch = setting.loader(catalog).batch(0)
+    script = Script.of(setting, setting.root, setting.loader(catalog, games=20 * BATCH_SIZE))
     others = {
         "fill_": fill_limit(batch),
         "fill_ on one buffer": fill_limit(batch, sets=1),
-        "cached tensor": _cached_tensor(setting, catalog),
+        "cached tensor": Trainer(script.batches(cached_tensor(script))),
         "8 px": warmed(setting, catalog, pixels=rg.Pixels.opencv(8)),
     }
     times = race(ours | others, setting.rounds)
@@ -51,19 +49,3 @@ def run(setting: Setting) -> Iterator[Figure]:
     for name in ("fill_ on one buffer", "cached tensor"):
         yield speedup(f"sketch-64 / {name}", times["sketch-64"], times[name])
     yield duration("the loader's own cost for a batch (8 px)", times["8 px"], "µs")
-
-
-def _cached_tensor(setting: Setting, catalog: rg.Catalog) -> Trainer:
-    """Everything decoded in one tensor, and `t[idx].float()`. Its games are drawn beforehand."""
-    images = np.stack([read_with_opencv(setting.root / key) for key in catalog.keys])
-    cache = torch.from_numpy(images).permute(0, 3, 1, 2).contiguous().to(setting.device)
-    games = [(b.target, b.info) for b in setting.loader(catalog, games=20 * BATCH_SIZE)]
-    return Trainer(
-        rg.Batch(
-            cache[info["sender_index"]].float(),
-            target,
-            cache[info["candidate_index"]].float(),
-            info,
-        )
-        for target, info in cycle(games)
-    )

@@ -6,7 +6,7 @@ The games are drawn beforehand, so a peer pays nothing for them.
 import importlib.util
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, cycle
 from pathlib import Path
 
 import numpy as np
@@ -55,8 +55,8 @@ class Script:
     def batches(self, images: Iterator[torch.Tensor]) -> Iterator[rg.Batch]:
         """Names a peer's `[images, 3, H, W]` as refgame would, so that they can be checked."""
         size = self.batch_size
-        for items, batch in zip(self.steps(), images, strict=False):
-            info = {"candidate_index": torch.tensor(items[size:])}
+        infos = [{"candidate_index": torch.tensor(items[size:])} for items in self.items]
+        for info, batch in zip(cycle(infos), images):
             batch = batch.to(self.device, non_blocking=True)
             yield rg.Batch(
                 batch[:size], batch[:0], batch[size:].view(size, -1, *batch.shape[1:]), info

@@ -1,5 +1,7 @@
 """The peers that decode on every batch. All hand over uint8, and make floats last."""
 
+import glob
+import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,6 +13,17 @@ from refgame._system.limits import default_threads
 
 from ..workload import read_with_opencv
 from . import Script
+
+
+def naive(script: Script) -> Iterator[torch.Tensor]:
+    """Globs a class's folder for each image, and converts one image at a time."""
+    for items in script.steps():
+        batch = torch.empty(len(items), 3, script.size, script.size)
+        for place, item in enumerate(items):
+            path = script.paths[item]
+            assert path in sorted(glob.glob(f"{glob.escape(os.path.dirname(path))}/*"))
+            batch[place] = torch.from_numpy(read_with_opencv(path, script.size)).permute(2, 0, 1)
+        yield batch
 
 
 class _Files(Dataset[torch.Tensor]):

@@ -1,0 +1,96 @@
+"""Fails if a ratio, measured within this run on the CPU, falls below its floor."""
+
+import argparse
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import refgame as rg
+from refgame._demo.draw import draw_demo_set
+from refgame._system import buffers
+
+from .augment import WITH_JITTER
+from .cold import bare_pool
+from .measure import Figure, race, speedup
+from .workload import PIXELS, Setting, check_pixels, fill_limit, warmed
+
+# About half of each usual median, since a shared machine's noise takes up to a third.
+FLOORS = {
+    "float32 / fill_": 0.5,
+    "float16, normalised / fill_ of float32": 0.7,
+    "from the disk cache / fill_": 0.4,
+    "augmented / fill_": 0.06,
+    "8 px / fill_": 8.0,
+    "a first epoch / a bare OpenCV pool": 0.4,
+    "a second run's epoch / a bare OpenCV pool": 1.3,
+}
+
+
+def measure(setting: Setting, options: dict[str, Any]) -> Iterator[Figure]:
+    cached = {"cache_dir": setting.scratch / "cache"} | options
+    in_memory = setting.open(**options)
+    list(setting.loader(setting.open(**cached)))
+    on_disk = setting.open(None, **cached | {"memory": 0})
+    halves = replace(PIXELS, dtype=torch.float16, max_value=1, mean=0.4, std=0.3)
+    trainers = {
+        "float32 / fill_": warmed(setting, in_memory),
+        "float16, normalised / fill_ of float32": warmed(setting, in_memory, pixels=halves),
+        "from the disk cache / fill_": warmed(setting, on_disk),
+        "augmented / fill_": warmed(
+            setting, in_memory, pixels=replace(PIXELS, augment=WITH_JITTER)
+        ),
+        "8 px / fill_": warmed(setting, in_memory, pixels=rg.Pixels.opencv(8)),
+    }
+    times = race(trainers | {"": fill_limit(setting.loader(in_memory).batch(0))}, setting.rounds)
+    for name in ("float32 / fill_", "from the disk cache / fill_"):
+        check_pixels(trainers[name].batch, setting.root, in_memory)
+    yield from (speedup(name, times[name], times[""]) for name in trainers)
+
+    def epoch(opening: Callable[[], dict[str, Any]]) -> Callable[[], object]:
+        pixels = replace(PIXELS, dtype=torch.uint8)
+        return lambda: sum(1 for _ in setting.loader(setting.open(**opening()), pixels=pixels))
+
+    new_folders = (setting.scratch / f"cache-{number}" for number in count())
+    epochs = {
+        "a first epoch / a bare OpenCV pool": epoch(
+            lambda: {"cache_dir": next(new_folders)} | options
+        ),
+        "a second run's epoch / a bare OpenCV pool": epoch(lambda: cached),
+    }
+    paths = [str(setting.root / key) for key in in_memory.keys]
+    times = race(epochs | {"": lambda: bare_pool(paths)}, setting.rounds, seconds=0)
+    yield from (speedup(name, times[name], times[""]) for name in epochs)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("python -m benchmarks.guard", description=__doc__)
+    parser.add_argument("--without", choices=("reuse", "cache"), help="to see the guard fail")
+    without = parser.parse_args().without
+    if without == "reuse":
+        buffers._SMALLEST_LEASE = sys.maxsize
+    options = {"memory": 0, "cache_dir": None} if without == "cache" else {}
+
+    failing = set(FLOORS)
+    with tempfile.TemporaryDirectory(prefix="refgame-guard-") as scratch:
+        root = draw_demo_set(Path(scratch, "demo"))
+        # A burst of noise passes, and a regression fails twice.
+        for attempt in ("first", "second"):
+            setting = Setting(root, Path(scratch, attempt), torch.device("cpu"), rounds=7)
+            for figure in measure(setting, options):
+                if is_fine := figure.median >= FLOORS[figure.name]:
+                    failing.discard(figure.name)
+                print(f"{figure}, floor {FLOORS[figure.name]}{'' if is_fine else ': TOO SLOW'}")
+            if not failing:
+                return 0
+    print(f"Below the floor twice: {'; '.join(sorted(failing))}")
+    return 1
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
