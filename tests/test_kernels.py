@@ -156,3 +156,15 @@ def test_triton_compiles_to_16_byte_stores(architecture, dtype, channels_last):
     stores = {word for word in ptx.split() if word.startswith("st.global")}
     assert stores == {"st.global.v4.b32"}
     assert "fma." not in ptx
+
+
+def test_every_level_is_exact_with_any_scaling():
+    chance = np.random.default_rng(0)
+    rows = torch.arange(256, dtype=torch.uint8).view(16, 16).repeat(1, 3, 1, 1)
+    # Among them are some too small for a reciprocal, which must be divided after all.
+    for exponent in [*chance.uniform(-3, 3, 60), -39, 37]:
+        mean, std = chance.uniform(0, 1, 3).tolist(), (chance.uniform(1, 2, 3) * 10**exponent)
+        last = bool(chance.integers(2))
+        pixels = rg.Pixels(16, mean=mean, std=std.tolist(), channels_last=last)
+        got = make_fast_kernel(pixels, CPU, 1).assemble([Part(rows, torch.tensor([0]))], (1,))
+        assert torch.equal(got, reference(rows, pixels)), pixels

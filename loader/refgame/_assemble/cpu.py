@@ -9,6 +9,7 @@ import torch
 
 from .._pixels import Pixels
 from .._system.devices import CPU
+from .._system.limits import cpu_cache_bytes
 from .._system.workers import Workers
 from .cpu_code import CACHE_LINE, Job, can_stream, compile_kernel
 from .kernel import Kernel, Part
@@ -16,7 +17,7 @@ from .kernel import Kernel, Part
 # A smaller share is written before another thread has woken up.
 _BYTES_PER_THREAD = 1 << 20
 # An output this large leaves the caches anyway, and streaming it saves reading it first.
-_STREAM_FROM_BYTES = 8 << 20
+_STREAM_FROM_BYTES = min(cpu_cache_bytes() // 6, 8 << 20)
 _POLLS_BEFORE_SLEEP = 200
 
 

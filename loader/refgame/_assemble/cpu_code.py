@@ -2,20 +2,25 @@
 
 import ctypes
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from .._pixels import Pixels
 from .augmenting import Params
 from .cpu_augment import augmented_strips
+from .division import exact_reciprocal
 from .kernel import GRAY_WEIGHTS, Scaling
-from .simd import F16, F32, I16, I32, I64, U8, Function, Value, interleave
+from .simd import F16, F32, I16, I32, I64, U8, Function, Value, fma, has_fma, interleave
 
 CACHE_LINE = 64
 Levels = dict[int, Value]
 """A strip's grey levels, by output channel."""
+Possible = NDArray[np.float32] | None
+"""All that a value can be, in a column for each channel, if that is known."""
 
 
 class Job(ctypes.Structure):
@@ -101,13 +106,22 @@ def _convert(pixels: Pixels, levels: Value, channels: slice) -> Value:
         return (levels + 0.5).to(I32).to(U8) if levels.kind == F32 else levels.to(U8)
     divisor, mean, std = Scaling.of(pixels)
     values = levels if levels.kind == F32 else levels.to(I32).to(F32)
+    possible = None if levels.kind == F32 else np.arange(256, dtype=np.float32)[:, None]
     if divisor is not None:
-        values /= divisor
+        values, possible = _divide(values, possible, [divisor])
     if mean is not None:
         values -= mean[channels]
+        possible = None if possible is None else possible - np.array(mean[channels], np.float32)
     if std is not None:
-        values /= std[channels]
+        values, possible = _divide(values, possible, std[channels])
     if pixels.dtype == torch.bfloat16:
         bits = values.bits()
         return ((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16).to(I16)  # Ties go to even.
     return values.to(F16 if pixels.dtype == torch.float16 else F32)
+
+
+def _divide(values: Value, possible: Possible, divisors: Sequence[float]) -> tuple[Value, Possible]:
+    if possible is not None and has_fma() and (reciprocal := exact_reciprocal(possible, divisors)):
+        high, low = reciprocal
+        return fma(values, high, values * low), possible / np.array(divisors, np.float32)
+    return values / divisors, None

@@ -35,7 +35,7 @@ class Kernel(Assembler):
     """Computes `(level / divisor - mean) / std` in float32, and rounds to the output's type.
 
     All kernels give the same bits, and those of torchvision's `ToTensor` and `Normalize`. That
-    takes true division: multiplying by a reciprocal changes half of the 256 values.
+    takes true division: multiplying by a rounded reciprocal changes half of the 256 values.
     """
 
     def __init__(self, pixels: Pixels, device: torch.device) -> None:

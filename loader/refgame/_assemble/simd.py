@@ -8,6 +8,7 @@ import ctypes
 import platform
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, TypeAlias
 
 from llvmlite import binding, ir
@@ -143,6 +144,17 @@ def floor(value: Value) -> Value:
     return where(cut > value, cut - 1.0, cut)
 
 
+def fma(value: Value, factor: Operand, addend: Value) -> Value:
+    """`value * factor + addend`, rounded once. Needs `has_fma`."""
+    name = f"llvm.fma.v{value.lanes}f32"
+    return _intrinsic(name, value.raw.type, value, value.like(factor), addend)
+
+
+@cache
+def has_fma() -> bool:
+    return bool(binding.get_host_cpu_features().get("fma")) if _is_x86() else _is_arm()
+
+
 def _matched(first: Value, second: Operand) -> tuple[Any, Any]:
     other = first.like(second)
     return other.like(first).raw, other.raw
@@ -256,3 +268,7 @@ class Function:
 
 def _is_x86() -> bool:
     return platform.machine().lower() in ("x86_64", "amd64")
+
+
+def _is_arm() -> bool:
+    return platform.machine().lower() in ("aarch64", "arm64")

@@ -9,6 +9,7 @@ from .._errors import OptionError
 
 _MOST_THREADS = 16
 _ASSUMED_FREE_MEMORY = 8 * 2**30
+_ASSUMED_CPU_CACHE = 32 * 2**20
 
 
 def environment_number(name: str, default: int) -> int:
@@ -42,6 +43,13 @@ def free_memory(root: Path = Path("/")) -> int:
             )
             free.append(max(0, limit[0] - used))
     return min(free)
+
+
+def cpu_cache_bytes(root: Path = Path("/")) -> int:
+    """The size of the largest cache that a core has."""
+    sizes = (root / "sys/devices/system/cpu/cpu0/cache").glob("index*/size")
+    kilobytes = [_read(size).strip().removesuffix("K") for size in sizes]
+    return max((int(n) * 1024 for n in kilobytes if n.isdecimal()), default=_ASSUMED_CPU_CACHE)
 
 
 def cpu_quotas(root: Path = Path("/")) -> Iterator[int]:
