@@ -171,3 +171,25 @@ def test_no_global_state_changes(paired_root):
         assert state() == before
     """
     run_python(code, paired_root)
+
+
+def warm_with_helpers(root):
+    catalog = rg.Catalog.open(root, threads=4, cache_dir=None)
+    loader = make(catalog, pixels=rg.Pixels.opencv(128), device="cpu")
+    list(loader)
+    return loader
+
+
+def test_batches_begun_for_an_abandoned_pass_harm_no_other(paired_root):
+    loader = warm_with_helpers(paired_root)
+    kept = [(next(iter(loader)), batch)[1] for batch in loader]
+    for batch in kept:
+        assert_opencv_pixels(batch, paired_root, loader.catalog)
+
+
+def test_a_batch_taken_after_inference_mode_can_be_trained_on(paired_root):
+    batches = iter(warm_with_helpers(paired_root))
+    with torch.inference_mode():
+        next(batches)
+    batch = next(batches)
+    assert not any(map(torch.is_inference, [*batch[:3], *batch.info.values()]))

@@ -2,7 +2,7 @@
 
 import ctypes
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -31,6 +31,18 @@ class CpuKernel(Kernel):
         self._streaming = compile_kernel(pixels, True) if can_stream(pixels) else self._cached
 
     def write(self, parts: Sequence[Part], out: torch.Tensor, params: torch.Tensor | None) -> None:
+        self._start(parts, out, params, helpers=out.nbytes // _BYTES_PER_THREAD - 1)()
+
+    def begin(
+        self, parts: Sequence[Part], shape: tuple[int, ...], params: torch.Tensor | None
+    ) -> Callable[[], torch.Tensor]:
+        out = self._allocate(shape)
+        finish = self._start(parts, out, params, helpers=out.nbytes // _BYTES_PER_THREAD)
+        return lambda: self._channels_first(finish())
+
+    def _start(
+        self, parts: Sequence[Part], out: torch.Tensor, params: torch.Tensor | None, helpers: int
+    ) -> Callable[[], torch.Tensor]:
         if parts[0].places is None:
             rows, indices, _ = parts[0]
             base, stride = rows.data_ptr(), rows.stride(0)
@@ -43,17 +55,21 @@ class CpuKernel(Kernel):
         stream = size >= _STREAM_FROM_BYTES and address % CACHE_LINE == 0
         code = self._streaming if stream else self._cached
 
-        # The default keeps the memory alive for a helper, even if Ctrl-C ends this call.
+        # The default keeps the memory alive for a helper, even if nobody waits for the result.
         def work(_in_use: object = (parts, indices, out, params)) -> int:
             return code(ctypes.addressof(job))
 
-        for _ in range(min(self._helpers.count, size // _BYTES_PER_THREAD - 1)):
+        def finish() -> torch.Tensor:
+            polls = 0
+            # Helpers are at most one image from the end, so polling is quicker than being woken.
+            while work() < count:
+                if (polls := polls + 1) > _POLLS_BEFORE_SLEEP:
+                    time.sleep(1e-5)
+            return out
+
+        for _ in range(min(self._helpers.count, helpers)):
             self._helpers.offer(work)
-        polls = 0
-        # Helpers are at most one image from the end, so polling is quicker than being woken.
-        while work() < count:
-            if (polls := polls + 1) > _POLLS_BEFORE_SLEEP:
-                time.sleep(1e-5)
+        return finish
 
 
 def _addresses(parts: Sequence[Part]) -> torch.Tensor:

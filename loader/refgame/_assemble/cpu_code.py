@@ -123,5 +123,5 @@ def _convert(pixels: Pixels, levels: Value, channels: slice) -> Value:
 def _divide(values: Value, possible: Possible, divisors: Sequence[float]) -> tuple[Value, Possible]:
     if possible is not None and has_fma() and (reciprocal := exact_reciprocal(possible, divisors)):
         high, low = reciprocal
-        return fma(values, high, values * low), possible / np.array(divisors, np.float32)
+        return fma(values, high, values * low), np.divide(possible, divisors, dtype=np.float32)
     return values / divisors, None

@@ -1,7 +1,7 @@
 """The interface of all kernels."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple
 
 import torch
@@ -30,6 +30,12 @@ class Assembler(ABC):
     ) -> torch.Tensor:
         """A new tensor of `[*shape, ...]`. Each place is in one part, and has a row of `params`."""
 
+    def begin(
+        self, parts: Sequence[Part], shape: tuple[int, ...], params: torch.Tensor | None
+    ) -> Callable[[], torch.Tensor] | None:
+        """Starts `assemble` in the background, if it can, and gives a call that finishes it."""
+        return None
+
 
 class Kernel(Assembler):
     """Computes `(level / divisor - mean) / std` in float32, and rounds to the output's type.
@@ -52,14 +58,17 @@ class Kernel(Assembler):
     def assemble(
         self, parts: Sequence[Part], shape: tuple[int, ...], params: torch.Tensor | None = None
     ) -> torch.Tensor:
-        pixels = self.pixels
-        shape += self._image_shape
-        if self.buffers:
-            out = self.buffers.lease(shape, pixels.dtype)
-        else:
-            out = torch.empty(shape, dtype=pixels.dtype, device=self.device)
+        out = self._allocate(shape)
         self.write(parts, out, params)
-        return out.movedim(-1, -3) if pixels.channels_last else out
+        return self._channels_first(out)
+
+    def _allocate(self, shape: tuple[int, ...]) -> torch.Tensor:
+        if self.buffers:
+            return self.buffers.lease(shape + self._image_shape, self.pixels.dtype)
+        return torch.empty(shape + self._image_shape, dtype=self.pixels.dtype, device=self.device)
+
+    def _channels_first(self, out: torch.Tensor) -> torch.Tensor:
+        return out.movedim(-1, -3) if self.pixels.channels_last else out
 
 
 class Scaling(NamedTuple):

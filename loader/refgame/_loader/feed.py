@@ -99,6 +99,18 @@ class Order:
     def __init__(self, block: Block, index: int) -> None:
         self._block, self._index = block, index
         self._chunks = (self._request(_SENDER), self._request(_RECEIVER))
+        self._begun: list[Callable[[], torch.Tensor] | None] = [None, None]
+
+    def begin(self) -> None:
+        """Has helpers write the images that are at hand, while the trainer does its own work."""
+        block = self._block
+        # The batch may be taken outside inference mode, where such a tensor is of no use.
+        if not torch.is_inference_mode_enabled():
+            for side in (_RECEIVER, _SENDER):
+                if located := block.parts[side]:
+                    self._begun[side] = block.players[side].assembler.begin(
+                        [located[self._index]], block.shapes[side], self._params(side)
+                    )
 
     def deliver(self) -> Batch:
         self._block.follow_stream()
@@ -112,14 +124,19 @@ class Order:
             return []
         return block.players[side].store.request(block.records[side][self._index])
 
+    def _params(self, side: int) -> torch.Tensor | None:
+        drawn = self._block.params[side]
+        return None if drawn is None else drawn[self._index]
+
     def _assemble(self, side: int) -> torch.Tensor:
         block = self._block
-        player, shape, drawn = block.players[side], block.shapes[side], block.params[side]
-        params = None if drawn is None else drawn[self._index]
-        if located := block.parts[side]:
-            images = player.assembler.assemble([located[self._index]], shape, params)
+        player, shape = block.players[side], block.shapes[side]
+        if finish := self._begun[side]:
+            images = finish()
+        elif located := block.parts[side]:
+            images = player.assembler.assemble([located[self._index]], shape, self._params(side))
         else:
-            assemble = partial(player.assembler.assemble, shape=shape, params=params)
+            assemble = partial(player.assembler.assemble, shape=shape, params=self._params(side))
             records = block.records[side][self._index]
             images = player.store.assemble(records, self._chunks[side], assemble)
         if player.transform is None:

@@ -76,7 +76,10 @@ class Pass:
             self._ahead.clear()
             self._orders = feed.orders(schedule, self._epoch, self._step)
         self._ahead.extend(islice(self._orders, self._depth - len(self._ahead)))
-        return self._ahead.popleft()
+        order = self._ahead.popleft()
+        if self._ahead:
+            self._ahead[0].begin()
+        return order
 
     def _advance(self, schedule: Schedule) -> None:
         self._step += 1
