@@ -9,43 +9,34 @@ import torch
 from .peers import installed
 
 _REPORT = Path("bench-results/gpu-report.txt")
-_TESTS = (
-    "cuda",
-    "kernels",
-    "decoders",
-    "loader",
-    "ownership",
-    "augment",
-    "arrays",
-    "cache",
-    "compat",
-    "resume",
-    "train",
-)
+_OPTIONAL = ("triton", "nvidia.dali", "torchvision")
+# The test files that need more than pytest and hypothesis.
+_NEEDS = {
+    "test_client.py": "fastapi",
+    "test_layouts.py": "pyarrow",
+    "test_lightning.py": "lightning",
+    "test_service.py": "schemathesis",
+}
+
+
+def plan() -> tuple[dict[str, list[str]], list[str]]:
+    """The modules to run with their arguments, and what cannot run here."""
+    steps = {"doctor": ["refgame", "doctor"]}
+    skipped = [f"whatever needs {name}: not installed" for name in _OPTIONAL if not installed(name)]
+    if not torch.cuda.is_available():
+        return steps, [*skipped, "the gpu tests and the benchmarks: torch finds no CUDA device"]
+    if installed("pytest") and installed("hypothesis"):
+        left_out = [file for file, module in _NEEDS.items() if not installed(module)]
+        skipped += [f"{file}: it needs {_NEEDS[file]}" for file in left_out]
+        steps["gpu tests"] = ["pytest", "-q", "-m", "gpu"]
+        steps["gpu tests"] += [f"--ignore=tests/{file}" for file in left_out]
+    else:
+        skipped.append("the gpu tests: pip install pytest hypothesis")
+    return steps | {"benchmarks": ["benchmarks", "cuda", "--rounds", "5"]}, skipped
 
 
 def main() -> int:
-    steps = {"doctor": ["refgame", "doctor"]}
-    skipped = [
-        f"{name}: not installed"
-        for name in ("triton", "nvidia.dali", "torchvision")
-        if not installed(name)
-    ]
-    if not torch.cuda.is_available():
-        skipped.append("the gpu tests and the CUDA benchmarks: torch finds no CUDA device")
-    else:
-        if installed("pytest") and installed("hypothesis"):
-            steps["gpu tests"] = [
-                "pytest",
-                "-q",
-                "-m",
-                "gpu",
-                *(f"tests/test_{name}.py" for name in _TESTS),
-            ]
-        else:
-            skipped.append("the gpu tests: pip install pytest hypothesis")
-        steps["benchmarks"] = ["benchmarks", "cuda", "--rounds", "5"]
-
+    steps, skipped = plan()
     sections, failed = [], []
     for name, command in steps.items():
         print(f"Running {name} ...", file=sys.stderr, flush=True)
@@ -56,9 +47,10 @@ def main() -> int:
             text=True,
         )
         sections.append(f"== {name}\n{done.stdout}")
-        failed += [name] * bool(done.returncode)
-    sections.append("== skipped\n" + "\n".join(skipped or ["nothing"]) + "\n")
-    sections.append("== failed\n" + "\n".join(failed or ["nothing"]) + "\n")
+        if done.returncode:
+            failed.append(name)
+    for title, lines in (("skipped", skipped), ("failed", failed)):
+        sections.append("\n".join([f"== {title}", *(lines or ["nothing"]), ""]))
     _REPORT.parent.mkdir(exist_ok=True)
     _REPORT.write_text(report := "\n".join(sections), encoding="utf-8")
     print(f"{report}\nSaved to {_REPORT}.")

@@ -114,3 +114,11 @@ def test_one_damaged_file_fails_alone(decoder, device):
     assert list(outcome.failed) == [1]
     assert torch.equal(rows[0], as_tensor(picture("a")))
     assert torch.equal(rows[2], rows[0])
+
+
+@pytest.mark.parametrize("decoder", DECODERS)
+def test_an_images_pixels_do_not_depend_on_its_neighbours(decoder, device):
+    data = encode(picture("a", (200, 130)), "JPEG")
+    (alone,), _ = decode([data], rg.Pixels(48), decoder, device)
+    together, _ = decode([data] * 16, rg.Pixels(48), decoder, device)
+    assert (together == alone).all()

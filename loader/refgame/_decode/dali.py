@@ -58,9 +58,9 @@ class DaliDecoder(Decoder):
                 size=np.array([placement[:2] for placement in placements], np.float32),
                 corner=np.array([placement[2:] for placement in placements], np.int32),
             )
-        except RuntimeError as error:
+        except Exception as error:  # DALI passes on many kinds, MemoryError among them.
             self._pipelines.pop(process, None)  # An error leaves it unusable.
-            return str(error).strip().splitlines()[0]
+            return str(error).strip().partition("\n")[0] or type(error).__name__
         decoded = torch.from_dlpack(rows.as_tensor())  # type: ignore[attr-defined]
         if len(images) == len(out):
             copy_rows(out, decoded)
@@ -87,6 +87,9 @@ def _define_pipeline(row_format: RowFormat, gpu: int | None, batch_size: int, th
             device="cpu" if gpu is None else "mixed",
             output_type=types.RGB,
             jpeg_fancy_upsampling=True,
+            # Else a share of each batch goes to the JPEG hardware, which need not round alike, and
+            # an image's pixels would depend on its neighbours.
+            hw_decoder_load=0.0,
         )
         images = fn.resize(
             images,
