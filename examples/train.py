@@ -38,7 +38,7 @@ def read_options() -> argparse.Namespace:
         "--dataset", default="demo", help=f"its name, served with --pixels {STORED_SIZE}"
     )
     parser.add_argument("--out", type=Path, default="runs/agents")
-    parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument("--steps", type=int, default=700)
     parser.add_argument("--validate-every", type=int, default=100)
     parser.add_argument("--batch-size", type=int, default=32)
     parser.add_argument("--seed", type=int, default=0)

@@ -82,7 +82,7 @@ def test_it_runs_under_torchrun(demo_root, tmp_path, monkeypatch):
 
 def test_the_agents_learn_to_communicate(demo_root, tmp_path):
     run("train.py", "--data", demo_root, "--out", tmp_path)
-    final = train.RunFolder(tmp_path).load(restore_random=False)["history"][-1]
+    final = train.RunFolder(tmp_path).load()["history"][-1]
     assert final["new instances"] >= 0.8
     assert final["new instances, shuffled"] == pytest.approx(0.25, abs=0.06)
     assert (tmp_path / "curve.png").read_bytes().startswith(b"\x89PNG")

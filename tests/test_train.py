@@ -122,6 +122,19 @@ def test_parts_and_generators_may_be_left_out(catalog, tmp_path):
     assert (second["optimizer"].state, random.getstate()) == ({}, state)
 
 
+def test_a_lone_parameter_is_restored_in_place(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    train.save_checkpoint("~/a.pt", scale=nn.Parameter(torch.tensor([2.0, 3.0])))
+    train.load_checkpoint(tmp_path / "a.pt", scale=(scale := nn.Parameter(torch.zeros(2))))
+    assert (scale.tolist(), scale.requires_grad) == ([2, 3], True)
+
+
+def test_a_saved_schedule_says_which_options_it_overrides():
+    first, second = (train.Schedule(train.make_optimizer(network()), decay=d) for d in (0.5, 0.9))
+    with pytest.warns(rg.RefgameWarning, match=r"with decay=0.5 \(not 0.9\)$"):
+        second.load_state_dict(first.state_dict())
+
+
 def test_version_1_opens(tmp_path):
     generators = {
         "python": random.Random(1).getstate(),
@@ -149,6 +162,11 @@ def test_version_1_opens(tmp_path):
         (lambda p: train.save_checkpoint(p / "inside", step=1), "cannot write"),
         (lambda p: train.load_checkpoint(p, other=network()), r"no state for \['other'\]"),
         (lambda p: train.load_checkpoint(p, model=nn.Linear(1, 1)), "model in .* does not fit"),
+        (lambda p: train.load_checkpoint(p, model={}), "nothing can be restored into"),
+        (lambda p: train.load_checkpoint(p, parts={"model": network()}), "parts is a dict"),
+        (lambda p: train.load_checkpoint(p, own=network().state_dict()), "own is a OrderedDict"),
+        (lambda p: train.load_checkpoint(p, scale=torch.ones(1)), r"no state for \['scale'\]"),
+        (lambda p: train.load_checkpoint(p, model=torch.ones(1)), "not a tensor of the shape"),
         (lambda p: train.load_checkpoint(p.with_name("absent.pt")), "cannot read .*absent.pt"),
     ],
 )
@@ -205,6 +223,63 @@ def test_a_run_folder_prunes_and_survives_a_move(tmp_path, best, step):
     }
 
 
+def steps_in(run):
+    return sorted(int(path.stem[5:]) for path in run.path.glob("step-*"))
+
+
+@pytest.fixture
+def used(tmp_path):
+    run = train.RunFolder(tmp_path)
+    for step, score in ((10, 0.1), (20, 0.9), (30, 0.5)):
+        run.save(step, score=score)
+    return train.RunFolder(tmp_path)
+
+
+def test_a_new_run_cannot_save_over_an_old_one(used):
+    with pytest.raises(train.CheckpointError, match="reached step 30: resume it"):
+        used.save(10)
+    with pytest.raises(rg.OptionError, match="step=5"):
+        used.save(40, step=5)
+    assert used.load(np.int64(10))["score"] == 0.1
+
+
+def test_a_run_that_goes_back_keeps_its_new_steps(used):
+    used.load(10)
+    for step in (11, 12):
+        used.save(step)
+    assert (steps_in(used), used.resume()["step"]) == ([10, 11, 12], 12)
+
+
+def test_only_resuming_rewinds_the_generators(used):
+    first = random.random()
+    used.load("best")
+    assert random.random() != first
+    used.resume()
+    assert random.random() == first
+
+
+def test_lost_links_are_made_again(used):
+    for name in ("last.pt", "best.pt"):
+        (used.path / name).unlink()
+    assert [used.resume()["step"], used.load("last")["step"], used.load("best")["step"]] == [30] * 3
+
+
+@pytest.mark.parametrize("kept", [0, 100, -100])
+def test_a_damaged_best_does_not_stop_the_run(used, kept):
+    (used.path / "best.pt").write_bytes((used.path / "best.pt").read_bytes()[:kept])
+    with pytest.warns(rg.RefgameWarning, match="cannot read .*best.pt"):
+        used.save(40, score=0.2)
+    assert used.load("best")["step"] == 40
+
+
+def test_ranks_without_a_process_group_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(rg.BackendError, match="init_process_group"):
+        train.Averages().compute(across_ranks=True)
+    with pytest.raises(rg.BackendError, match="init_process_group"):
+        train.RunFolder(tmp_path).save(1)
+
+
 JOB = """
 import os, sys, torch
 from refgame import train
@@ -251,6 +326,17 @@ def test_load_matching_copies_what_fits(wrapped):
         train.load_matching(model, {"state_dict": source.state_dict()})
 
 
+def test_load_matching_reads_files(tmp_path):
+    source, models = network(), [network(), network()]
+    torch.save(source.state_dict(), tmp_path / "bare.pt")
+    train.save_checkpoint(tmp_path / "whole.pt", sender=source)
+    train.load_matching(models[0], tmp_path / "bare.pt")
+    train.load_matching(models[1], str(tmp_path / "whole.pt"), part="sender")
+    assert all(torch.equal(model[0].weight, source[0].weight) for model in models)
+    with pytest.raises(rg.OptionError, match="no part 'model', only 'sender'"):
+        train.load_matching(source, tmp_path / "whole.pt")
+
+
 def test_shared_parameters_count_once():
     layer = nn.Linear(2, 3)
     layer.bias.requires_grad_(False)
@@ -288,6 +374,14 @@ def test_averages_are_weighted(device, capsys):
     assert capsys.readouterr().err == "step 10/10  loss 4.833  accuracy 0.5  empty nan\n"
     with pytest.raises(rg.OptionError, match=r"the shape \[3, 1\], but weight \[3\]"):
         averages.update(loss=valid[:, None], weight=valid)
+
+
+@pytest.mark.parametrize("weigh", [lambda size: None, int, torch.tensor])
+def test_a_batch_counts_by_its_size_once(weigh):
+    averages = train.Averages()
+    for batch in (torch.ones(3), torch.zeros(1), torch.zeros(0)):
+        averages.update(accuracy=batch, weight=weigh(len(batch)))
+    assert averages.compute() == {"accuracy": 0.75}
 
 
 def test_updating_never_reads_a_tensor():

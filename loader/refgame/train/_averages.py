@@ -20,8 +20,11 @@ class Averages:
     def __init__(self) -> None:
         self._sums: dict[str, tuple[Amount, Amount]] = {}
 
-    def update(self, *, weight: Amount = 1, **values: Amount) -> None:
-        """Adds numbers or tensors. A weight tensor, such as `info["valid"]`, goes by element."""
+    def update(self, *, weight: Amount | None = None, **values: Amount) -> None:
+        """Adds numbers or tensors. Without a weight, each element counts once.
+
+        A single weight is that of the whole value. Several, such as `info["valid"]`, go by element.
+        """
         for name, value in values.items():
             added = _weighted(name, value, weight)
             total, count = self._sums.get(name, (0.0, 0.0))
@@ -51,7 +54,9 @@ class Averages:
         return "  ".join(f"{name} {mean:.4g}" for name, mean in self.compute().items())
 
 
-def _weighted(name: str, value: Amount, weight: Amount) -> tuple[Amount, Amount]:
+def _weighted(name: str, value: Amount, weight: Amount | None) -> tuple[Amount, Amount]:
+    if weight is None:
+        weight = value.numel() if isinstance(value, torch.Tensor) else 1
     # In float64, since a float32 sum stops growing after some millions of games.
     weights = weight.detach().double() if isinstance(weight, torch.Tensor) else float(weight)
     if not isinstance(value, torch.Tensor):
@@ -59,12 +64,13 @@ def _weighted(name: str, value: Amount, weight: Amount) -> tuple[Amount, Amount]
         return float(value) * count, count
     values = value.detach().double()
     if not isinstance(weights, torch.Tensor):
-        return (values.sum() * weights if weights else 0.0), weights * values.numel()
-    if values.dim() and weights.dim() and values.shape != weights.shape:
+        return (values.mean() * weights if weights else 0.0), weights
+    if not weights.dim():
+        values = values.mean()
+    elif values.dim() and values.shape != weights.shape:
         raise OptionError(
             f"{name} has the shape {list(values.shape)}, but weight {list(weights.shape)}"
         )
-    values, weights = torch.broadcast_tensors(values, weights)  # type: ignore[no-untyped-call]
     return torch.where(weights != 0, values * weights, 0).sum(), weights.sum()
 
 

@@ -31,7 +31,7 @@ def save_checkpoint(path: PathLike, /, **parts: Any) -> None:
 
     The file is replaced whole or not at all.
     """
-    write(Path(path), pack(parts, [generator_states()]))
+    write(Path(path).expanduser(), pack(parts, [generator_states()]))
 
 
 def load_checkpoint(
@@ -39,24 +39,32 @@ def load_checkpoint(
 ) -> dict[str, Any]:
     """Restores the given parts, and the random generators. Parts left out stay as they are.
 
+    A tensor, such as a lone parameter, is restored in place.
+
     Returns:
         The saved plain values, with tensors on the CPU. A plain value given here is a default.
     """
-    saved = read(Path(path))
-    stateful = {name: part for name, part in parts.items() if _has_state(part)}
-    if absent := sorted(stateful.keys() - saved["states"].keys()):
-        raise CheckpointError(f"{path} has no state for {absent}, only for {list(saved['states'])}")
+    saved = read(Path(path).expanduser())
+    stateful = {name: part for name, part in parts.items() if _is_restored(part)}
+    defaults = {name: part for name, part in parts.items() if name not in stateful}
+    for name, default in defaults.items():
+        if name in saved["states"] or _holds_restorable(default):
+            raise CheckpointError(
+                f"{name} is a {type(default).__name__}, which nothing can be restored into: "
+                "pass each model, optimizer or tensor itself, under its own name"
+            )
+    tensors = {name: v for name, v in saved["values"].items() if isinstance(v, torch.Tensor)}
+    states = saved["states"] | tensors
+    if absent := sorted(stateful.keys() - states.keys()):
+        raise CheckpointError(f"{path} has no state for {absent}, only for {list(states)}")
     for name, part in stateful.items():
-        load = part.set_state if isinstance(part, torch.Generator) else part.load_state_dict
         try:
-            load(saved["states"][name])
-        except (RuntimeError, ValueError, KeyError) as error:
+            _restore(part, states[name])
+        except (RuntimeError, ValueError, KeyError, TypeError) as error:
             raise CheckpointError(f"{name} in {path} does not fit: {error}") from error
     if restore_random:
         restore_generators(saved["random"], own_rank())
-    return {name: part for name, part in parts.items() if name not in stateful} | dict(
-        saved["values"]
-    )
+    return defaults | dict(saved["values"])
 
 
 def pack(parts: Mapping[str, Any], generators: list[dict[str, Any]]) -> dict[str, Any]:
@@ -81,7 +89,7 @@ def write(path: Path, contents: dict[str, Any]) -> None:
         except (pickle.PickleError, AttributeError, TypeError) as error:
             raise CheckpointError(
                 f"{path} was not written: parts must hold only tensors, numbers, texts, and "
-                f"lists and dicts of those. {_refused_type(error)}"
+                f"lists and dicts of those. {_reason(error)}"
             ) from error
         except (OSError, RuntimeError) as error:
             # torch reports a failed write as an error of its own.
@@ -93,22 +101,61 @@ def write(path: Path, contents: dict[str, Any]) -> None:
             return
 
 
-def read(path: Path) -> dict[str, Any]:
+def read_any(path: Path) -> Any:
     try:
-        saved = torch.load(path, "cpu", weights_only=True)
+        return torch.load(path, "cpu", weights_only=True)
     except Exception as error:  # A damaged archive raises many kinds.
-        raise CheckpointError(f"cannot read {path}: {_refused_type(error)}") from error
-    if not isinstance(saved, dict) or not {"version", "states", "values", "random"} <= saved.keys():
+        raise CheckpointError(f"cannot read {path}: {_reason(error)}") from error
+
+
+def is_damage(error: CheckpointError) -> bool:
+    """As against a newer version or a failing disk. A file cut short makes torch seek amiss."""
+    cause = error.__cause__
+    return cause.errno == errno.EINVAL if isinstance(cause, OSError) else cause is not None
+
+
+def is_checkpoint(saved: object) -> bool:
+    return isinstance(saved, dict) and {"version", "states", "values", "random"} <= saved.keys()
+
+
+def read(path: Path) -> dict[str, Any]:
+    return checked(read_any(path), path)
+
+
+def checked(saved: Any, path: Path) -> dict[str, Any]:
+    if not is_checkpoint(saved):
         raise CheckpointError(
             f"{path} is not from save_checkpoint; for bare weights, use load_matching"
         )
     if saved["version"] > VERSION:
         raise CheckpointError(f"{path} has version {saved['version']}, which needs a newer refgame")
-    return saved
+    return dict(saved)
 
 
 def _has_state(part: object) -> bool:
     return hasattr(part, "state_dict") or isinstance(part, torch.Generator)
+
+
+def _is_restored(part: object) -> bool:
+    return _has_state(part) or isinstance(part, torch.Tensor)
+
+
+def _holds_restorable(value: object) -> bool:
+    inner = list(value.values()) if isinstance(value, Mapping) else value
+    return isinstance(inner, list | tuple) and any(
+        _is_restored(one) or _holds_restorable(one) for one in inner
+    )
+
+
+def _restore(part: Any, state: Any) -> None:
+    if isinstance(part, torch.Generator):
+        part.set_state(state)
+    elif not isinstance(part, torch.Tensor):
+        part.load_state_dict(state)
+    elif getattr(state, "shape", None) == part.shape:
+        part.detach().copy_(state.detach())
+    else:
+        raise ValueError(f"it is not a tensor of the shape {list(part.shape)}")
 
 
 def _plain(value: Any) -> Any:
@@ -123,7 +170,11 @@ def _plain(value: Any) -> Any:
     return type(value)(map(_plain, value)) if type(value) in (list, tuple) else value
 
 
-def _refused_type(error: Exception) -> str:
-    """torch's message goes on to advise loading without `weights_only`."""
+def _reason(error: Exception) -> str:
+    """torch's own message advises loading without `weights_only`."""
     _, found, rest = str(error).partition("Unsupported global: GLOBAL ")
-    return f"It holds a {rest.split()[0]}" if found else str(error).partition("\n")[0]
+    if found:
+        return f"It holds a {rest.split()[0]}"
+    if "weights_only" in str(error) or isinstance(error, EOFError | LookupError):
+        return "It is damaged, or holds more than tensors and plain values"
+    return str(error).partition("\n")[0]

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from torch import nn, optim
 
-from .._errors import OptionError
+from .._errors import OptionError, warn
 from .._options import finite, one_of, whole
 
 
@@ -72,6 +72,12 @@ class Schedule:
             self._by_score.append(
                 schedulers.ReduceLROnPlateau(optimizer, best, plateau, patience, eps=0)
             )
+        self._options: dict[str, Any] = {
+            "warmup": warmup,
+            "decay": decay,
+            "decay_every": decay_every,
+        }
+        self._options |= {"plateau": plateau, "patience": patience, "best": best}
 
     @property
     def rates(self) -> list[float]:
@@ -90,11 +96,17 @@ class Schedule:
     def state_dict(self) -> dict[str, Any]:
         # The rates too, since the optimizer may be left out of a restore.
         states = [scheduler.state_dict() for scheduler in self._by_step + self._by_score]
-        return {"rates": self.rates, "schedulers": states}
+        return {"rates": self.rates, "schedulers": states, "options": self._options}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """The saved options replace this schedule's own, with a warning if they differ."""
         if len(state["schedulers"]) != len(schedulers := self._by_step + self._by_score):
             raise OptionError("the saved schedule differs in its warm-up or plateau")
+        saved = state["options"]
+        if changed := [name for name in saved if saved[name] != self._options[name]]:
+            kept = ", ".join(f"{n}={saved[n]!r} (not {self._options[n]!r})" for n in changed)
+            warn(f"the schedule goes on as it was saved, with {kept}")
+        self._options = dict(saved)
         for scheduler, own in zip(schedulers, state["schedulers"], strict=True):
             scheduler.load_state_dict(own)
         for group, rate in zip(self._optimizer.param_groups, state["rates"], strict=True):

@@ -4,6 +4,7 @@ from typing import Any, TypeVar
 
 import torch.distributed
 
+from .._errors import BackendError
 from .._loader.placement import find_rank
 
 Value = TypeVar("Value")
@@ -16,6 +17,11 @@ def own_rank() -> int:
 def from_all_ranks(value: Value) -> list[Value]:
     """Every rank must call this."""
     if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        if (world_size := find_rank(None, None)[1]) > 1:
+            raise BackendError(
+                f"WORLD_SIZE is {world_size}, but the ranks cannot reach each other: call "
+                "torch.distributed.init_process_group first"
+            )
         return [value]
     values: list[Any] = [None] * torch.distributed.get_world_size()
     torch.distributed.all_gather_object(values, value)

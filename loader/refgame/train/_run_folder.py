@@ -11,15 +11,15 @@ from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 
-from .._errors import warn
+from .._errors import OptionError, warn
 from .._options import one_of, whole
 from .._system.files import replacing
 from .._text import PathLike
-from ._checkpoint import CheckpointError, load_checkpoint, pack, read, write
+from ._checkpoint import CheckpointError, is_damage, load_checkpoint, pack, read, write
 from ._random import generator_states
 from ._ranks import from_all_ranks, own_rank
 
-_NUMBERED = re.compile(r"step-(\d+)\.pt")
+_NUMBERED = re.compile(r"step-(\d{8}|[1-9]\d{8,})\.pt")
 
 
 class RunFolder:
@@ -41,15 +41,18 @@ class RunFolder:
         best: Literal["max", "min"] = "max",
     ) -> None:
         one_of("best", best, ("max", "min"))
-        self.path, self._sign = Path(path), 1 if best == "max" else -1
+        self.path, self._sign = Path(path).expanduser(), 1 if best == "max" else -1
         self._keep = None if keep is None else whole("keep", keep, 1)
         self._best_score: float | None = None
+        self._is_continued = False
         if options is not None and own_rank() == 0:
             self._record(options)
 
     def save(self, step: int, /, *, score: float | None = None, **parts: Any) -> None:
         """Every rank must call this, so that each one's random generators are saved."""
         step, score = whole("step", step, 0), None if score is None else float(score)
+        if parts.get("step", step) != step:
+            raise OptionError(f"step is {step} here: give the part step={parts['step']} a new name")
         generators, problem = from_all_ranks(generator_states()), None
         if own_rank() == 0:
             try:
@@ -61,33 +64,69 @@ class RunFolder:
             raise CheckpointError(problem)
 
     def load(
-        self, which: Literal["last", "best"] | int = "last", /, **parts: Any
+        self,
+        which: Literal["last", "best"] | int = "last",
+        /,
+        *,
+        restore_random: bool = False,
+        **parts: Any,
     ) -> dict[str, Any]:
-        """As `load_checkpoint`. The values include `step` and `score`."""
-        path = self._numbered(which) if isinstance(which, int) else self.path / f"{which}.pt"
-        return load_checkpoint(path, **parts)
+        """As `load_checkpoint`, but by default without the generators. Gives `step` and `score`."""
+        if isinstance(which, str):
+            one_of("which", which, ("last", "best"))
+            path = self.path / f"{which}.pt"
+        else:
+            path = self._numbered(whole("step", which, 0))
+        values = load_checkpoint(path, restore_random=restore_random, **parts)
+        self._is_continued = True
+        return values
 
-    def resume(self, **parts: Any) -> dict[str, Any] | None:
-        """Loads the last checkpoint, or gives `None` if the run is new."""
-        return self.load("last", **parts) if (self.path / "last.pt").exists() else None
+    def resume(self, *, restore_random: bool = True, **parts: Any) -> dict[str, Any] | None:
+        """Loads the last checkpoint and its generators, or gives `None` if the run is new."""
+        if (self.path / "last.pt").exists():
+            return self.load("last", restore_random=restore_random, **parts)
+        if not (steps := self._steps()):
+            return None
+        values = self.load(max(steps), restore_random=restore_random, **parts)
+        if own_rank() == 0:  # The first save may have been killed before it made its links.
+            self._publish(max(steps), values["score"])
+        return values
 
     def _store(self, step: int, score: float | None, contents: dict[str, Any]) -> None:
-        write(path := self._numbered(step), contents)
-        # `last` comes after `best`: a run killed between them does this step again.
-        if score is not None and not math.isnan(score) and self._is_best(score):
-            self._link(path, "best.pt")
-            self._best_score = score
-        self._link(path, "last.pt")
-        names = (_NUMBERED.fullmatch(file.name) for file in self.path.iterdir())
-        others = sorted((int(name[1]), name[0]) for name in names if name and name[0] != path.name)
-        for _, name in others[: max(0, len(others) + 1 - (self._keep or len(others) + 1))]:
-            (self.path / name).unlink()
+        if not self._is_continued and (newest := max(self._steps(), default=-1)) >= step:
+            raise CheckpointError(
+                f"{self.path} holds a run that reached step {newest}: resume it, or save step "
+                f"{step} in another folder"
+            )
+        write(self._numbered(step), contents)
+        self._is_continued = True
+        self._publish(step, score)
+        # Later steps are what a run left behind when it went back, so they go first.
+        steps = sorted(self._steps(), key=lambda other: (other <= step, other))
+        for old in steps[: -self._keep] if self._keep else ():
+            self._numbered(old).unlink()
         for leftover in self.path.glob(".*.pt.*partial"):
             leftover.unlink()
 
+    def _publish(self, step: int, score: float | None) -> None:
+        # `last` comes after `best`: a run killed between them does this step again.
+        if score is not None and not math.isnan(score) and self._is_best(score):
+            self._link(self._numbered(step), "best.pt")
+            self._best_score = score
+        self._link(self._numbered(step), "last.pt")
+
+    def _steps(self) -> list[int]:
+        names = (_NUMBERED.fullmatch(file.name) for file in self.path.glob("step-*.pt"))
+        return [int(name[1]) for name in names if name]
+
     def _is_best(self, score: float) -> bool:
         if self._best_score is None and (self.path / "best.pt").exists():
-            self._best_score = read(self.path / "best.pt")["values"]["score"]
+            try:
+                self._best_score = read(self.path / "best.pt")["values"].get("score")
+            except CheckpointError as error:
+                if not is_damage(error):
+                    raise
+                warn(f"{error}. This step takes its place")
         return self._best_score is None or self._sign * score > self._sign * self._best_score
 
     def _link(self, source: Path, name: str) -> None:

@@ -1,13 +1,17 @@
 """Counts and copies models' weights."""
 
+import os
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
 from .._errors import OptionError, some
+from .._text import PathLike
+from ._checkpoint import checked, is_checkpoint, read_any
 
 # What DistributedDataParallel, DataParallel and torch.compile put before each name.
 _WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+")
@@ -27,10 +31,14 @@ def count_parameters(model: nn.Module, *, trainable: bool = False) -> int:
     return sum(p.numel() for p in model.parameters() if p.requires_grad or not trainable)
 
 
-def load_matching(model: nn.Module, source: nn.Module | Mapping[str, Any]) -> Matched:
-    """Copies what fits by name and shape. It is an error if nothing does."""
-    own = model.state_dict()
-    given = source.state_dict() if isinstance(source, nn.Module) else source
+def load_matching(
+    model: nn.Module, source: nn.Module | Mapping[str, Any] | PathLike, *, part: str = "model"
+) -> Matched:
+    """Copies what fits by name and shape. It is an error if nothing does.
+
+    A path is a saved state dict, or a checkpoint that has the weights under the name `part`.
+    """
+    own, given = model.state_dict(), _weights_of(source, part)
     by_bare_name = {_WRAPPERS.sub("", name): name for name in own}
     fitting, skipped = {}, {}
     for name, value in given.items():
@@ -46,6 +54,22 @@ def load_matching(model: nn.Module, source: nn.Module | Mapping[str, Any]) -> Ma
         raise OptionError(f"nothing fits: the source has {some(given)}, and the model {some(own)}")
     model.load_state_dict(own | fitting)
     return Matched(list(fitting), skipped, [name for name in own if name not in fitting])
+
+
+def _weights_of(source: object, part: str) -> Mapping[str, Any]:
+    if isinstance(source, str | os.PathLike):
+        source = read_any(path := Path(source).expanduser())
+        if is_checkpoint(source):
+            saved = checked(source, path)
+            parts = saved["states"] | saved["values"]
+            if part not in parts:
+                raise OptionError(f"{path} has no part {part!r}, only {some(parts, 20)}: pass part")
+            source = parts[part]
+    if isinstance(source, nn.Module):
+        return source.state_dict()
+    if not isinstance(source, Mapping):
+        raise OptionError(f"expected a model or a state dict; got a {type(source).__name__}")
+    return source
 
 
 def _shape(value: object) -> list[int] | None:
