@@ -8,7 +8,7 @@ import refgame as rg
 from helpers import write_paired
 from refgame._decode.choose import has_dali
 from refgame._demo.draw import draw_demo_set
-from serving import service
+from serving import SERVED, service
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -57,6 +57,5 @@ def demo_root(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def server(paired_root):
-    formats = ["--pixels=32", "--pixels=opencv:16", "--pixels=21x35", "--max-response=20MB"]
-    with service(f"toy={paired_root}", *formats) as running:
+    with service(f"toy={paired_root}", *SERVED, "--max-response=20MB") as running:
         yield running.wait()

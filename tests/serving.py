@@ -15,6 +15,8 @@ import pytest
 
 from helpers import free_port
 
+SERVED = ["--pixels=32", "--pixels=opencv:16", "--pixels=21x35"]
+
 
 class Process:
     """A server that can be killed, and started again on its port."""

@@ -17,7 +17,7 @@ import refgame as rg
 from helpers import assert_same_batches, finish, run_python, start_torchrun, write_images
 from refgame import samplers
 from refgame._remote import wire
-from serving import nginx, service
+from serving import SERVED, nginx, service
 from test_augment import EVERYTHING
 from test_resume import games_of
 
@@ -133,7 +133,7 @@ def test_a_replica_that_differs_is_refused(server, paired_root, tmp_path, differ
     root = shutil.copytree(paired_root, tmp_path / "data")
     if difference == "data":
         write_images(root, ["class0/n_0_img.jpg"], size=(41, 48))
-    flags = ["--pixels=32", f"--decoder={'pillow' if difference == 'decoder' else 'auto'}"]
+    flags = [*SERVED, f"--decoder={'pillow' if difference == 'decoder' else 'auto'}"]
     with service(f"toy={root}", *flags) as other:
         urls = [server.url, other.wait().url]
         with pytest.raises(rg.ServiceError, match="has other data or another decoder"):
@@ -145,6 +145,28 @@ def test_a_replica_that_differs_is_refused(server, paired_root, tmp_path, differ
         other.wait()
         assert_same_batches(make(remote, games=400), make(rg.Catalog.open(paired_root), games=400))
         assert '"POST' in other.log
+
+
+def test_replicas_with_other_pixels_are_refused(server, paired_root):
+    with (
+        service(f"toy={paired_root}", "--pixels=8") as other,
+        pytest.raises(rg.ServiceError, match=r"must have the same --pixels.*8x8"),
+    ):
+        rg.Catalog.connect([server.url, other.wait().url], "toy")
+
+
+def test_a_replica_that_loses_files_is_passed_over(server, paired_root, catalog, tmp_path):
+    root = shutil.copytree(paired_root, tmp_path / "data")
+    with service(f"toy={root}", *SERVED, "--memory=0", "--cache-dir=none") as sick:
+        remote = rg.Catalog.connect([server.url, sick.wait().url], "toy", **UNCACHED)
+        for folder in sorted(root.iterdir()):
+            assert sick.request("/readyz")[0] == 200
+            shutil.rmtree(folder)
+            assert_same_batches(make(remote), make(catalog))
+        assert '" 424' in sick.log
+        assert [sick.request(path)[0] for path in ("/readyz", "/v1/datasets/toy/batches/0")] == [
+            503
+        ] * 2
 
 
 JOB = """

@@ -252,6 +252,7 @@ def test_a_file_that_changes_under_the_service_is_not_served(paired_root, tmp_pa
         (["a=x", "a=y"], "two data sets are called 'a'"),
         (["--pixels", "big"], "pixels are written as"),
         (["--tls-cert", "x"], "go together"),
+        (["--tls-cert", "x.pem", "--tls-key", "y.pem"], "--tls-cert x.pem with --tls-key y.pem"),
         (["--max-response", "1TB"], "must not be above --max-in-flight"),
     ],
 )

@@ -3,7 +3,7 @@
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -46,8 +46,8 @@ def make_app(settings: Settings) -> FastAPI:
     @app.get("/readyz", responses={503: {"model": Problem}}, **unguarded)
     def readiness() -> Status:
         """Every data set is open, and its folder is still there."""
-        if not all(dataset.is_reachable() for dataset in datasets.values()):
-            raise HTTPException(503, "a data set's folder is gone", {"Retry-After": "5"})
+        for dataset in datasets.values():
+            dataset.require_folder()
         return Status(status="ready")
 
     @app.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})

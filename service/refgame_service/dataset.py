@@ -3,12 +3,14 @@
 import io
 import json
 import os
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 
 import numpy as np
 import torch
 import xxhash
+from fastapi import HTTPException
 
 from refgame import Catalog, Game, ImageError, OptionError, Pixels
 from refgame._assemble.choose import make_kernel
@@ -85,8 +87,12 @@ class Dataset:
     def default_pixels(self) -> Pixels:
         return self._formats[0]
 
-    def is_reachable(self) -> bool:
-        return os.path.isdir(self._root)
+    def require_folder(self) -> None:
+        # A lost mount may leave an empty one.
+        with suppress(OSError), os.scandir(self._root) as entries:
+            if any(entries):
+                return
+        raise HTTPException(503, "a data set's folder is gone", {"Retry-After": "5"})
 
     def served(self, query: FormatQuery) -> Pixels:
         """The operator's pixels for a row format."""

@@ -97,7 +97,11 @@ class LargeReply(Response):
             await send({"type": "http.response.body"})
 
     def _built(self) -> tuple[list[memoryview], str]:
-        pieces = self._build()
+        try:
+            pieces = self._build()
+        except ImageError:
+            self._dataset.require_folder()  # Without it, the fault is this replica's alone.
+            raise
         # Small pieces go out together, and not in a packet each.
         small = next(
             (at for at, piece in enumerate(pieces) if len(piece) > _PIECE // 16), len(pieces)

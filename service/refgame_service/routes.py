@@ -21,7 +21,7 @@ _PROBLEMS = {
     413: "The request's body is too large.",
     422: "A parameter is invalid, the row format is not served, or the reply would be too large.",
     424: "An image cannot be read.",
-    503: "Too many bytes are in flight. Try again after `Retry-After` seconds.",
+    503: "Too many bytes are in flight, or the data is gone. Try again after `Retry-After`.",
 }
 # What comes with each image: its item, its class and so on.
 _INFO_BYTES = 32

@@ -4,6 +4,7 @@ import argparse
 import ipaddress
 import os
 import re
+import ssl
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
@@ -60,6 +61,8 @@ def read_settings(arguments: Sequence[str] | None) -> Settings:
         raise OptionError("--max-response must not be above --max-in-flight")
     if bool(options.tls_cert) != bool(options.tls_key):
         raise OptionError("--tls-cert and --tls-key go together")
+    if options.tls_cert:
+        _check_certificate(options.tls_cert, options.tls_key)
     if not (token().isascii() and token().isprintable()):
         raise OptionError("REFGAME_TOKEN must be of printable ASCII characters")
     if not (token() or options.allow_unauthenticated or _is_loopback(options.host)):
@@ -130,6 +133,13 @@ def _datasets(pairs: list[str]) -> dict[str, str]:
             raise OptionError(f"two data sets are called {name!r}")
         datasets[name] = path
     return datasets
+
+
+def _check_certificate(chain: str, key: str) -> None:
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(chain, key, password="")
+    except OSError as error:
+        raise OptionError(f"cannot use --tls-cert {chain} with --tls-key {key}: {error}") from None
 
 
 def _is_loopback(host: str) -> bool:

@@ -23,7 +23,7 @@ from .wire import FINGERPRINT_HEADER, Damaged, decode
 
 Reply = tuple[dict[str, NDArray[Any]], dict[str, str]]
 _FIRST_REST, _LONGEST_REST = 0.1, 3.0
-_LONGEST_ERROR = 1 << 16
+_LONGEST_ERROR, _LONGEST_DESCRIPTION = 1 << 16, 1 << 26
 _WORTH_RETRYING = (408, 409, 429)
 # Its own generator, which leaves the user's alone. Jitter keeps ranks from retrying in step.
 _chance = random.SystemRandom()
@@ -40,7 +40,7 @@ class Address:
 
 
 class Refused(ServiceError):
-    """An answer that asking again would not change."""
+    """An answer that asking the same replica again would not change."""
 
     def __init__(self, message: str, item: object = None) -> None:
         super().__init__(message)
@@ -73,12 +73,16 @@ class Client:
 
     def fetch(self, path: str, body: object = None, into: Mapping[str, NDArray[Any]] = {}) -> Reply:
         data = None if body is None else json.dumps(body).encode()
-        untried = set(self._replicas)
+        untried, refusal = set(self._replicas), None
         while True:
-            replica = self._choose(untried)
+            replica = (
+                self._choose(untried) if refusal is None else _second_opinion(untried, refusal)
+            )
             untried.discard(replica)
             try:
                 reply = self._attempt(replica, path, data, into)
+            except Refused as error:
+                refusal = error
             except (OSError, http.client.HTTPException, Damaged, _Busy) as error:
                 self._note_failure(replica, error)
             else:
@@ -87,6 +91,7 @@ class Client:
 
     def require_agreement(self) -> None:
         """Refuses replicas that serve something else. Those that are down are checked later."""
+        formats = {}
         for replica in self._replicas if len(self._replicas) > 1 else ():
             if replica.failures:
                 continue
@@ -96,7 +101,12 @@ class Client:
             ):
                 if response.status < 500 and response.status not in (408, 429):
                     self._check(replica, response)
-                    response.read(_LONGEST_ERROR)
+                    with suppress(ValueError, LookupError, TypeError, RecursionError):
+                        info = json.loads(response.read(_LONGEST_DESCRIPTION))
+                        formats[replica.url] = str(info["row_formats"])
+        if len(set(formats.values())) > 1:
+            listed = "; ".join(f"{url} has {served}" for url, served in formats.items())
+            raise ServiceError(f"replicas must have the same --pixels, but {listed}")
 
     def _choose(self, untried: set[Replica]) -> Replica:
         """Takes turns among the replicas that are not resting, or waits for the first."""
@@ -176,6 +186,14 @@ class Client:
     def _headers(self) -> dict[str, str]:
         token = {"Authorization": f"Bearer {self.address.token}"} if self.address.token else {}
         return {"Content-Type": "application/json", **token}
+
+
+def _second_opinion(untried: set[Replica], refusal: Refused) -> Replica:
+    """A file may be unreadable on one machine alone, so a refusal stands only if no other helps."""
+    for replica in untried:
+        if replica.resting_until <= time.monotonic():
+            return replica
+    raise refusal
 
 
 class _OtherData(ServiceError):
