@@ -17,6 +17,8 @@ from .kernel import GRAY_WEIGHTS, Scaling
 from .simd import F16, F32, I16, I32, I64, U8, Function, Value, fma, has_fma, interleave
 
 CACHE_LINE = 64
+# The CPU's own prefetcher falls behind while the stores take most of the memory's time.
+_BYTES_AHEAD = 2048
 Levels = dict[int, Value]
 """A strip's grey levels, by output channel."""
 Possible = NDArray[np.float32] | None
@@ -67,21 +69,22 @@ def compile_kernel(pixels: Pixels, streaming: bool) -> Callable[[int], int]:
 
 def _plain_strips(code: Function, pixels: Pixels, row: Value) -> Iterator[tuple[Value, Levels]]:
     channels, height, width = pixels.shape
-    area = height * width
+    area, order = height * width, (2, 1, 0) if pixels.color == "bgr" else (0, 1, 2)
     # One plane after another if the output has planes, which keeps reads and writes in order.
     groups = [range(channels)] if pixels.channels_last else [[c] for c in range(channels)]
     for group in groups:
         for pixel, lanes in code.strips(area, CACHE_LINE // pixels.dtype.itemsize):
-            # LLVM drops the loads that go unused.
-            planes = [(row + pixel + plane * area).load(U8, lanes) for plane in range(3)]
+            read = range(3) if pixels.color == "gray" else group
+            planes = {c: _load_ahead(row + pixel + order[c] * area, lanes) for c in read}
             if pixels.color == "gray":
-                red, green, blue = (
-                    p.to(I32) * w for p, w in zip(planes, GRAY_WEIGHTS, strict=True)
-                )
-                planes = [(red + green + blue + 0x8000) >> 16]
-            elif pixels.color == "bgr":
-                planes.reverse()
-            yield pixel, {channel: planes[channel] for channel in group}
+                red, green, blue = (planes[c].to(I32) * GRAY_WEIGHTS[c] for c in read)
+                planes = {0: (red + green + blue + 0x8000) >> 16}
+            yield pixel, planes
+
+
+def _load_ahead(address: Value, lanes: int) -> Value:
+    (address + _BYTES_AHEAD).prefetch()
+    return address.load(U8, lanes)
 
 
 def _write_strip(

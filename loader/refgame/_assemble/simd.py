@@ -96,6 +96,13 @@ class Value:
         loaded = _vector(kind, lanes)
         return self.wrap(self.builder.load(self._pointer(loaded), align=1, typ=loaded))
 
+    def prefetch(self) -> None:
+        """Starts to load this address's cache line. The address need not be valid."""
+        read, keep, data = (self.wrap(I32(flag)) for flag in (0, 3, 1))
+        _intrinsic(
+            "llvm.prefetch.p0", ir.VoidType(), self.wrap(self._pointer(U8)), read, keep, data
+        )
+
     def gather(self, offsets: "Value") -> "Value":
         """Reads 4 bytes at each offset from this address."""
         builder, words = self.builder, offsets.raw.type(None)
