@@ -4,6 +4,8 @@ import importlib
 import math
 import multiprocessing
 import os
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -21,6 +23,14 @@ from .workload import BATCH_SIZE, ENDLESS, Setting, Trainer, check_pixels, fill_
 _MODULES = {"the naive loop": "cv2", **{name: module for name, (module, _) in PEERS.items()}}
 _MODULES |= {"a cached tensor": "torch", "FFCV": "ffcv"}
 _WITH_A_DISK_CACHE = ("refgame", "FFCV")
+_START = """
+import sys, time, torch
+began = time.perf_counter()
+import refgame as rg
+catalog = rg.Catalog.open(sys.argv[1])
+next(iter(rg.GameLoader(catalog, rg.Game(3), 64, pixels=rg.Pixels.opencv(128), device=sys.argv[2])))
+print(time.perf_counter() - began)
+"""
 
 
 class Run(NamedTuple):
@@ -40,7 +50,7 @@ def run(setting: Setting) -> Iterator[Figure]:
         print(f"  not installed: {', '.join(sorted(absent))}")
 
     runs: dict[str, list[Run]] = {}
-    for _ in range(min(setting.rounds, 3)):
+    for _ in range(min(setting.rounds, 5)):
         for name in ("refgame", *peers):
             with tempfile.TemporaryDirectory(dir=setting.scratch) as cache:
                 for kind in ("cold", "second run")[: 1 + (name in _WITH_A_DISK_CACHE)]:
@@ -50,6 +60,9 @@ def run(setting: Setting) -> Iterator[Figure]:
         yield rate(name, [done.epoch for done in done_runs], steps * BATCH_SIZE)
         yield duration(f"{name}, first batch", [done.first_batch for done in done_runs], "s")
         yield Figure(f"{name}, peak memory", [done.peak_bytes / 1e6 for done in done_runs], "MB")
+    yield duration(
+        "refgame: second run, from `import torch` to the first batch", _starts(setting), "s"
+    )
     cold = {name: [done.epoch for done in runs[f"{name}: cold"]] for name in ("refgame", *peers)}
     best = min(peers, key=lambda name: sorted(cold[name])[len(cold[name]) // 2])
     yield speedup(f"cold, refgame / the best peer, {best}", cold["refgame"], cold[best])
@@ -64,6 +77,11 @@ def run(setting: Setting) -> Iterator[Figure]:
         check_pixels(trainer.batch, setting.root, catalog, tolerance=_tolerance(name, setting))
     for name, seconds in times.items():
         yield rate(f"{name}: warm", seconds, BATCH_SIZE)
+
+
+def _starts(setting: Setting) -> list[float]:
+    command = [sys.executable, "-c", _START, str(setting.root), str(setting.device)]
+    return [float(subprocess.check_output(command)) for _ in range(1 + min(setting.rounds, 5))][1:]
 
 
 def _tolerance(name: str, setting: Setting) -> int:

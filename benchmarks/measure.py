@@ -13,7 +13,10 @@ import torch
 
 # Long enough for the previous contender's spinning threads to fall asleep.
 _REST_SECONDS = 0.03
-_MOST_BATCHES_AHEAD = 6
+# SPDL's queues hold the most: 10 batches.
+_MOST_BATCHES_AHEAD = 12
+# Enough to have touched each of a loader's buffers.
+_WARM_UP_CALLS = 4
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,7 @@ def race(
         for name, call in contenders.items():
             time.sleep(_REST_SECONDS)
             if seconds:
-                _seconds_per_call(call, seconds / 4)
+                _seconds_per_call(call, seconds / 4, _WARM_UP_CALLS)
             times[name].append(_seconds_per_call(call, seconds))
     return times
 
@@ -75,7 +78,7 @@ def race_prefetchers(
         for name, call in contenders.items():
             for _ in range(_MOST_BATCHES_AHEAD):
                 call()
-            seconds = _seconds_per_call(call, 0, calls)
+            seconds = _seconds_per_call(call, 0.1, calls)
             times[name].append(seconds)
             time.sleep(_REST_SECONDS + _MOST_BATCHES_AHEAD * seconds)
     return times
