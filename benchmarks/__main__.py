@@ -1,5 +1,4 @@
 import argparse
-import importlib
 import os
 import tempfile
 from pathlib import Path
@@ -8,7 +7,8 @@ import torch
 
 from refgame._demo.draw import draw_demo_set
 
-from .report import Report
+from .measure import in_new_process
+from .report import Report, run_suite
 from .workload import Setting
 
 SUITES = (
@@ -35,8 +35,8 @@ def main() -> None:
         root = options.data or draw_demo_set(Path(scratch, "demo"))
         setting = Setting(root.absolute(), Path(scratch), device, options.rounds)
         for name in options.suites or SUITES:
-            suite = importlib.import_module(f"{__package__}.{name}")
-            report.add(name, suite.__doc__ or "", suite.run(setting))
+            # Apart, so that no suite's threads and memory slow the next.
+            report.add(name, in_new_process(run_suite, name, setting))
     report.draw_chart()
 
 

@@ -99,7 +99,6 @@ def _batches(name: str, script: Script, cache: Path) -> Iterator[rg.Batch]:
 
 def _one_run(name: str, setting: Setting, script: Script, steps: int, cache: Path) -> Run:
     """From nothing but the imports to the end of one epoch."""
-    multiprocessing.set_start_method("fork", force=True)  # As a user's workers start on Linux.
     importlib.import_module(_MODULES.get(name, "refgame"))
     before, began = _memory(), time.perf_counter()
     if name == "refgame":

@@ -114,7 +114,12 @@ def _wait_for_gpu() -> None:
 
 def in_new_process(function: Callable[..., Result], *arguments: object) -> Result:
     """For what depends on a clean start, such as memory or a second run."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    # Its own children start as a user's workers do.
+    context, usual = (
+        multiprocessing.get_context("spawn"),
+        multiprocessing.get_all_start_methods()[0],
+    )
+    with ProcessPoolExecutor(1, context, multiprocessing.set_start_method, (usual, True)) as pool:
         return pool.submit(function, *arguments).result()
 
 

@@ -1,9 +1,9 @@
 """Prints the figures, and saves them as a table, JSON and a chart."""
 
+import importlib
 import json
 import os
 import platform
-from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 
@@ -11,8 +11,18 @@ import torch
 
 from .measure import Figure
 from .peers import installed
+from .workload import Setting
 
 _PANELS = {"warm": "Warm", "cold": "First epoch, with set-up"}
+
+
+def run_suite(name: str, setting: Setting) -> list[Figure]:
+    suite, figures = importlib.import_module(f"{__package__}.{name}"), []
+    print(f"\n{name}: {suite.__doc__}", flush=True)
+    for figure in suite.run(setting):
+        print(f"  {figure}", flush=True)
+        figures.append(figure)
+    return figures
 
 
 class Report:
@@ -21,14 +31,10 @@ class Report:
         self._machine = f"{os.cpu_count()} cores of {_processor()}{card}, torch {torch.__version__}"
         self._folder, self._data = folder, data
         self._suites: dict[str, list[Figure]] = {}
-        print(f"{self._machine}, on {data}. Each figure is a median, with its range.")
+        print(f"{self._machine}, on {data}. Each figure is a median, with its range.", flush=True)
 
-    def add(self, name: str, title: str, figures: Iterable[Figure]) -> None:
-        print(f"\n{name}: {title}", flush=True)
-        self._suites[name] = []
-        for figure in figures:
-            print(f"  {figure}", flush=True)
-            self._suites[name].append(figure)
+    def add(self, name: str, figures: list[Figure]) -> None:
+        self._suites[name] = figures
         self._save()
 
     def draw_chart(self) -> None:
