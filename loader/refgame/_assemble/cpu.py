@@ -3,6 +3,7 @@
 import ctypes
 import time
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -27,8 +28,12 @@ class CpuKernel(Kernel):
     def __init__(self, pixels: Pixels, threads: int) -> None:
         super().__init__(pixels, CPU)
         self._helpers = Workers(threads - 1, "refgame-assemble")
-        self._cached = compile_kernel(pixels, False)
-        self._streaming = compile_kernel(pixels, True) if can_stream(pixels) else self._cached
+        self._streaming = compile_kernel(pixels, can_stream(pixels))
+
+    @cached_property
+    def _cached(self) -> Callable[[int], int]:
+        """Compiled only when needed, which gives large batches an earlier start."""
+        return compile_kernel(self.pixels, False)
 
     def write(self, parts: Sequence[Part], out: torch.Tensor, params: torch.Tensor | None) -> None:
         self._start(parts, out, params, helpers=out.nbytes // _BYTES_PER_THREAD - 1)()
