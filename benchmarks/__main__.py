@@ -21,6 +21,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks")
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)}, cuda")
     parser.add_argument("--data", type=Path, help="a folder of images; default: the demo set")
+    parser.add_argument("--per-class", type=int, default=40, help="the demo set's photos a class")
     parser.add_argument("--device", default="cuda:0" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--out", type=Path, default="bench-results", help="default: %(default)s")
@@ -29,10 +30,14 @@ def main() -> None:
         parser.error(f"no such suite: {', '.join(unknown)}")
 
     device = torch.empty(0, device=options.device).device
-    report = Report(options.out, device, str(options.data or "the demo set"))
+    report = Report(
+        options.out,
+        device,
+        str(options.data or f"the demo set, {options.per_class} photos a class"),
+    )
     with tempfile.TemporaryDirectory(prefix="refgame-bench-") as scratch:
         os.environ["REFGAME_CACHE_DIR"] = os.path.join(scratch, "cache")
-        root = options.data or draw_demo_set(Path(scratch, "demo"))
+        root = options.data or draw_demo_set(Path(scratch, "demo"), options.per_class)
         setting = Setting(root.absolute(), Path(scratch), device, options.rounds)
         for name in options.suites or SUITES:
             # Apart, so that no suite's threads and memory slow the next.

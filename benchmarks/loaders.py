@@ -112,7 +112,7 @@ def _one_run(name: str, setting: Setting, script: Script, steps: int, cache: Pat
         trainer()
     epoch = time.perf_counter() - began
     # Sampled over further batches, as sampling is slow.
-    peak = max(_memory() for _, _ in zip(range(steps), batches, strict=False))
+    peak = max(_memory() for _, _ in zip(range(8), batches, strict=False))
     return Run(first_batch, epoch, peak - before)
 
 
