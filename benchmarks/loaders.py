@@ -22,6 +22,7 @@ from .workload import BATCH_SIZE, ENDLESS, Setting, Trainer, check_pixels, fill_
 
 _MODULES = {"the naive loop": "cv2", **{name: module for name, (module, _) in PEERS.items()}}
 _MODULES |= {"a cached tensor": "torch", "FFCV": "ffcv"}
+_OURS = ("refgame", "refgame, no disk cache")
 _WITH_A_DISK_CACHE = ("refgame", "FFCV")
 _START = """
 import sys, time, torch
@@ -51,7 +52,7 @@ def run(setting: Setting) -> Iterator[Figure]:
 
     runs: dict[str, list[Run]] = {}
     for _ in range(min(setting.rounds, 5)):
-        for name in ("refgame", *peers):
+        for name in (*_OURS, *peers):
             with tempfile.TemporaryDirectory(dir=setting.scratch) as cache:
                 for kind in ("cold", "second run")[: 1 + (name in _WITH_A_DISK_CACHE)]:
                     done = in_new_process(_one_run, name, setting, script, steps, Path(cache))
@@ -63,9 +64,10 @@ def run(setting: Setting) -> Iterator[Figure]:
     yield duration(
         "refgame: second run, from `import torch` to the first batch", _starts(setting), "s"
     )
-    cold = {name: [done.epoch for done in runs[f"{name}: cold"]] for name in ("refgame", *peers)}
+    cold = {name: [done.epoch for done in runs[f"{name}: cold"]] for name in (*_OURS, *peers)}
     best = min(peers, key=lambda name: sorted(cold[name])[len(cold[name]) // 2])
-    yield speedup(f"cold, refgame / the best peer, {best}", cold["refgame"], cold[best])
+    for name in _OURS:
+        yield speedup(f"cold, {name} / the best peer, {best}", cold[name], cold[best])
 
     trainers = {name: Trainer(_batches(name, script, setting.scratch)) for name in peers}
     trainers["refgame"] = warmed(setting, catalog)
@@ -101,8 +103,9 @@ def _one_run(name: str, setting: Setting, script: Script, steps: int, cache: Pat
     """From nothing but the imports to the end of one epoch."""
     importlib.import_module(_MODULES.get(name, "refgame"))
     before, began = _memory(), time.perf_counter()
-    if name == "refgame":
-        batches = iter(setting.loader(setting.open(cache_dir=cache), games=ENDLESS))
+    if name in _OURS:
+        catalog = setting.open(cache_dir=cache if name in _WITH_A_DISK_CACHE else None)
+        batches = iter(setting.loader(catalog, games=ENDLESS))
     else:
         batches = _batches(name, script, cache)
     trainer = Trainer(batches)

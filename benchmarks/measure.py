@@ -2,6 +2,7 @@
 
 import multiprocessing
 import statistics
+import sys
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
@@ -114,13 +115,14 @@ def _wait_for_gpu() -> None:
 
 def in_new_process(function: Callable[..., Result], *arguments: object) -> Result:
     """For what depends on a clean start, such as memory or a second run."""
-    # Its own children start as a user's workers do.
-    context, usual = (
-        multiprocessing.get_context("spawn"),
-        multiprocessing.get_all_start_methods()[0],
-    )
-    with ProcessPoolExecutor(1, context, multiprocessing.set_start_method, (usual, True)) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _prefer_fork) as pool:
         return pool.submit(function, *arguments).result()
+
+
+def _prefer_fork() -> None:
+    """The peers' workers would otherwise be spawned too, which takes seconds."""
+    if sys.platform == "linux":
+        multiprocessing.set_start_method("fork", force=True)
 
 
 def private_bytes(process: int | str = "self") -> int:

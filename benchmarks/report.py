@@ -48,7 +48,7 @@ class Report:
             shown.sort(key=lambda figure: figure.median)
             names = [figure.name.rpartition(":")[0] for figure in shown]
             spread = [[abs(end(f.values) - f.median) for f in shown] for end in (min, max)]
-            colors = ["#00a040" if name == "refgame" else "#b0b0b0" for name in names]
+            colors = ["#00a040" if name.startswith("refgame") else "#b0b0b0" for name in names]
             bars = axes.barh(names, [f.median for f in shown], xerr=spread, color=colors)
             axes.bar_label(bars, [f"{figure.median:,.0f}" for figure in shown], padding=4)
             axes.set(title=title, xlabel="games/s")
