@@ -20,6 +20,8 @@ class OpenCVDecoder(HostDecoder):
     def resized(self, image: Encoded) -> tuple[Bytes, Placement]:
         if image.has_alpha and self.row_format.background is not None:
             raise Unreadable("it drops transparency")
+        if image.kind == "WebP" and image.orientation != 1:
+            raise Unreadable("release 4.12 ignores a WebP file's orientation")
         flags = cv2.IMREAD_UNCHANGED if image.floats else cv2.IMREAD_COLOR
         try:
             decoded: NDArray[Any] | None = cv2.imdecode(np.frombuffer(image.data, np.uint8), flags)
