@@ -271,6 +271,17 @@ def test_a_sound_reply_to_another_request_is_refused(meddler):
         make(remote, rg.Game(sender="photo", distractors="batch"), games=1).batch(0)
 
 
+def test_a_refusal_waits_for_a_replica_that_is_only_busy(meddler, paired_root, catalog, tmp_path):
+    root, meddler.change = shutil.copytree(paired_root, tmp_path / "data"), bytes
+    with service(f"toy={root}", *SERVED) as sick:
+        remote = rg.Catalog.connect([meddler.url, sick.wait().url], "toy", **UNCACHED)
+        shutil.rmtree(root / "class0")
+        busy = [b"HTTP/1.1 503 Busy\r\n\r\n"] * 3
+        meddler.change = lambda reply: busy.pop() if busy else reply
+        assert_same_batches(make(remote), make(catalog))
+        assert not busy
+
+
 def test_retry_after_is_honoured(meddler):
     times = []
 

@@ -189,7 +189,7 @@ def test_the_page_shows_names_as_text_in_chromium(guarded, tmp_path):
     assert f"GET {TOY}/preview.png" in guarded.log
 
 
-def test_tls_workers_and_a_graceful_stop(paired_root, catalog, tmp_path):
+def test_tls_workers_and_a_graceful_stop(paired_root, catalog, server, tmp_path):
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
     command = [
         program("openssl"),
@@ -208,6 +208,8 @@ def test_tls_workers_and_a_graceful_stop(paired_root, catalog, tmp_path):
         url = running.wait().url.replace("http", "https")
         with pytest.raises(rg.ServiceError, match="Pass its ca_file"):
             rg.Catalog.connect(url, "toy")
+        mixed = rg.Catalog.connect([url, server.url], "toy", memory=0, cache_dir=None)
+        assert len(list(rg.GameLoader(mixed, rg.Game(), 8, pixels=rg.Pixels(32)))) == 4
         remote = rg.Catalog.connect(url, "toy", ca_file=certificate)
         assert_same_batches(
             *(rg.GameLoader(c, rg.Game(), 8, device="cpu") for c in (remote, catalog))

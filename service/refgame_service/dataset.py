@@ -81,7 +81,6 @@ class Dataset:
         facts = {"fingerprint": self.fingerprint, "most_bytes": str(settings.max_response)}
         facts["formats"] = json.dumps({str(wanted): used for wanted, used in served.items()})
         self.table = wire.encode({k: torch.from_numpy(v.copy()) for k, v in packed.items()}, facts)
-        self.table_etag = wire.etag(self.table)
 
     @property
     def default_pixels(self) -> Pixels:

@@ -7,7 +7,7 @@ import random
 import ssl
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -24,7 +24,7 @@ from .wire import FINGERPRINT_HEADER, Damaged, decode
 Reply = tuple[dict[str, NDArray[Any]], dict[str, str]]
 _FIRST_REST, _LONGEST_REST = 0.1, 3.0
 _LONGEST_ERROR, _LONGEST_DESCRIPTION = 1 << 16, 1 << 26
-_WORTH_RETRYING = (408, 409, 429)
+_WORTH_RETRYING = (408, 429)
 # Its own generator, which leaves the user's alone. Jitter keeps ranks from retrying in step.
 _chance = random.SystemRandom()
 
@@ -73,20 +73,24 @@ class Client:
 
     def fetch(self, path: str, body: object = None, into: Mapping[str, NDArray[Any]] = {}) -> Reply:
         data = None if body is None else json.dumps(body).encode()
-        untried, refusal = set(self._replicas), None
+        candidates, untried = list(self._replicas), set(self._replicas)
+        refusal: Refused | None = None
         while True:
-            replica = (
-                self._choose(untried) if refusal is None else _second_opinion(untried, refusal)
-            )
+            if refusal:
+                # A file or a certificate may be bad on one machine alone, so the others are asked.
+                candidates = [other for other in candidates if _may_help(other, untried)]
+            if not (replica := self._choose(candidates, untried)):
+                raise refusal or self._giving_up()
             untried.discard(replica)
             try:
                 reply = self._attempt(replica, path, data, into)
-            except Refused as error:
-                refusal = error
+            except (Refused, ssl.SSLCertVerificationError) as error:
+                refusal = error if isinstance(error, Refused) else _untrusted(replica, error)
+                candidates.remove(replica)
             except (OSError, http.client.HTTPException, Damaged, _Busy) as error:
                 self._note_failure(replica, error)
             else:
-                replica.failures, self._outage = 0, None
+                replica.failures, replica.is_down, self._outage = 0, False, None
                 return reply
 
     def require_agreement(self) -> None:
@@ -99,7 +103,7 @@ class Client:
                 suppress(OSError, http.client.HTTPException),
                 replica.exchange(self._path(""), None, self._headers()) as response,
             ):
-                if response.status < 500 and response.status not in (408, 429):
+                if response.status < 500 and response.status not in _WORTH_RETRYING:
                     self._check(replica, response)
                     with suppress(ValueError, LookupError, TypeError, RecursionError):
                         info = json.loads(response.read(_LONGEST_DESCRIPTION))
@@ -108,27 +112,25 @@ class Client:
             listed = "; ".join(f"{url} has {served}" for url, served in formats.items())
             raise ServiceError(f"replicas must have the same --pixels, but {listed}")
 
-    def _choose(self, untried: set[Replica]) -> Replica:
-        """Takes turns among the replicas that are not resting, or waits for the first."""
-        while True:
-            now, turn = time.monotonic(), next(self._turns) % len(self._replicas)
-            in_turn = self._replicas[turn:] + self._replicas[:turn]
+    def _choose(self, replicas: list[Replica], untried: set[Replica]) -> Replica | None:
+        """Takes turns among those that are not resting, or waits for one while patience lasts."""
+        while replicas:
+            now, turn = time.monotonic(), next(self._turns) % len(replicas)
+            in_turn = replicas[turn:] + replicas[:turn]
             # All requests share one clock, so that many waiting ones do not add their patience up.
             began, latest = self._outage or (now, now)
             is_over = now - began > self.address.retry_for > now - latest - _LONGEST_REST
             if is_over or not threading.main_thread().is_alive():
-                if last_chance := [replica for replica in in_turn if replica in untried]:
-                    return min(last_chance, key=lambda replica: replica.resting_until)
-                raise self._giving_up(self._replicas)
+                last_chance = (replica for replica in in_turn if replica in untried)
+                return min(last_chance, key=lambda replica: replica.resting_until, default=None)
             replica = min(in_turn, key=lambda replica: max(replica.resting_until, now))
             if replica.resting_until <= now:
                 return replica
             self._outage = (began, now)
             time.sleep(min(replica.resting_until - now, _FIRST_REST))
+        return None
 
     def _note_failure(self, replica: Replica, error: Exception) -> None:
-        if isinstance(error, ssl.SSLCertVerificationError):
-            raise Refused(f"{replica.url}: {error.verify_message}. Pass its ca_file") from error
         now, kind = time.monotonic(), "a damaged reply: " if isinstance(error, Damaged) else ""
         replica.problem = f"{kind}{error}" or type(error).__name__
         rest = min(_FIRST_REST * 2 ** min(replica.failures, 10), _LONGEST_REST)
@@ -136,13 +138,14 @@ class Client:
             rest = 4 * self.address.timeout  # Each new try at a hung replica stalls a batch.
         asked = error.seconds if isinstance(error, _Busy) else 0
         replica.failures += 1
+        replica.is_down = not isinstance(error, _Busy)
         replica.resting_until = now + max(rest * _chance.uniform(0.5, 1), asked)
         began, latest = self._outage or (now, now)
         is_new = now - latest > self.address.retry_for + self.address.timeout + _LONGEST_REST
         self._outage = (now if is_new else began, now)
 
-    def _giving_up(self, replicas: Sequence[Replica]) -> ServiceError:
-        problems = "; ".join(f"{replica.url}: {replica.problem}" for replica in replicas)
+    def _giving_up(self) -> ServiceError:
+        problems = "; ".join(f"{replica.url}: {replica.problem}" for replica in self._replicas)
         return ServiceError(
             f"no replica has served {self.address.dataset!r} for {self.address.retry_for:g} s. "
             f"{problems}. The loader has lost nothing, and can go on once one is back"
@@ -188,12 +191,13 @@ class Client:
         return {"Content-Type": "application/json", **token}
 
 
-def _second_opinion(untried: set[Replica], refusal: Refused) -> Replica:
-    """A file may be unreadable on one machine alone, so a refusal stands only if no other helps."""
-    for replica in untried:
-        if replica.resting_until <= time.monotonic():
-            return replica
-    raise refusal
+def _may_help(replica: Replica, untried: set[Replica]) -> bool:
+    """After a refusal, a busy replica is waited for, but not one that is down."""
+    return not replica.is_down or (replica in untried and replica.resting_until <= time.monotonic())
+
+
+def _untrusted(replica: Replica, error: ssl.SSLCertVerificationError) -> Refused:
+    return Refused(f"{replica.url}: {error.verify_message}. Pass its ca_file")
 
 
 class _OtherData(ServiceError):

@@ -32,6 +32,8 @@ class Replica:
         self.url, self._prefix = url, quote(parts.path.rstrip("/"), safe="/%")
         self._timeout, self._tls = timeout, tls if parts.scheme == "https" else None
         self.failures = 0
+        self.is_down = False
+        """Whether its last request failed, other than by a reply that asked for patience."""
         self.resting_until = 0.0
         self.problem = "not tried"
         # By process, since a forked child must not talk on its parent's connections.
