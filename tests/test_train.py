@@ -127,6 +127,8 @@ def test_a_lone_parameter_is_restored_in_place(tmp_path, monkeypatch):
     train.save_checkpoint("~/a.pt", scale=nn.Parameter(torch.tensor([2.0, 3.0])))
     train.load_checkpoint(tmp_path / "a.pt", scale=(scale := nn.Parameter(torch.zeros(2))))
     assert (scale.tolist(), scale.requires_grad) == ([2, 3], True)
+    with pytest.raises(train.CheckpointError, match=r"for torch\.int64"):
+        train.load_checkpoint(tmp_path / "a.pt", scale=torch.tensor([0, 0]))
 
 
 def test_a_saved_schedule_says_which_options_it_overrides():
@@ -236,11 +238,21 @@ def used(tmp_path):
 
 
 def test_a_new_run_cannot_save_over_an_old_one(used):
-    with pytest.raises(train.CheckpointError, match="reached step 30: resume it"):
-        used.save(10)
+    for step in (10, 500):
+        with pytest.raises(train.CheckpointError, match="holds an earlier run"):
+            used.save(step)
     with pytest.raises(rg.OptionError, match="step=5"):
         used.save(40, step=5)
     assert used.load(np.int64(10))["score"] == 0.1
+
+
+def test_options_are_recorded_without_what_varies_between_processes(tmp_path):
+    train.RunFolder(tmp_path, {"main": network, "tags": set("cab"), "weights": {0: 1, "rest": 2}})
+    assert json.loads((tmp_path / "options.json").read_text()) == {
+        "main": "<function network>",
+        "tags": ["a", "b", "c"],
+        "weights": {"0": 1, "rest": 2},
+    }
 
 
 def test_a_run_that_goes_back_keeps_its_new_steps(used):
@@ -267,6 +279,7 @@ def test_lost_links_are_made_again(used):
 @pytest.mark.parametrize("kept", [0, 100, -100])
 def test_a_damaged_best_does_not_stop_the_run(used, kept):
     (used.path / "best.pt").write_bytes((used.path / "best.pt").read_bytes()[:kept])
+    used.resume()
     with pytest.warns(rg.RefgameWarning, match="cannot read .*best.pt"):
         used.save(40, score=0.2)
     assert used.load("best")["step"] == 40
@@ -296,6 +309,7 @@ assert sorted(os.listdir(sys.argv[1])) == ["last.pt", "options.json", "step-0000
 averages = train.Averages()
 averages.update(loss=torch.tensor(float(rank)), weight=1 + 2 * rank, **{f"own{rank}": 5})
 assert averages.compute(across_ranks=True) == {"loss": 0.75, "own0": 5, "own1": 5}
+torch.distributed.barrier()  # torch 2.4 can deadlock if a gather has only just ended.
 torch.distributed.destroy_process_group()
 """
 
@@ -369,7 +383,8 @@ def test_averages_are_weighted(device, capsys):
     )
     averages.update(loss=torch.tensor(4.0, device=device), weight=2)
     averages.update(loss=9, accuracy=0.5, weight=valid)
-    averages.update(empty=1, weight=0)
+    for nothing in (0, valid & False):
+        averages.update(loss=math.nan, empty=1, weight=nothing)
     train.ProgressLine(averages, 10)(10)
     assert capsys.readouterr().err == "step 10/10  loss 4.833  accuracy 0.5  empty nan\n"
     with pytest.raises(rg.OptionError, match=r"the shape \[3, 1\], but weight \[3\]"):

@@ -61,7 +61,9 @@ def _weighted(name: str, value: Amount, weight: Amount | None) -> tuple[Amount, 
     weights = weight.detach().double() if isinstance(weight, torch.Tensor) else float(weight)
     if not isinstance(value, torch.Tensor):
         count = weights.sum() if isinstance(weights, torch.Tensor) else weights
-        return float(value) * count, count
+        if isinstance(count, torch.Tensor):
+            return torch.where(count != 0, float(value) * count, 0), count
+        return (float(value) * count if count else 0.0), count
     values = value.detach().double()
     if not isinstance(weights, torch.Tensor):
         return (values.mean() * weights if weights else 0.0), weights

@@ -152,10 +152,10 @@ def _restore(part: Any, state: Any) -> None:
         part.set_state(state)
     elif not isinstance(part, torch.Tensor):
         part.load_state_dict(state)
-    elif getattr(state, "shape", None) == part.shape:
+    elif getattr(state, "shape", None) == part.shape and torch.can_cast(state.dtype, part.dtype):
         part.detach().copy_(state.detach())
     else:
-        raise ValueError(f"it is not a tensor of the shape {list(part.shape)}")
+        raise ValueError(f"it is not a tensor of the shape {list(part.shape)} for {part.dtype}")
 
 
 def _plain(value: Any) -> Any:

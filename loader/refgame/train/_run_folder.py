@@ -19,6 +19,7 @@ from ._checkpoint import CheckpointError, is_damage, load_checkpoint, pack, read
 from ._random import generator_states
 from ._ranks import from_all_ranks, own_rank
 
+_LINKS = ("last", "best")
 _NUMBERED = re.compile(r"step-(\d{8}|[1-9]\d{8,})\.pt")
 
 
@@ -53,15 +54,15 @@ class RunFolder:
         step, score = whole("step", step, 0), None if score is None else float(score)
         if parts.get("step", step) != step:
             raise OptionError(f"step is {step} here: give the part step={parts['step']} a new name")
-        generators, problem = from_all_ranks(generator_states()), None
+        generators, problem, cause = from_all_ranks(generator_states()), None, None
         if own_rank() == 0:
             try:
                 self._store(step, score, pack({**parts, "step": step, "score": score}, generators))
-            except (CheckpointError, OSError) as error:
-                problem = str(error)
+            except Exception as error:  # The other ranks must hear of any kind.
+                problem, cause = str(error) or repr(error), error
         # All ranks wait for the file, and fail together.
         if problem := from_all_ranks(problem)[0]:
-            raise CheckpointError(problem)
+            raise CheckpointError(problem) from cause
 
     def load(
         self,
@@ -73,7 +74,7 @@ class RunFolder:
     ) -> dict[str, Any]:
         """As `load_checkpoint`, but by default without the generators. Gives `step` and `score`."""
         if isinstance(which, str):
-            one_of("which", which, ("last", "best"))
+            one_of("which", which, _LINKS)
             path = self.path / f"{which}.pt"
         else:
             path = self._numbered(whole("step", which, 0))
@@ -93,10 +94,10 @@ class RunFolder:
         return values
 
     def _store(self, step: int, score: float | None, contents: dict[str, Any]) -> None:
-        if not self._is_continued and (newest := max(self._steps(), default=-1)) >= step:
+        is_used = self._steps() or any((self.path / f"{name}.pt").exists() for name in _LINKS)
+        if is_used and not self._is_continued:
             raise CheckpointError(
-                f"{self.path} holds a run that reached step {newest}: resume it, or save step "
-                f"{step} in another folder"
+                f"{self.path} holds an earlier run: resume or load it first, or use another folder"
             )
         write(self._numbered(step), contents)
         self._is_continued = True
@@ -147,8 +148,10 @@ class RunFolder:
     def _record(self, options: Any) -> None:
         if dataclasses.is_dataclass(options) and not isinstance(options, type):
             options = dataclasses.asdict(options)
-        values = dict(options) if isinstance(options, Mapping) else vars(options)
-        text = json.dumps(values, indent=2, sort_keys=True, default=str).encode() + b"\n"
+        elif hasattr(options, "_asdict"):
+            options = options._asdict()
+        values = _steady(options if isinstance(options, Mapping) else vars(options))
+        text = json.dumps(values, indent=2, sort_keys=True).encode() + b"\n"
         for number in count(1):
             path = self.path / ("options.json" if number == 1 else f"options-{number}.json")
             if not path.exists():
@@ -158,3 +161,16 @@ class RunFolder:
                     file.write(text)
             if path.read_bytes() == text:
                 return
+
+
+def _steady(value: Any) -> Any:
+    """As JSON that is the same in every process: sets are sorted, and addresses left out."""
+    if isinstance(value, Mapping):
+        return {str(key): _steady(inner) for key, inner in value.items()}
+    if isinstance(value, set | frozenset):
+        return sorted(map(_steady, value), key=str)
+    if isinstance(value, list | tuple):
+        return list(map(_steady, value))
+    if isinstance(value, str | int | float | None):
+        return value
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", str(value))
