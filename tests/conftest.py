@@ -1,8 +1,9 @@
-import importlib.util
+from importlib.metadata import distributions
 
 import pytest
 import torch
 from hypothesis import settings
+from packaging.version import Version
 
 import refgame as rg
 from helpers import write_paired
@@ -16,7 +17,10 @@ settings.load_profile("seeded")
 NEEDS = {
     "gpu": (torch.cuda.is_available(), "needs a CUDA device"),
     "dali": (has_dali(), "needs NVIDIA DALI"),
-    "triton": (importlib.util.find_spec("triton") is not None, "needs Triton"),
+    "triton": (
+        any(Version(d.version) >= Version("3.3") for d in distributions(name="triton")),
+        "needs Triton 3.3",
+    ),
 }
 
 

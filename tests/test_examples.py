@@ -42,7 +42,7 @@ def run(script, *arguments, status=0, **environment):
 
 
 def weights(folder):
-    saved = torch.load(folder / "last.pt")
+    saved = torch.load(folder / "last.pt", weights_only=True)
     assert saved["values"]["step"] == 24
     return torch.cat([value.flatten() for value in saved["states"]["agents"].values()])
 

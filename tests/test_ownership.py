@@ -88,6 +88,8 @@ def test_writing_to_a_batch_harms_nothing_else(catalog, device):
 @pytest.mark.parametrize("memory", [None, 0])
 def test_a_thousand_abandoned_passes_leak_nothing(paired_root, memory):
     loader = make(rg.Catalog.open(paired_root, memory=memory), games=24, device="cpu")
+    list(loader)  # Some threads start only once all rows are at hand.
+    loader.set_epoch(0)
     for _ in range(20):
         next(iter(loader))
     threads = set(threading.enumerate())
