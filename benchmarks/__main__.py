@@ -3,13 +3,14 @@ import os
 import tempfile
 from pathlib import Path
 
-import torch
-
+import refgame as rg
 from refgame._demo.draw import draw_demo_set
+from refgame._loader.placement import find_device, parse_device
+from refgame._options import whole
 
 from .measure import in_new_process
 from .report import Report, run_suite
-from .workload import Setting
+from .workload import BATCH_SIZE, GAME, Setting
 
 SUITES = (
     *("compat", "loaders", "warm", "sweep", "cold", "uncached", "augment", "drawing", "trainer"),
@@ -22,14 +23,21 @@ def main() -> None:
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)}, cuda")
     parser.add_argument("--data", type=Path, help="a folder of images; default: the demo set")
     parser.add_argument("--per-class", type=int, default=40, help="the demo set's photos a class")
-    parser.add_argument("--device", default="cuda:0" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--device", default="auto")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--out", type=Path, default="bench-results", help="default: %(default)s")
     options = parser.parse_args()
     if unknown := set(options.suites) - {*SUITES, "cuda"}:
         parser.error(f"no such suite: {', '.join(unknown)}")
 
-    device = torch.empty(0, device=options.device).device
+    try:
+        whole("--rounds", options.rounds, 1)
+        device = find_device(parse_device(options.device))
+        if options.data:
+            rg.GameLoader(rg.Catalog.open(options.data, cache_dir=None), GAME, BATCH_SIZE)
+    except rg.RefgameError as error:
+        parser.error(str(error))
+
     report = Report(
         options.out,
         device,

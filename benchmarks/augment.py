@@ -26,11 +26,12 @@ def run(setting: Setting) -> Iterator[Figure]:
     if installed("ffcv"):
         trainers["FFCV"] = Trainer(script.batches(ffcv(script, setting.scratch, crop_from=_STORED)))
     times = race_prefetchers(trainers, setting.rounds, calls=16)
+    usual = setting.loader(catalog).batch(0).candidates.mean()
     for name, trainer in trainers.items():
         # Each draws its own crops, so only their kind can be checked.
         images = trainer.batch.candidates
         assert images.shape[2:] == (3, SIZE, SIZE)
-        assert 60 < images.mean() < 230
+        assert 0.7 < images.mean() / usual < 1.3
         yield rate(name, times[name], BATCH_SIZE)
     for ours, theirs in (("crop and flip", "FFCV"), ("with jitter", "DataLoader")):
         if theirs in times:

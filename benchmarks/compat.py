@@ -15,6 +15,7 @@ from .workload import BATCH_SIZE, CANDIDATES, SIZE, Setting, Trainer
 def run(setting: Setting) -> Iterator[Figure]:
     catalog = setting.open()
     if catalog.layout != "paired":
+        print("  skipped: it needs the paired layout")
         return
     classes, chance = catalog.classes, random.Random(0)
     opt = SimpleNamespace(
