@@ -10,6 +10,7 @@ from PIL import Image, ImageEnhance
 
 import refgame as rg
 from helpers import as_tensor, assert_same_batches, assert_uniform, picture, run_python
+from refgame._assemble import cpu, simd
 from refgame._assemble.augmenting import Params
 from refgame._assemble.choose import checked, make_fast_kernel
 from refgame._assemble.kernel import Part
@@ -152,6 +153,23 @@ def test_all_kernels_give_the_same_bits(device):
     device = torch.empty(0, device=device).device
     for pixels in every_augmented_pixels():
         assert_equals_plain_torch(make_fast_kernel(pixels, device, threads=2))
+
+
+@pytest.mark.parametrize("is_portable", [False, True])
+@pytest.mark.parametrize(
+    ("stored", "width"),
+    [(15, 16), (16, 16), (17, 80), (63, 32), (64, 32), (65, 32), (75, 37), (4096, 2049)],
+)
+def test_every_way_to_read_a_line_gives_the_same_bits(stored, width, is_portable, monkeypatch):
+    monkeypatch.setattr(cpu, "compile_kernel", cpu.compile_kernel.__wrapped__)
+    if is_portable:
+        monkeypatch.setattr(simd, "_x86_has", lambda feature: False)
+    # The widest crops spread their samples the most.
+    for crop in (None, (0.9, 1), (0.1, 1)):
+        shape = {"stored_size": (2, stored), "ratio": (stored / 4, stored)}
+        augment = rg.Augment(crop=crop, flip=0.5, hue=0.5, **shape)
+        pixels = rg.Pixels((3, width), augment=augment)
+        assert_equals_plain_torch(make_fast_kernel(pixels, CPU, threads=1))
 
 
 @pytest.mark.triton

@@ -1,6 +1,6 @@
 """The CPU kernel's code for one augmented image."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import cast
 
 from .._augment import Augment
@@ -9,7 +9,11 @@ from . import simd
 from .augmenting import Color, Params, between, counted_luma, luma, position, recolor
 from .simd import F32, I32, I64, U8, Function, Value
 
-_LANES = 8
+# Recolouring is a long chain of steps, so wide strips keep more of the CPU busy.
+_LANES = 16
+_WINDOW = 16
+_Reader = Callable[[Value], tuple[Value, Value]]
+"""From a line's address to the levels of some columns, and of the columns after them."""
 
 
 def augmented_strips(
@@ -34,20 +38,58 @@ def augmented_strips(
             left, across = position(
                 simd, columns, params.x_origin, params.x_step, params.left, params.right
             )
-            # One 4-byte read gives a pixel and the next. It starts early at a line's end.
-            read_at = simd.minimum(left, stored_width - 4.0)
-            offsets, shift = read_at.to(I32), (left - read_at).to(I32) * 8
+            if lanes == _LANES and _fits_windows(width, stored_width):
+                read = _window_reader(left, stored_width)
+            else:
+                read = _word_reader(left, stored_width)
             levels = []
             for plane in planes:
-                words = [(plane + line).gather(offsets) >> shift for line in lines]
-                upper, lower = (
-                    between((word & 255).to(F32), ((word >> 8) & 255).to(F32), across)
-                    for word in words
-                )
+                upper, lower = (between(*read(plane + line), across) for line in lines)
                 levels.append(between(upper, lower, down))
             color = recolor(simd, cast(Color, levels), params, mean, augment)
             channels = {"rgb": color, "bgr": color[::-1], "gray": (luma(color),)}[pixels.color]
             yield y * width + start, list(channels)
+
+
+def _word_reader(columns: Value, stored_width: int) -> _Reader:
+    """One 4-byte read gives a pixel and the next. It starts early at a line's end."""
+    starts = simd.minimum(columns, stored_width - 4.0)
+    offsets, shift = starts.to(I32), (columns - starts).to(I32) * 8
+
+    def read(line: Value) -> tuple[Value, Value]:
+        words = line.gather(offsets) >> shift
+        return (words & 255).to(F32), ((words >> 8) & 255).to(F32)
+
+    return read
+
+
+def _fits_windows(width: int, stored_width: int) -> bool:
+    """8 samples and their next pixels span 16 bytes at most, unless wide lines round badly."""
+    return simd.can_pick() and _WINDOW <= stored_width <= min(2 * width, 4096)
+
+
+def _window_reader(columns: Value, stored_width: int) -> _Reader:
+    """One 16-byte read serves half a strip, which is twice as fast as a read for each pixel."""
+    halves = range(8), range(8, 16)
+    # A flip reverses the columns, so either end may be the lowest.
+    ends = (columns.shuffle(columns, [end] * 8 + [end + 8] * 8) for end in (0, 7))
+    starts = simd.minimum(simd.minimum(*ends), float(stored_width - _WINDOW))
+    # A line's last pixel has no next one. Its weight is 0, so any byte will do.
+    here = (columns - starts).to(I32).to(U8)
+    windows = [
+        (starts.lane(half[0]).to(I64), here.shuffle(here + 1, [*half, *(16 + at for at in half)]))
+        for half in halves
+    ]
+
+    def read(line: Value) -> tuple[Value, Value]:
+        first, second = ((line + at).load(U8, _WINDOW).pick(order) for at, order in windows)
+        levels, following = (
+            first.shuffle(second, [*half, *(16 + at for at in half)]).to(I32).to(F32)
+            for half in halves
+        )
+        return levels, following
+
+    return read
 
 
 def _mean_luma(code: Function, planes: list[Value], stored_width: int, params: Params) -> Value:
@@ -55,7 +97,7 @@ def _mean_luma(code: Function, planes: list[Value], stored_width: int, params: P
     height = params.bottom - params.top + 1.0
     with code.each(height.to(I64)) as y:
         line = (y + params.top.to(I64)) * stored_width
-        for start, lanes in code.strips(stored_width, 4 * _LANES):
+        for start, lanes in code.strips(stored_width, 2 * _LANES):
             levels = [(plane + line + start).load(U8, lanes).to(I32).to(F32) for plane in planes]
             counted = counted_luma(simd, cast(Color, levels), params)
             columns = start.to(F32).spread(lanes) + range(lanes)

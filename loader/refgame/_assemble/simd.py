@@ -91,6 +91,13 @@ class Value:
         mask = ir.VectorType(I32, len(lanes))([I32(lane) for lane in lanes])
         return self.wrap(self.builder.shuffle_vector(self.raw, other.raw, mask))
 
+    def pick(self, lanes: "Value") -> "Value":
+        """Reorders 16 bytes in a way that is known only at run time. Needs `can_pick`."""
+        return _intrinsic("llvm.x86.ssse3.pshuf.b.128", self.raw.type, self, lanes)
+
+    def lane(self, at: int) -> "Value":
+        return self.wrap(self.builder.extract_element(self.raw, I32(at)))
+
     def load(self, kind: Any, lanes: int | None = None) -> "Value":
         """Reads from the address that this value holds."""
         loaded = _vector(kind, lanes)
@@ -107,9 +114,9 @@ class Value:
         """Reads 4 bytes at each offset from this address."""
         builder, words = self.builder, offsets.raw.type(None)
         # Lane by lane, since LLVM's gather intrinsic differs between its releases.
-        for lane in map(I32, range(offsets.lanes or 0)):
-            offset = self.wrap(builder.extract_element(offsets.raw, lane)).to(I64)
-            words = builder.insert_element(words, (self + offset).load(I32).raw, lane)
+        for at in range(offsets.lanes or 0):
+            word = (self + offsets.lane(at).to(I64)).load(I32)
+            words = builder.insert_element(words, word.raw, I32(at))
         return self.wrap(words)
 
     def store(self, value: "Value", *, streaming: bool = False) -> None:
@@ -146,6 +153,9 @@ def clamp(value: Value, least: Operand, most: Operand) -> Value:
 
 
 def floor(value: Value) -> Value:
+    if _x86_has("sse4.1"):
+        kind = f"v{value.lanes}f32" if value.lanes else "f32"
+        return _intrinsic(f"llvm.floor.{kind}", value.raw.type, value)
     # Through integers, since a CPU without a rounding instruction would need the C library.
     cut = value.to(I32).to(F32)
     return where(cut > value, cut - 1.0, cut)
@@ -157,9 +167,12 @@ def fma(value: Value, factor: Operand, addend: Value) -> Value:
     return _intrinsic(name, value.raw.type, value, value.like(factor), addend)
 
 
-@cache
 def has_fma() -> bool:
-    return bool(binding.get_host_cpu_features().get("fma")) if _is_x86() else _is_arm()
+    return _x86_has("fma") or _is_arm()
+
+
+def can_pick() -> bool:
+    return _x86_has("ssse3")
 
 
 def _matched(first: Value, second: Operand) -> tuple[Any, Any]:
@@ -275,6 +288,11 @@ class Function:
 
 def _is_x86() -> bool:
     return platform.machine().lower() in ("x86_64", "amd64")
+
+
+@cache
+def _x86_has(feature: str) -> bool:
+    return _is_x86() and bool(binding.get_host_cpu_features().get(feature))
 
 
 def _is_arm() -> bool:
