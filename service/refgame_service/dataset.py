@@ -58,6 +58,7 @@ class Dataset:
         self._stores = Stores(replace(origin, files=files), len(table), resources)
         self.catalog = Catalog(table, self._stores, opened.layout)
         self._splits = self.catalog.splits
+        self._served = lru_cache(maxsize=64)(self._find_served)
         self._dealer = lru_cache(maxsize=8)(self._make_dealer)
 
         formats = [row_format(pixels) for pixels in self._formats]
@@ -96,8 +97,11 @@ class Dataset:
     def served(self, query: FormatQuery) -> Pixels:
         """The operator's pixels for a row format."""
         given = {name: getattr(query, name) for name in FormatQuery.model_fields}
+        return self._served(**{name: value for name, value in given.items() if value})
+
+    def _find_served(self, **given: str) -> Pixels:
         for pixels in self._formats:
-            spelled = row_format(pixels).spelled() | {k: v for k, v in given.items() if v}
+            spelled = row_format(pixels).spelled() | given
             text = ",".join([spelled.pop("size"), *map("=".join, spelled.items())])
             if row_format(parse_pixels(text)) == row_format(pixels):
                 return pixels

@@ -23,8 +23,8 @@ from .._system.devices import host_twin, send_rows
 from .._text import PathLike
 from .client import Address, Client, Refused
 
-# Large enough to spread a request's cost, and small enough that a batch makes several at once.
-_BYTES_PER_REQUEST = 8 << 20
+# A request costs as much CPU time as moving a few megabytes. Batches ahead keep several in flight.
+_BYTES_PER_REQUEST = 16 << 20
 _MOST_ROWS_PER_REQUEST = 1024
 
 
