@@ -25,7 +25,7 @@ FLOORS = {
     "float32 / fill_": 0.5,
     "float16, normalised / fill_ of float32": 0.7,
     "from the disk cache / fill_": 0.4,
-    "augmented / fill_": 0.045,
+    "augmented / fill_": 0.07,
     "8 px / fill_": 7.0,
     "a first epoch / a bare OpenCV pool": 0.3,
     "a second run's epoch / a bare OpenCV pool": 1.3,
