@@ -94,8 +94,7 @@ class RunFolder:
         return values
 
     def _store(self, step: int, score: float | None, contents: dict[str, Any]) -> None:
-        is_used = self._steps() or any((self.path / f"{name}.pt").exists() for name in _LINKS)
-        if is_used and not self._is_continued:
+        if not self._is_continued and self._holds_a_run():
             raise CheckpointError(
                 f"{self.path} holds an earlier run: resume or load it first, or use another folder"
             )
@@ -115,6 +114,9 @@ class RunFolder:
             self._link(self._numbered(step), "best.pt")
             self._best_score = score
         self._link(self._numbered(step), "last.pt")
+
+    def _holds_a_run(self) -> bool:
+        return bool(self._steps()) or any((self.path / f"{name}.pt").exists() for name in _LINKS)
 
     def _steps(self) -> list[int]:
         names = (_NUMBERED.fullmatch(file.name) for file in self.path.glob("step-*.pt"))
