@@ -69,24 +69,19 @@ def _fits_windows(width: int, stored_width: int) -> bool:
 
 
 def _window_reader(columns: Value, stored_width: int) -> _Reader:
-    """One 16-byte read serves half a strip, which is twice as fast as a read for each pixel."""
-    halves = range(8), range(8, 16)
+    """One 16-byte read serves half a strip, which is faster than a read for each pixel."""
+    # Shuffles that join the first halves of two vectors, and their second halves.
+    halves = [[*range(at, at + 8), *range(at + 16, at + 24)] for at in (0, 8)]
     # A flip reverses the columns, so either end may be the lowest.
     ends = (columns.shuffle(columns, [end] * 8 + [end + 8] * 8) for end in (0, 7))
     starts = simd.minimum(simd.minimum(*ends), float(stored_width - _WINDOW))
     # A line's last pixel has no next one. Its weight is 0, so any byte will do.
     here = (columns - starts).to(I32).to(U8)
-    windows = [
-        (starts.lane(half[0]).to(I64), here.shuffle(here + 1, [*half, *(16 + at for at in half)]))
-        for half in halves
-    ]
+    windows = [(starts.lane(half[0]).to(I64), here.shuffle(here + 1, half)) for half in halves]
 
     def read(line: Value) -> tuple[Value, Value]:
         first, second = ((line + at).load(U8, _WINDOW).pick(order) for at, order in windows)
-        levels, following = (
-            first.shuffle(second, [*half, *(16 + at for at in half)]).to(I32).to(F32)
-            for half in halves
-        )
+        levels, following = (first.shuffle(second, half).to(I32).to(F32) for half in halves)
         return levels, following
 
     return read

@@ -270,7 +270,7 @@ class Function:
         binding.check_jit_execution()
         features = binding.get_host_cpu_features()
         source = str(self._module)
-        if "half" in source and _is_x86() and not features.get("f16c"):
+        if "half" in source and _is_x86() and not _x86_has("f16c"):
             # LLVM would call a helper that is not linked in.
             raise OSError("this CPU cannot convert to float16")
         machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(

@@ -24,7 +24,6 @@ from .wire import FINGERPRINT_HEADER, Damaged, decode
 Reply = tuple[dict[str, NDArray[Any]], dict[str, str]]
 _FIRST_REST, _LONGEST_REST = 0.1, 3.0
 _LONGEST_ERROR, _LONGEST_DESCRIPTION = 1 << 16, 1 << 26
-_WORTH_RETRYING = (408, 429)
 # Its own generator, which leaves the user's alone. Jitter keeps ranks from retrying in step.
 _chance = random.SystemRandom()
 
@@ -103,7 +102,7 @@ class Client:
                 suppress(OSError, http.client.HTTPException),
                 replica.exchange(self._path(""), None, self._headers()) as response,
             ):
-                if response.status < 500 and response.status not in _WORTH_RETRYING:
+                if not _is_worth_retrying(response.status):
                     self._check(replica, response)
                     with suppress(ValueError, LookupError, TypeError, RecursionError):
                         info = json.loads(response.read(_LONGEST_DESCRIPTION))
@@ -178,7 +177,7 @@ class Client:
         with suppress(ValueError, TypeError, RecursionError):
             problem |= json.loads(response.read(_LONGEST_ERROR))
         message = f"{response.status}, {problem['detail']}"
-        if response.status >= 500 or response.status in _WORTH_RETRYING:
+        if _is_worth_retrying(response.status):
             wait = response.getheader("Retry-After", "")
             raise _Busy(message, int(wait[:6]) if wait.isdecimal() else 0)
         raise Refused(f"{replica.url} answered {message}", problem.get("item"))
@@ -189,6 +188,10 @@ class Client:
     def _headers(self) -> dict[str, str]:
         token = {"Authorization": f"Bearer {self.address.token}"} if self.address.token else {}
         return {"Content-Type": "application/json", **token}
+
+
+def _is_worth_retrying(status: int) -> bool:
+    return status >= 500 or status in (408, 429)
 
 
 def _may_help(replica: Replica, untried: set[Replica]) -> bool:

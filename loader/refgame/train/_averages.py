@@ -60,10 +60,10 @@ def _weighted(name: str, value: Amount, weight: Amount | None) -> tuple[Amount, 
     # In float64, since a float32 sum stops growing after some millions of games.
     weights = weight.detach().double() if isinstance(weight, torch.Tensor) else float(weight)
     if not isinstance(value, torch.Tensor):
-        count = weights.sum() if isinstance(weights, torch.Tensor) else weights
-        if isinstance(count, torch.Tensor):
-            return torch.where(count != 0, float(value) * count, 0), count
-        return (float(value) * count if count else 0.0), count
+        if not isinstance(weights, torch.Tensor):
+            return (float(value) * weights if weights else 0.0), weights
+        count = weights.sum()
+        return torch.where(count != 0, float(value) * count, 0), count
     values = value.detach().double()
     if not isinstance(weights, torch.Tensor):
         return (values.mean() * weights if weights else 0.0), weights
