@@ -191,7 +191,7 @@ def test_triton_compiles_without_fused_arithmetic(architecture, dtype):
     from refgame._assemble.triton_augment import augment_images
 
     fixed = constants(rg.Pixels(dtype=dtype, mean=0.5, augment=EVERYTHING)) | {"places": None}
-    signature = {"rows": "*u8", "out": POINTERS[dtype], "slots": "*i64", "params": "*fp32"}
+    signature = {"rows": "*u8", "out": POINTERS[dtype], "slots": "*i64", "draws": "*fp32"}
     assert "fma." not in compile_for(
         architecture, augment_images, signature, fixed, ["rows", "out"]
     )

@@ -64,11 +64,11 @@ def _hue_channel(most: tl.tensor, chroma: tl.tensor, angle: tl.tensor) -> tl.ten
 
 @triton.jit
 def _mean_luma(
-    row: tl.tensor, params: tl.tensor, AREA: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr
+    row: tl.tensor, draws: tl.tensor, AREA: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr
 ) -> tl.tensor:
-    left, right = tl.load(params + 4), tl.load(params + 5)
-    top, bottom = tl.load(params + 6), tl.load(params + 7)
-    brightness = tl.load(params + 8)
+    left, right = tl.load(draws + 4), tl.load(draws + 5)
+    top, bottom = tl.load(draws + 6), tl.load(draws + 7)
+    brightness = tl.load(draws + 8)
     total = tl.zeros([BLOCK], tl.int64)
     for start in range(0, AREA, BLOCK):
         pixel = start + tl.arange(0, BLOCK)
@@ -81,13 +81,13 @@ def _mean_luma(
     return tl.div_rn(tl.sum(total).to(tl.float32), (bottom - top + 1.0) * (right - left + 1.0))
 
 
-@triton.jit(do_not_specialize_on_alignment=["slots", "places", "params"])
+@triton.jit(do_not_specialize_on_alignment=["slots", "places", "draws"])
 def augment_images(
     rows: tl.tensor,
     out: tl.tensor,
     slots: tl.tensor,
     places: tl.tensor,
-    params: tl.tensor,
+    draws: tl.tensor,
     AREA: tl.constexpr,
     WIDTH: tl.constexpr,
     STORED_AREA: tl.constexpr,
@@ -113,16 +113,16 @@ def augment_images(
     row = rows + tl.load(slots + image) * (3 * STORED_AREA)
     if places is not None:
         image = tl.load(places + image)
-    params += image * PARAMS
+    draws += image * PARAMS
     out += image * (AREA * CHANNELS)
     if CONTRAST:
-        mean = _mean_luma(row, params, STORED_AREA, STORED_WIDTH, BLOCK)
+        mean = _mean_luma(row, draws, STORED_AREA, STORED_WIDTH, BLOCK)
 
     for start in range(0, AREA, BLOCK):
         pixel = start + tl.arange(0, BLOCK)
         # Positions are clamped to the crop, so even lanes past the image's end read safely.
-        left, right, across = _position(pixel % WIDTH, params, params + 4)
-        above, below, down = _position(pixel // WIDTH, params + 2, params + 6)
+        left, right, across = _position(pixel % WIDTH, draws, draws + 4)
+        above, below, down = _position(pixel // WIDTH, draws + 2, draws + 6)
         upper, lower = row + above * STORED_WIDTH + left, row + below * STORED_WIDTH + left
         step = right - left
         red = _sample(upper, lower, step, across, down)
@@ -130,15 +130,15 @@ def augment_images(
         blue = _sample(upper + 2 * STORED_AREA, lower + 2 * STORED_AREA, step, across, down)
 
         if BRIGHTNESS:
-            factor = tl.load(params + 8)
+            factor = tl.load(draws + 8)
             red, green = _brightened(red, factor), _brightened(green, factor)
             blue = _brightened(blue, factor)
         if CONTRAST:
-            factor = tl.load(params + 9)
+            factor = tl.load(draws + 9)
             red, green = _blend(mean, red, factor), _blend(mean, green, factor)
             blue = _blend(mean, blue, factor)
         if SATURATION:
-            gray, factor = _luma(red, green, blue), tl.load(params + 10)
+            gray, factor = _luma(red, green, blue), tl.load(draws + 10)
             red, green = _blend(gray, red, factor), _blend(gray, green, factor)
             blue = _blend(gray, blue, factor)
         if HUE:
@@ -146,12 +146,12 @@ def augment_images(
             chroma = most - tl.minimum(tl.minimum(red, green), blue)
             away = tl.where(most > green, red - green + chroma * 4.0, blue - red + chroma * 2.0)
             hue = tl.div_rn(tl.where(most > red, away, green - blue), _clamp(chroma, 1e-6, 255.0))
-            hue += tl.load(params + 11)
+            hue += tl.load(draws + 11)
             red = _hue_channel(most, chroma, hue + 5.0)
             green = _hue_channel(most, chroma, hue + 3.0)
             blue = _hue_channel(most, chroma, hue + 1.0)
         if GRAY:
-            gray, is_gray = _luma(red, green, blue), tl.load(params + 12) > 0.0
+            gray, is_gray = _luma(red, green, blue), tl.load(draws + 12) > 0.0
             red = _clamp(tl.where(is_gray, gray, red), 0.0, 255.0)
             green = _clamp(tl.where(is_gray, gray, green), 0.0, 255.0)
             blue = _clamp(tl.where(is_gray, gray, blue), 0.0, 255.0)
