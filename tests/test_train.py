@@ -386,7 +386,7 @@ def test_averages_are_weighted(device, capsys):
     for nothing in (0, valid & False):
         averages.update(loss=math.nan, empty=1, weight=nothing)
     train.ProgressLine(averages, 10)(10)
-    assert capsys.readouterr().err == "step 10/10  loss 4.833  accuracy 0.5  empty nan\n"
+    assert capsys.readouterr().err == "step 10/10  ? steps/s  loss 4.833  accuracy 0.5  empty nan\n"
     with pytest.raises(rg.OptionError, match=r"the shape \[3, 1\], but weight \[3\]"):
         averages.update(loss=valid[:, None], weight=valid)
 

@@ -7,18 +7,18 @@ import signal
 import sys
 import tempfile
 from collections.abc import Sequence
-from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from refgame import BackendError, RefgameError
 from refgame._demo.draw import draw_demo_set
 
-from .settings import Settings, read_settings
-
 if TYPE_CHECKING:
     from fastapi import FastAPI
 
+    from .settings import Settings
+
+_EXTRA = ("fastapi", "httptools", "prometheus_client", "pydantic_settings")
 _SETTINGS_VARIABLE = "_REFGAME_WORKER_SETTINGS"
 _SECONDS_TO_FINISH = 20
 # Longer than proxies keep idle connections, so that they never reuse one just as it closes.
@@ -29,9 +29,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # uvicorn finishes the running requests, then passes the signal on to this handler.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
-        settings = read_settings(arguments)
-        if not all(map(importlib.util.find_spec, ("fastapi", "httptools", "prometheus_client"))):
+        if not all(map(importlib.util.find_spec, _EXTRA)):
             raise BackendError("the service needs refgame's extra `service`")
+        from .settings import read_settings
+
+        settings = read_settings(arguments)
         with tempfile.TemporaryDirectory(prefix="refgame-serve-") as scratch:
             return _serve(settings, Path(scratch))
     except (RefgameError, OSError) as error:
@@ -41,10 +43,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
 
 
-def _serve(settings: Settings, scratch: Path) -> int:
+def _serve(settings: "Settings", scratch: Path) -> int:
     if not settings.datasets:
         demo = {"demo": str(draw_demo_set(scratch / "demo"))}
-        settings = replace(settings, datasets=demo, cache_dir=settings.cache_dir or str(scratch))
+        cache_dir = settings.cache_dir or str(scratch)
+        settings = settings.model_copy(update={"datasets": demo, "cache_dir": cache_dir})
     if settings.workers > 1:
         # Read when prometheus_client is imported, and when memory and threads are shared out.
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = tempfile.mkdtemp(dir=scratch)
@@ -58,7 +61,7 @@ def _serve(settings: Settings, scratch: Path) -> int:
     # A bad data set then fails once and clearly, and the workers find the scans in the cache.
     for name, path in settings.datasets.items() if settings.workers > 1 else ():
         Dataset(name, path, settings)
-    os.environ[_SETTINGS_VARIABLE] = json.dumps(asdict(settings))
+    os.environ[_SETTINGS_VARIABLE] = json.dumps(settings.model_dump())
     uvicorn.run(
         "refgame_service.main:worker_app",
         factory=True,
@@ -80,7 +83,8 @@ def _serve(settings: Settings, scratch: Path) -> int:
 def worker_app() -> "FastAPI":
     from .app import make_app
     from .protocol import DroppingProtocol
+    from .settings import Settings
 
-    settings = Settings(**json.loads(os.environ[_SETTINGS_VARIABLE]))
+    settings = Settings.model_construct(**json.loads(os.environ[_SETTINGS_VARIABLE]))
     DroppingProtocol.stall_seconds = settings.stall_timeout
     return make_app(settings)

@@ -6,7 +6,10 @@ import os
 import re
 import ssl
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from refgame import OptionError
 from refgame._decode.choose import DECODERS, DecoderName
@@ -14,30 +17,50 @@ from refgame._options import byte_count, finite, one_of, whole
 from refgame._pixels import parse_pixels
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]*")
+Switch = Annotated[bool, BeforeValidator(lambda text: str(text).lower() in ("1", "true", "yes"))]
 
 
-@dataclass(frozen=True)
-class Settings:
-    """The token is not among them, so that it is never printed or passed on with them."""
+def _option(default: object, meaning: str) -> Any:
+    return Field(default, description=f"{meaning}; default: {default}" if default else meaning)
 
-    datasets: dict[str, str]
-    pixels: list[str]
-    host: str
-    port: int
-    workers: int
-    decoder: DecoderName
-    device: str
-    memory: str | None
-    threads: int | None
-    cache_dir: str | None
-    skip_bad: bool
-    max_response: int
-    max_request: int
-    max_in_flight: int
-    stall_timeout: float
-    tls_cert: str | None
-    tls_key: str | None
-    allow_unauthenticated: bool
+
+class Settings(BaseSettings):
+    """Each field is a flag and a variable. The token is neither, so it is never passed on."""
+
+    # With REFGAME_ alone, Kubernetes would set the port for a Service called refgame.
+    model_config = SettingsConfigDict(
+        env_prefix="REFGAME_SERVE_", env_ignore_empty=True, enable_decoding=False, frozen=True
+    )
+
+    datasets: dict[str, str] = _option("", "without any, the demo set is served")
+    pixels: list[str] = _option("", "a row format to serve: 128 (default), opencv:128; repeats")
+    host: str = _option("127.0.0.1", "the address to listen on")
+    port: int = _option(8000, "the port")
+    workers: int = _option(1, "processes, each with its own limits")
+    decoder: DecoderName = _option("auto", " or ".join(DECODERS))
+    device: str = _option("auto", "where images are decoded and kept")
+    memory: str | None = _option(None, "for each data set's rows in each worker, such as 2GB")
+    threads: int | None = _option(None, "for each worker")
+    cache_dir: str | None = _option(None, "the disk cache's folder, or 'none'")
+    max_response: int = _option("256MB", "larger replies are refused with 422")
+    max_request: int = _option("1MB", "larger request bodies are refused with 413")
+    max_in_flight: int = _option("512MB", "with more being built and sent, requests get 503")
+    stall_timeout: float = _option(10, "seconds until a client that reads nothing is dropped")
+    tls_cert: str | None = _option(None, "a PEM certificate chain, for https")
+    tls_key: str | None = _option(None, "its private key")
+    skip_bad: Switch = _option(False, "leave out unreadable images")
+    allow_unauthenticated: Switch = _option(False, "listen beyond loopback without a token")
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _from_text(cls, value: Any, info: ValidationInfo) -> Any:
+        flag = _flag(str(info.field_name))
+        if flag in ("--datasets", "--pixels"):
+            words = value.split() if isinstance(value, str) else value
+            return _datasets(words) if flag == "--datasets" else words or ["128"]
+        if flag == "--decoder":
+            one_of(flag, value, DECODERS)
+        return byte_count(flag, value) if flag.startswith("--max-") else value
 
 
 def token() -> str:
@@ -45,23 +68,25 @@ def token() -> str:
 
 
 def read_settings(arguments: Sequence[str] | None) -> Settings:
-    options = _parser().parse_args(arguments)
-    options.datasets = _datasets(options.datasets or _variable("datasets", "").split())
-    options.pixels = options.pixels or _variable("pixels", "").split() or ["128"]
+    parser = _parser()
+    try:
+        options = Settings(**vars(parser.parse_args(arguments)))
+    except ValidationError as errors:
+        error = errors.errors()[0]
+        if isinstance(cause := error.get("ctx", {}).get("error"), OptionError):
+            raise cause from None
+        parser.error(f"{_flag(str(error['loc'][0]))}: {error['msg']}; got {error['input']!r}")
     for text in options.pixels:
         parse_pixels(text)
-    one_of("--decoder", options.decoder, DECODERS)
     whole("--port", options.port, 1, 65535)
     whole("--workers", options.workers, 1)
     if finite("--stall-timeout", options.stall_timeout) <= 0:
         raise OptionError(f"--stall-timeout must be above 0; got {options.stall_timeout}")
-    for name in ("max_response", "max_request", "max_in_flight"):
-        setattr(options, name, byte_count(f"--{name.replace('_', '-')}", getattr(options, name)))
     if options.max_response > options.max_in_flight:
         raise OptionError("--max-response must not be above --max-in-flight")
     if bool(options.tls_cert) != bool(options.tls_key):
         raise OptionError("--tls-cert and --tls-key go together")
-    if options.tls_cert:
+    if options.tls_cert and options.tls_key:
         _check_certificate(options.tls_cert, options.tls_key)
     if not (token().isascii() and token().isprintable()):
         raise OptionError("REFGAME_TOKEN must be of printable ASCII characters")
@@ -70,55 +95,30 @@ def read_settings(arguments: Sequence[str] | None) -> Settings:
             f"on {options.host!r}, anyone on the network could read the data: set REFGAME_TOKEN, "
             "or pass --allow-unauthenticated"
         )
-    return Settings(**{field.name: getattr(options, field.name) for field in fields(Settings)})
+    return options
 
 
 def _parser() -> argparse.ArgumentParser:
+    """pydantic-settings' own parser would split paths and pixels at their commas."""
     parser = argparse.ArgumentParser(
         "refgame-serve",
         description="Serves data sets to remote trainers.",
         epilog="Each flag has a variable, such as REFGAME_SERVE_MAX_RESPONSE. Those for data sets "
         "and pixels hold lists, separated by spaces. REFGAME_TOKEN sets the bearer token.",
+        argument_default=argparse.SUPPRESS,
     )
-    parser.add_argument("datasets", nargs="*", metavar="NAME=PATH", help="default: the demo set")
-    parser.add_argument(
-        "--pixels",
-        action="append",
-        help="a row format to serve: 128 (default), opencv:128; repeats",
-    )
-
-    def flag(name: str, default: str | None, meaning: str, kind: type = str) -> None:
-        shown = f"{meaning}; default: {default}" if default else meaning
-        parser.add_argument(
-            f"--{name}", type=kind, default=_variable(name, "") or default, help=shown
-        )
-
-    def switch(name: str, meaning: str) -> None:
-        is_on = _variable(name, "").lower() in ("1", "true", "yes")
-        parser.add_argument(f"--{name}", action="store_true", default=is_on, help=meaning)
-
-    flag("host", "127.0.0.1", "the address to listen on")
-    flag("port", "8000", "the port", int)
-    flag("workers", "1", "processes, each with its own limits", int)
-    flag("decoder", "auto", " or ".join(DECODERS))
-    flag("device", "auto", "where images are decoded and kept")
-    flag("memory", None, "for each data set's rows in each worker, such as 2GB")
-    flag("threads", None, "for each worker", int)
-    flag("cache-dir", None, "the disk cache's folder, or 'none'")
-    flag("max-response", "256MB", "larger replies are refused with 422")
-    flag("max-request", "1MB", "larger request bodies are refused with 413")
-    flag("max-in-flight", "512MB", "with more being built and sent, requests get 503")
-    flag("stall-timeout", "10", "seconds until a client that reads nothing is dropped", float)
-    flag("tls-cert", None, "a PEM certificate chain, for https")
-    flag("tls-key", None, "its private key")
-    switch("skip-bad", "leave out unreadable images")
-    switch("allow-unauthenticated", "listen beyond loopback without a token")
+    for name, field in Settings.model_fields.items():
+        if name == "datasets":
+            parser.add_argument(name, nargs="*", metavar="NAME=PATH", help=field.description)
+        else:
+            action = "append" if name == "pixels" else "store"
+            action = "store_true" if field.annotation is bool else action
+            parser.add_argument(_flag(name), action=action, help=field.description)
     return parser
 
 
-def _variable(flag: str, default: str) -> str:
-    # Kubernetes sets REFGAME_PORT by itself for a Service called refgame.
-    return os.environ.get(f"REFGAME_SERVE_{flag.upper().replace('-', '_')}", default)
+def _flag(field: str) -> str:
+    return f"--{field.replace('_', '-')}"
 
 
 def _datasets(pairs: list[str]) -> dict[str, str]:

@@ -14,11 +14,11 @@ from .._decode.choose import DECODERS
 from .._errors import BackendError
 from .._loader.placement import find_device, parse_device
 from .._pixels import parse_pixels, row_format
+from .._progress import ProgressBar, progress_bar
 from .._store.source import Filled, RowSource
 from .._system.devices import Writer
 from .._system.limits import environment_number, ranks_on_node
 from .._system.parallel import in_parallel
-from .progress import Progress
 from .shared import add_catalog_arguments, open_catalog, readable_size
 
 
@@ -55,7 +55,7 @@ def _build(options: argparse.Namespace, cache: CacheFolder) -> int:
     failed = False
     for wanted in formats:
         source = stores.origin.source(options.decoder, wanted, device, stores.threads)
-        progress = Progress(f"{wanted.height}x{wanted.width}", len(records))
+        progress = progress_bar(f"{wanted.height}x{wanted.width}", len(records))
         failed |= not _fill(source, records, Writer(device), stores.threads, progress)
     return int(failed)
 
@@ -72,7 +72,7 @@ def _own_share(records: Ints) -> Ints:
 
 
 def _fill(
-    source: RowSource, records: Ints, writer: Writer, threads: int, progress: Progress
+    source: RowSource, records: Ints, writer: Writer, threads: int, progress: ProgressBar
 ) -> bool:
     def fill(chunk: Ints) -> Filled:
         rows = writer.empty((len(chunk), *source.row_shape), torch.uint8)
@@ -87,7 +87,7 @@ def _fill(
             print(f"error: {message}", file=sys.stderr)
         if source.disk and source.disk.problem:
             raise BackendError(source.disk.problem)
-        progress(len(chunk))
+        progress.advance(len(chunk))
     print(f"{decoded:,} images decoded, {cached:,} already cached, {bad:,} unreadable")
     return not bad
 

@@ -9,10 +9,10 @@ from .._arrays import Ints
 from .._catalog.narrow import without_photo
 from .._catalog.scan import Files
 from .._loader.opening import open_files
+from .._progress import progress_bar
 from .._store.checking import unreadable
 from .._system.limits import default_threads
 from .._system.parallel import in_parallel
-from .progress import Progress
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     origin = open_files(options.path, options.layout, options.class_column, cache=None)
     table = origin.files.scan.table
-    errors = unreadable(origin, table.records, default_threads(), Progress("decoding", len(table)))
+    progress = progress_bar("decoding", len(table))
+    errors = unreadable(origin, table.records, default_threads(), progress.advance)
     orphans = table.select(without_photo(table)).keys
     duplicates = _duplicates(origin.files)
     for _, message in sorted(errors.items()):
@@ -50,9 +51,9 @@ def _duplicates(files: Files) -> list[list[str]]:
         return found
 
     table, groups = files.scan.table, dict[bytes, list[str]]()
-    progress = Progress("comparing", len(table))
+    progress = progress_bar("comparing", len(table))
     for records, found in in_parallel(digests, table.records, default_threads()):
         for record, digest in found.items():
             groups.setdefault(digest, []).append(table.keys[record])
-        progress(len(records))
+        progress.advance(len(records))
     return [keys for keys in groups.values() if len(keys) > 1]

@@ -1,17 +1,18 @@
 """Running averages, and a line that shows them."""
 
 import math
-import sys
-import time
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 from .._errors import OptionError
+from .._progress import ProgressBar, progress_bar
 from ._ranks import from_all_ranks, own_rank
 
 Amount = torch.Tensor | float
+_LINE = "{desc} {n:,}/{total:,}  {rate_noinv_fmt}  {postfix}"
+_LOOK = {"bar_format": _LINE, "unit": " steps", "ncols": 10_000}  # So that no digit is cut off.
 
 
 class Averages:
@@ -84,15 +85,15 @@ class ProgressLine:
 
     def __init__(self, averages: Averages, total: int) -> None:
         self._averages, self._total = averages, total
-        self._last: tuple[int, float] | None = None
+        self._bar: ProgressBar | None = None
 
     def __call__(self, step: int) -> None:
         """Call it after each step, with the number of steps done."""
-        now, is_terminal = time.monotonic(), sys.stderr.isatty()
-        last_step, then = self._last = self._last or (step, now)
-        if (step >= self._total or now - then > (0.5 if is_terminal else 10)) and own_rank() == 0:
-            self._last = (step, now)
-            speed = f"  {(step - last_step) / (now - then):.1f} steps/s" if now > then else ""
-            line = f"step {step:,}/{self._total:,}{speed}  {self._averages}"
-            end = "\r" if is_terminal and step < self._total else "\n"
-            print(line + "\x1b[K" * is_terminal, end=end, file=sys.stderr, flush=True)
+        if own_rank() != 0:
+            return
+        if self._bar is None or self._bar.disable:
+            # tqdm makes a text of the postfix only to print it.
+            self._bar = progress_bar(
+                "step", self._total, initial=step, postfix=self._averages, **_LOOK
+            )
+        self._bar.advance(step - self._bar.n)
