@@ -13,6 +13,8 @@ class ProgressBar(tqdm):  # type: ignore[type-arg]
     # tqdm's own would start a thread, and fix the start method of multiprocessing.
     monitor_interval, _lock = 0, threading.RLock()
 
+    total: int
+
     def advance(self, count: float) -> None:
         if self.n + count < self.total:
             self.update(count)
