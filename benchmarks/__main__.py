@@ -5,7 +5,7 @@ from pathlib import Path
 
 import refgame as rg
 from refgame._demo.draw import draw_demo_set
-from refgame._loader.placement import find_device, parse_device
+from refgame._device.choose import find_device, parse_device
 from refgame._options import whole
 
 from .measure import in_new_process

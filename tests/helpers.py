@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from refgame._catalog.build import Place, build_table
+from refgame._table.build import Place, build_table
 
 
 def picture(name, size=(40, 48)):

@@ -13,11 +13,10 @@ from helpers import as_tensor, assert_same_batches, assert_uniform, picture, run
 from refgame._assemble import cpu, simd
 from refgame._assemble.augmenting import Params
 from refgame._assemble.choose import checked, make_fast_kernel
-from refgame._assemble.kernel import Part
 from refgame._assemble.plain import TorchKernel
 from refgame._games.dice import Dice
 from refgame._loader.augment_draws import draw_params
-from test_kernels import CPU, DTYPES, POINTERS, compile_for
+from test_kernels import DTYPES, HOST, POINTERS, compile_for, named, run
 
 EVERYTHING = rg.Augment(
     stored_size=(21, 35),
@@ -41,8 +40,7 @@ def augmented(size=(24, 30), count=12, **options):
     """Each output with its parameters."""
     pixels = rg.Pixels(size, max_value=255, augment=rg.Augment(stored_size=(24, 30), **options))
     params, slots = drawn(pixels, count), torch.zeros(count, dtype=torch.int64)
-    part = Part(as_tensor(PICTURE)[None].contiguous(), slots)
-    images = make_fast_kernel(pixels, CPU, 1).assemble([part], (count,), params)
+    images = run(make_fast_kernel(pixels, HOST, 1), as_tensor(PICTURE)[None], slots, params)
     return [(image, Params(*row.tolist())) for image, row in zip(images, params, strict=True)]
 
 
@@ -138,21 +136,17 @@ def every_augmented_pixels():
 
 
 def assert_equals_plain_torch(kernel):
-    pixels, device = kernel.pixels, kernel.device
+    pixels = kernel.output
     shape = (6, 3, *pixels.augment.stored_size)
     rows = torch.from_numpy(np.random.default_rng(0).integers(0, 256, shape, np.uint8))
     slots, params = torch.arange(6), drawn(pixels, 6)
-    expected = TorchKernel(pixels, CPU).assemble([Part(rows, slots)], (6,), params)
-    got = checked(kernel).assemble(
-        [Part(rows.to(device), slots.to(device))], (6,), params.to(device)
-    )
-    assert torch.equal(got.cpu(), expected), pixels
+    expected = run(TorchKernel(pixels, HOST), rows, slots, params)
+    assert torch.equal(run(checked(kernel), rows, slots, params), expected), pixels
 
 
 def test_all_kernels_give_the_same_bits(device):
-    device = torch.empty(0, device=device).device
     for pixels in every_augmented_pixels():
-        assert_equals_plain_torch(make_fast_kernel(pixels, device, threads=2))
+        assert_equals_plain_torch(make_fast_kernel(pixels, named(device), threads=2))
 
 
 @pytest.mark.parametrize("is_portable", [False, True])
@@ -169,17 +163,17 @@ def test_every_way_to_read_a_line_gives_the_same_bits(stored, width, is_portable
         shape = {"stored_size": (2, stored), "ratio": (stored / 4, stored)}
         augment = rg.Augment(crop=crop, flip=0.5, hue=0.5, **shape)
         pixels = rg.Pixels((3, width), augment=augment)
-        assert_equals_plain_torch(make_fast_kernel(pixels, CPU, threads=1))
+        assert_equals_plain_torch(make_fast_kernel(pixels, HOST, threads=1))
 
 
 @pytest.mark.triton
 def test_triton_gives_the_same_bits_in_the_interpreter():
     code = """
-        from refgame._assemble.cuda import TritonKernel
-        from test_augment import CPU, assert_equals_plain_torch, every_augmented_pixels
+        from refgame._assemble.triton_launch import TritonKernel
+        from test_augment import HOST, assert_equals_plain_torch, every_augmented_pixels
 
         for pixels in every_augmented_pixels():
-            assert_equals_plain_torch(TritonKernel(pixels, CPU))
+            assert_equals_plain_torch(TritonKernel(pixels, HOST))
     """
     run_python(code, TRITON_INTERPRET="1")
 
@@ -187,14 +181,12 @@ def test_triton_gives_the_same_bits_in_the_interpreter():
 @pytest.mark.triton
 @pytest.mark.parametrize(("architecture", "dtype"), [(80, torch.bfloat16), (90, torch.float32)])
 def test_triton_compiles_without_fused_arithmetic(architecture, dtype):
-    from refgame._assemble.cuda import constants
     from refgame._assemble.triton_augment import augment_images
+    from refgame._assemble.triton_launch import constants
 
-    fixed = constants(rg.Pixels(dtype=dtype, mean=0.5, augment=EVERYTHING)) | {"places": None}
-    signature = {"rows": "*u8", "out": POINTERS[dtype], "slots": "*i64", "draws": "*fp32"}
-    assert "fma." not in compile_for(
-        architecture, augment_images, signature, fixed, ["rows", "out"]
-    )
+    fixed = constants(rg.Pixels(dtype=dtype, mean=0.5, augment=EVERYTHING))
+    signature = {"out": POINTERS[dtype], "addresses": "*i64", "draws": "*fp32"}
+    assert "fma." not in compile_for(architecture, augment_images, signature, fixed, ["out"])
 
 
 PIXELS = rg.Pixels(16, augment=EVERYTHING)

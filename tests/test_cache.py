@@ -8,7 +8,6 @@ import time
 from pathlib import Path
 
 import pytest
-import torch
 import xxhash
 
 import refgame as rg
@@ -16,19 +15,13 @@ from helpers import (
     as_tensor,
     assert_opencv_pixels,
     finish,
-    opencv_image,
     picture,
     run_python,
     start_python,
     start_torchrun,
     write_images,
 )
-from refgame._assemble.plain import TorchKernel
 from refgame._cli.main import main
-from refgame._pixels import row_format
-from refgame._store.shelf import Budget, Shelf
-from refgame._store.store import Store
-from refgame._system.devices import CPU
 from refgame._system.stamps import wait_a_tick
 
 PIXELS = rg.Pixels.opencv(32)
@@ -248,16 +241,3 @@ def test_ranks_share_the_build(root):
     output, errors = finish(start_torchrun(2, *command))
     assert output.count("30 images decoded, 0 already cached") == 2, errors
     assert play(root).decoded == 0
-
-
-def test_rows_that_do_not_fit_the_first_shelf_come_from_the_second(catalog, paired_root):
-    """The tiers of a GPU's store, with both in RAM."""
-    stores = catalog._stores
-    source = stores.origin.source("opencv", row_format(PIXELS), CPU, 1)
-    shelves = [Shelf(source, 60, 60, CPU, Budget(rows * ROW)) for rows in (10, 45)]
-    store, kernel = Store(source, shelves, stores.workers), TorchKernel(PIXELS, CPU)
-    expected = torch.stack([opencv_image(paired_root / key, 32) for key in catalog.keys])
-    for records in (catalog._table.records, catalog._table.records[::-1].copy()):
-        got = store.assemble(records, store.request(records), lambda p: kernel.assemble(p, (60,)))
-        assert torch.equal(got, expected[records.tolist()])
-    assert store.counts["decoded"] == 60 + 5

@@ -10,8 +10,7 @@ from contextlib import ExitStack, suppress
 
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import refgame as rg
 from helpers import assert_same_batches, finish, run_python, start_torchrun, write_images

@@ -4,8 +4,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from PIL import Image, ImageOps
 
 import refgame as rg
@@ -25,10 +24,11 @@ def encode(image, kind="PNG", **options):
 
 
 def decode(files, pixels, decoder, device="cpu"):
-    out = torch.zeros((len(files), 3, *pixels.size), dtype=torch.uint8, device=device)
-    chain = DecoderChain(make_decoder(decoder, row_format(pixels), out.device, 1))
+    out = np.zeros((len(files), 3, *pixels.size), np.uint8)
+    device = torch.empty(0, device=device).device
+    chain = DecoderChain(make_decoder(decoder, row_format(pixels), device, 1))
     outcome = chain.decode(dict(enumerate(files)), out)
-    return out.cpu(), outcome
+    return torch.from_numpy(out), outcome
 
 
 def distance(rows, expected):

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, reject, settings
-from hypothesis import strategies as st
+from hypothesis import given, reject, settings, strategies as st
 
 import refgame as rg
 from helpers import make_table

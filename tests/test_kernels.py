@@ -8,11 +8,31 @@ from PIL import Image
 import refgame as rg
 from helpers import run_python
 from refgame._assemble.choose import checked, make_fast_kernel
-from refgame._assemble.kernel import Part
+from refgame._assemble.kernel import KernelInput
 from refgame._assemble.plain import TorchKernel
+from refgame._device.choose import device_at
+from refgame._device.device import HOST
+from refgame._rows.located import LocatedRows, RowBlock
+from refgame._rows.producer import RowType
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16, torch.uint8]
-CPU = torch.device("cpu")
+
+
+def named(device):
+    return device_at(torch.empty(0, device=device).device)
+
+
+def block_of(rows, device):
+    flat = rows.to(device.torch_device).contiguous().view(len(rows), -1).view(torch.uint8)
+    return RowBlock(flat, device is HOST)
+
+
+def run(kernel, rows, slots, draws=None):
+    """The kernel's tensor of `rows[slots]`, as the second step of two."""
+    block, slots = block_of(rows, kernel.device), np.asarray(slots)
+    located = LocatedRows(block.addresses(np.stack([slots * 0, slots])), [block])
+    draws = None if draws is None else np.stack([draws.numpy()[::-1], draws.numpy()])
+    return kernel.start(KernelInput(kernel.device, located, draws), 1)().cpu()
 
 
 def every_pixels(size):
@@ -46,13 +66,14 @@ def reference(rows, pixels):
 
 
 def assert_matches_reference(kernel):
-    pixels, device = kernel.pixels, kernel.device
-    rows, slots = random_rows(pixels), torch.tensor([4, 0, 0, 2, 1, 3])
-    expected = reference(rows[slots], pixels).unflatten(0, (2, 3))
-    rows, slots, odd = rows.to(device), slots.to(device), torch.tensor([1, 3, 5], device=device)
-    scattered = [Part(rows, slots[odd], odd), Part(rows.flip(0), 4 - slots[odd - 1], odd - 1)]
-    for parts in ([Part(rows, slots)], scattered):
-        got = kernel.assemble(parts, (2, 3))
+    pixels, device = kernel.output, kernel.device
+    rows, slots = random_rows(pixels), np.array([[[4, 0, 0], [2, 1, 3]]])
+    expected = reference(rows[slots.ravel()], pixels).unflatten(0, (2, 3))
+    blocks = [block_of(rows, device), block_of(rows.flip(0), device)]
+    together = blocks[0].addresses(slots)
+    scattered = np.where(slots % 2, together, blocks[1].addresses(4 - slots))
+    for addresses in (together, np.asfortranarray(scattered)):
+        got = kernel.start(KernelInput(device, LocatedRows(addresses, blocks)))()
         assert got.dtype == pixels.dtype
         assert torch.equal(got.cpu(), expected), pixels
         layout = torch.channels_last if pixels.channels_last else torch.contiguous_format
@@ -62,25 +83,49 @@ def assert_matches_reference(kernel):
 
 @pytest.mark.parametrize("size", [(1, 1), (16, 32), (13, 21)])
 def test_the_fast_kernel_equals_the_reference(size, device):
-    device = torch.empty(0, device=device).device
     for pixels in every_pixels(size):
-        assert_matches_reference(make_fast_kernel(pixels, device, threads=2))
+        assert_matches_reference(make_fast_kernel(pixels, named(device), threads=2))
+
+
+ROW_TYPES = [
+    RowType((), torch.float64),
+    RowType((7,), torch.bool),
+    RowType((3, 5), torch.int16),
+    RowType((2, 3, 352), torch.bfloat16),
+    RowType((1001,), torch.complex64),
+]
+
+
+def assert_copies(kernel, count=9):
+    shape, dtype = row_type = kernel.output
+    chance = np.random.default_rng(0)
+    rows = torch.from_numpy(chance.integers(0, 256, (5, row_type.nbytes), np.uint8))
+    got = run(kernel, rows, slots := chance.integers(0, 5, (count, 2)))
+    assert (got.shape, got.dtype) == ((count, 2, *shape), dtype)
+    assert torch.equal(got.flatten().view(torch.uint8), rows[slots].flatten())
+
+
+@pytest.mark.parametrize("row_type", ROW_TYPES, ids=str)
+def test_rows_of_any_shape_and_type_are_copied_bit_for_bit(row_type, device):
+    for count in (1, 2500):
+        assert_copies(make_fast_kernel(row_type, named(device), threads=3), count)
+    assert_copies(TorchKernel(row_type, named(device)))
 
 
 def test_plain_torch_equals_the_reference(device):
     for pixels in every_pixels((13, 21)):
-        assert_matches_reference(TorchKernel(pixels, torch.device(device)))
+        assert_matches_reference(TorchKernel(pixels, named(device)))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("channels_last", [False, True])
 def test_large_outputs_are_right_on_many_threads(dtype, channels_last):
     pixels = rg.Pixels(128, dtype=dtype, channels_last=channels_last)
-    kernel, rows = make_fast_kernel(pixels, CPU, threads=4), random_rows(pixels, 200)
+    kernel, rows = make_fast_kernel(pixels, HOST, threads=4), random_rows(pixels, 200)
     expected = reference(rows, pixels)
     for shift in range(5):
         slots = torch.arange(200).roll(shift)
-        assert torch.equal(kernel.assemble([Part(rows, slots)], (200,)), expected[slots])
+        assert torch.equal(run(kernel, rows, slots), expected[slots])
 
 
 def test_offsets_reach_past_4_gib(device):
@@ -88,17 +133,17 @@ def test_offsets_reach_past_4_gib(device):
     rows = torch.empty((90_000, 3, 128, 128), dtype=torch.uint8, device=device)
     slots = torch.tensor([89_999, 45_000], device=device)
     rows[slots] = expected = random_rows(pixels, 2).to(device)
-    kernel = make_fast_kernel(pixels, rows.device, threads=1)
-    assert torch.equal(kernel.assemble([Part(rows, slots)], (2,)), expected)
+    kernel = make_fast_kernel(pixels, named(device), threads=1)
+    assert torch.equal(run(kernel, rows, slots.cpu()), expected.cpu())
 
 
 def test_the_self_check_catches_a_wrong_kernel():
     class Swapped(TorchKernel):
-        def _reorder(self, levels):
-            return super()._reorder(levels.flip(1))
+        def _converted(self, levels, pixels):
+            return super()._converted(levels.flip(1), pixels)
 
     with pytest.raises(rg.BackendError, match="wrong pixels"):
-        checked(Swapped(rg.Pixels(8), CPU))
+        checked(Swapped(rg.Pixels(8), HOST))
 
 
 @pytest.mark.triton
@@ -106,17 +151,18 @@ def test_triton_equals_the_cpu_kernel_in_the_interpreter():
     code = """
         import torch
         import refgame as rg
-        from refgame._assemble.cuda import TritonKernel
-        from refgame._assemble.kernel import Part
-        from test_kernels import CPU, assert_matches_reference, every_pixels
+        from refgame._assemble.triton_launch import TritonKernel
+        from test_kernels import *
 
+        for row_type in ROW_TYPES:
+            assert_copies(TritonKernel(row_type, HOST))
         for pixels in every_pixels((23, 37)):
-            assert_matches_reference(TritonKernel(pixels, CPU))
+            assert_matches_reference(TritonKernel(pixels, HOST))
 
         rows = torch.empty((90_000, 3, 128, 128), dtype=torch.uint8)
         rows[-1] = 7
-        kernel = TritonKernel(rg.Pixels(dtype=torch.uint8), CPU)
-        assert (kernel.assemble([Part(rows, torch.tensor([89_999]))], (1,)) == 7).all()
+        kernel = TritonKernel(rg.Pixels(dtype=torch.uint8), HOST)
+        assert (run(kernel, rows, [89_999]) == 7).all()
     """
     run_python(code, TRITON_INTERPRET="1")
 
@@ -126,7 +172,7 @@ def compile_for(architecture, function, signature, constants, aligned):
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource
 
-    from refgame._assemble.cuda import OPTIONS
+    from refgame._assemble.triton_launch import OPTIONS
 
     # The launcher gives these hints for every tensor that starts on a 16-byte boundary.
     hints = {(function.arg_names.index(name),): [["tt.divisibility", 16]] for name in aligned}
@@ -145,14 +191,14 @@ POINTERS = dict(zip(DTYPES, ["*fp32", "*fp16", "*bf16", "*u8"], strict=True))
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("channels_last", [False, True])
 def test_triton_compiles_to_16_byte_stores(architecture, dtype, channels_last):
-    from refgame._assemble.cuda import constants
     from refgame._assemble.triton_code import assemble_images
+    from refgame._assemble.triton_launch import constants
 
     scaling = {} if dtype == torch.uint8 else {"mean": (0.4, 0.5, 0.6), "std": (0.2, 0.3, 0.4)}
     pixels = rg.Pixels(dtype=dtype, color="bgr", channels_last=channels_last, **scaling)
-    signature = {"rows": "*u8", "out": POINTERS[dtype], "slots": "*i64"}
-    fixed = constants(pixels) | {"places": None}
-    ptx = compile_for(architecture, assemble_images, signature, fixed, ["rows", "out"])
+    signature = {"out": POINTERS[dtype], "addresses": "*i64"}
+    ptx = compile_for(architecture, assemble_images, signature, constants(pixels), ["out"])
+    assert channels_last or "ld.global.b8" not in ptx
     stores = {word for word in ptx.split() if word.startswith("st.global")}
     assert stores == {"st.global.v4.b32"}
     assert "fma." not in ptx
@@ -166,5 +212,5 @@ def test_every_level_is_exact_with_any_scaling():
         mean, std = chance.uniform(0, 1, 3).tolist(), (chance.uniform(1, 2, 3) * 10**exponent)
         last = bool(chance.integers(2))
         pixels = rg.Pixels(16, mean=mean, std=std.tolist(), channels_last=last)
-        got = make_fast_kernel(pixels, CPU, 1).assemble([Part(rows, torch.tensor([0]))], (1,))
+        got = run(make_fast_kernel(pixels, HOST, 1), rows, [0])
         assert torch.equal(got, reference(rows, pixels)), pixels

@@ -3,8 +3,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import refgame as rg
 from helpers import assert_opencv_pixels, assert_same_batches, write_paired

@@ -4,20 +4,18 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import refgame as rg
 from helpers import assert_same_batches, assert_uniform, make_table
 from refgame import samplers
-from refgame._store.arrays import ArrayOrigin
-from refgame._store.stores import Resources, Stores
+from refgame._catalog.pipeline import Pipeline, Resources
+from refgame._sources.arrays import ArraySource
 from test_games import all_distinct
 
 TABLE = make_table([[2] * 8] * 10)
 VECTORS = np.sin(np.arange(len(TABLE) * 6.0) ** 1.5).round(3).reshape(-1, 6)
-ORIGIN = ArrayOrigin(VECTORS, torch.float64)
-CATALOG = rg.Catalog(TABLE, Stores(ORIGIN, len(TABLE), Resources()), "arrays")
+CATALOG = rg.Catalog(TABLE, Pipeline(ArraySource(VECTORS, None, None), len(TABLE), Resources()))
 TRAIN, TEST = CATALOG.split(instances=2)
 LABELS, INSTANCES = TABLE.labels, TABLE.instances
 SAMPLERS = {

@@ -1,4 +1,5 @@
 import base64
+import io
 import json
 import os
 import shutil
@@ -73,6 +74,16 @@ def test_the_wire_bytes_are_pinned():
     )
     expected = len(header).to_bytes(8, "little") + header + b"\3\0\0\0\0\0\0\0\1\2"
     assert b"".join(wire.encode(tensors, {"k": "v"})) == expected
+
+
+@pytest.mark.parametrize("shape", [(), (0, 3), (2, 3, 4)])
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int32", "bfloat16", "float64"])
+def test_the_wire_carries_any_shape_and_type_as_safetensors_does(shape, dtype):
+    sent = (torch.rand(shape, generator=torch.manual_seed(0)) * 100).to(getattr(torch, dtype))
+    body = io.BytesIO(b"".join(pieces := wire.encode({"rows": sent}, {})))
+    ours, _ = wire.decode(body.readinto, len(body.getvalue()), wire.etag(pieces), {})
+    for got in (ours["rows"], safetensors.torch.load(body.getvalue())["rows"]):
+        assert (got.dtype, got.shape, got.tolist()) == (sent.dtype, shape, sent.tolist())
 
 
 def test_data_sets_are_described(server):

@@ -1,6 +1,7 @@
 """A data loader for image referential games."""
 
 from ._augment import Augment
+from ._catalog.catalog import Catalog
 from ._errors import (
     BackendError,
     DataError,
@@ -15,7 +16,6 @@ from ._fixed.games import FixedGames
 from ._games.dealer import Deal
 from ._games.game import Game
 from ._loader.batch import Batch
-from ._loader.catalog import Catalog
 from ._loader.loader import GameLoader
 from ._pixels import Pixels
 from ._similarity import pairwise_cosine

@@ -9,7 +9,7 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from refgame import OptionError
-from refgame._system.limits import default_threads
+from refgame._serving import default_threads
 
 from . import metrics, page
 from .dataset import Dataset

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from refgame import BackendError, RefgameError
-from refgame._demo.draw import draw_demo_set
+from refgame._serving import draw_demo_set
 
 if TYPE_CHECKING:
     from fastapi import FastAPI

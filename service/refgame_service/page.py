@@ -5,7 +5,7 @@ from html import escape
 from urllib.parse import urlencode
 
 from refgame import Pixels
-from refgame._pixels import row_format
+from refgame._serving import row_format
 
 from .dataset import Dataset
 

@@ -10,7 +10,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from refgame import ImageError, OptionError
-from refgame._remote import wire
+from refgame._serving import wire
 
 from .dataset import Dataset
 from .metrics import BYTES_IN_FLIGHT

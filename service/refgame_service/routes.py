@@ -6,9 +6,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Path, Query, Response
 
-from refgame._errors import some
-from refgame._pixels import row_format
-from refgame._remote.wire import FINGERPRINT_HEADER
+from refgame._serving import row_format, some, wire
 
 from .dataset import PREVIEW_GAMES, Dataset
 from .replies import SAFETENSORS, Capacity, LargeReply
@@ -30,7 +28,7 @@ _INFO_BYTES = 32
 def _documented(description: str, media_type: str) -> dict[str, Any]:
     headers = {
         "ETag": {"description": "XXH3-64 of the body, in hex", "schema": {"type": "string"}},
-        FINGERPRINT_HEADER: {"description": "The data set's", "schema": {"type": "string"}},
+        wire.FINGERPRINT_HEADER: {"description": "The data set's", "schema": {"type": "string"}},
     }
     content = {media_type: {"schema": {"type": "string", "format": "binary"}}}
     responses = {
@@ -58,7 +56,7 @@ def make_router(datasets: Mapping[str, Dataset], capacity: Capacity) -> APIRoute
     @router.get("/{name}")
     async def describe(name: Name, response: Response) -> DatasetInfo:
         """A data set's classes, counts, row formats and fingerprint."""
-        response.headers[FINGERPRINT_HEADER] = find(name).fingerprint
+        response.headers[wire.FINGERPRINT_HEADER] = find(name).fingerprint
         return find(name).info
 
     @router.get("/{name}/catalog", **_documented("Safetensors: the table's columns", SAFETENSORS))

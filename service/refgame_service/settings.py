@@ -2,19 +2,18 @@
 
 import argparse
 import ipaddress
+import math
 import os
 import re
 import ssl
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from refgame import OptionError
-from refgame._decode.choose import DECODERS, DecoderName
-from refgame._options import byte_count, finite, one_of, whole
-from refgame._pixels import parse_pixels
+from refgame._serving import DecoderName, byte_count, parse_pixels, whole
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]*")
 Switch = Annotated[bool, BeforeValidator(lambda text: str(text).lower() in ("1", "true", "yes"))]
@@ -37,7 +36,7 @@ class Settings(BaseSettings):
     host: str = _option("127.0.0.1", "the address to listen on")
     port: int = _option(8000, "the port")
     workers: int = _option(1, "processes, each with its own limits")
-    decoder: DecoderName = _option("auto", " or ".join(DECODERS))
+    decoder: DecoderName = _option("auto", " or ".join(get_args(DecoderName)))
     device: str = _option("auto", "where images are decoded and kept")
     memory: str | None = _option(None, "for each data set's rows in each worker, such as 2GB")
     threads: int | None = _option(None, "for each worker")
@@ -58,8 +57,8 @@ class Settings(BaseSettings):
         if flag in ("--datasets", "--pixels"):
             words = value.split() if isinstance(value, str) else value
             return _datasets(words) if flag == "--datasets" else words or ["128"]
-        if flag == "--decoder":
-            one_of(flag, value, DECODERS)
+        if flag == "--decoder" and value not in get_args(DecoderName):
+            raise OptionError(f"{flag} must be one of {get_args(DecoderName)}; got {value!r}")
         return byte_count(flag, value) if flag.startswith("--max-") else value
 
 
@@ -80,7 +79,7 @@ def read_settings(arguments: Sequence[str] | None) -> Settings:
         parse_pixels(text)
     whole("--port", options.port, 1, 65535)
     whole("--workers", options.workers, 1)
-    if finite("--stall-timeout", options.stall_timeout) <= 0:
+    if not 0 < options.stall_timeout < math.inf:
         raise OptionError(f"--stall-timeout must be above 0; got {options.stall_timeout}")
     if options.max_response > options.max_in_flight:
         raise OptionError("--max-response must not be above --max-in-flight")

@@ -1,1 +1,1 @@
-"""Turns rows and indices into output tensors, in one pass."""
+"""Turns located rows into output tensors, in one pass."""

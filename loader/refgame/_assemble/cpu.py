@@ -2,18 +2,18 @@
 
 import ctypes
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 
-import numpy as np
 import torch
 
-from .._pixels import Pixels
-from .._system.devices import CPU
+from .._device.device import HOST
+from .._rows.located import RowsChanged
 from .._system.limits import cpu_cache_bytes
 from .._system.workers import Workers
 from .cpu_code import CACHE_LINE, Job, can_stream, compile_kernel
-from .kernel import Kernel, Part
+from .kernel import Finish, Kernel, KernelInput, Output
 
 # A smaller share is written before another thread has woken up.
 _BYTES_PER_THREAD = 1 << 20
@@ -23,63 +23,48 @@ _POLLS_BEFORE_SLEEP = 200
 
 
 class CpuKernel(Kernel):
+    """Machine code for this very output, which the caller and helper threads run together."""
+
     name = "simd"
 
-    def __init__(self, pixels: Pixels, threads: int) -> None:
-        super().__init__(pixels, CPU)
+    def __init__(self, output: Output, threads: int) -> None:
+        super().__init__(output, HOST)
         self._helpers = Workers(threads - 1, "refgame-assemble")
-        self._streaming = compile_kernel(pixels, can_stream(pixels))
+        self._streaming = compile_kernel(output, can_stream(output))
 
     @cached_property
     def _cached(self) -> Callable[[int], int]:
         """Compiled only when needed, which gives large batches an earlier start."""
-        return compile_kernel(self.pixels, False)
+        return compile_kernel(self.output, False)
 
-    def write(self, parts: Sequence[Part], out: torch.Tensor, params: torch.Tensor | None) -> None:
-        self._start(parts, out, params, helpers=out.nbytes // _BYTES_PER_THREAD - 1)()
+    def start(self, given: KernelInput, step: int = 0, *, is_early: bool = False) -> Finish:
+        return self._begin(given, step, self._allocate(given), is_early)
 
-    def begin(
-        self, parts: Sequence[Part], shape: tuple[int, ...], params: torch.Tensor | None
-    ) -> Callable[[], torch.Tensor]:
-        out = self._allocate(shape)
-        finish = self._start(parts, out, params, helpers=out.nbytes // _BYTES_PER_THREAD)
-        return lambda: self._channels_first(finish())
+    def write(self, given: KernelInput, step: int, out: torch.Tensor) -> None:
+        self._begin(given, step, out, is_early=False)()
 
-    def _start(
-        self, parts: Sequence[Part], out: torch.Tensor, params: torch.Tensor | None, helpers: int
-    ) -> Callable[[], torch.Tensor]:
-        if parts[0].places is None:
-            rows, indices, _ = parts[0]
-            base, stride = rows.data_ptr(), rows.stride(0)
-        else:
-            indices, base, stride = _addresses(parts), 0, 1
-        count, size, address = indices.numel(), out.nbytes, out.data_ptr()
-        job = Job(count, base, stride, indices.data_ptr(), address)
-        if params is not None:
-            job.params = params.data_ptr()
-        stream = size >= _STREAM_FROM_BYTES and address % CACHE_LINE == 0
-        code = self._streaming if stream else self._cached
+    def _begin(self, given: KernelInput, step: int, out: torch.Tensor, is_early: bool) -> Finish:
+        count, size, address, guard = given.count, out.nbytes, out.data_ptr(), given.guard
+        job = Job(count, address, *[at + step * pace for at, pace in given.upload.host_pointers])
+        job.memory = (given, out)  # It must outlive every thread that follows the job's pointers.
+        is_streamed = size >= _STREAM_FROM_BYTES and address % CACHE_LINE == 0
+        code = self._streaming if is_streamed else self._cached
 
-        # The default keeps the memory alive for a helper, even if nobody waits for the result.
-        def work(_in_use: object = (parts, indices, out, params)) -> int:
-            return code(ctypes.addressof(job))
+        def help_out() -> None:
+            if job.claimed < count:
+                with suppress(RowsChanged), guard:
+                    code(ctypes.addressof(job))
 
         def finish() -> torch.Tensor:
-            polls = 0
-            # Helpers are at most one image from the end, so polling is quicker than being woken.
-            while work() < count:
-                if (polls := polls + 1) > _POLLS_BEFORE_SLEEP:
-                    time.sleep(1e-5)
-            return out
+            if job.finished < count:
+                with guard:
+                    polls = 0
+                    # Helpers are near the end, so polling is quicker than being woken.
+                    while code(ctypes.addressof(job)) < count:
+                        if (polls := polls + 1) > _POLLS_BEFORE_SLEEP:
+                            time.sleep(1e-5)
+            return self._arranged(out)
 
-        for _ in range(min(self._helpers.count, helpers)):
-            self._helpers.offer(work)
+        for _ in range(min(self._helpers.count, size // _BYTES_PER_THREAD - (not is_early))):
+            self._helpers.offer(help_out)
         return finish
-
-
-def _addresses(parts: Sequence[Part]) -> torch.Tensor:
-    addresses = np.empty(sum(part.slots.numel() for part in parts), np.int64)
-    for rows, slots, places in parts:
-        assert places is not None
-        addresses[places.numpy()] = rows.data_ptr() + rows.stride(0) * slots.numpy()
-    return torch.from_numpy(addresses)

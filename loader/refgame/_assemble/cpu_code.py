@@ -10,15 +10,18 @@ import torch
 from numpy.typing import NDArray
 
 from .._pixels import Pixels
+from .._rows.producer import RowType
 from .augmenting import Params
 from .cpu_augment import augmented_strips
 from .division import exact_reciprocal
-from .kernel import GRAY_WEIGHTS, Scaling
-from .simd import F16, F32, I16, I32, I64, U8, Function, Value, fma, has_fma, interleave
+from .kernel import GRAY_WEIGHTS, Output, Scaling
+from .simd import F16, F32, I16, I32, I64, U8, Function, Value, fma, has_fma, interleave, minimum
 
 CACHE_LINE = 64
 # The CPU's own prefetcher falls behind while the stores take most of the memory's time.
-_BYTES_AHEAD = 2048
+_BYTES_AHEAD, _LONGEST_ROW_AHEAD = 2048, 16_384
+# Threads take small rows several at a time, since each claim passes a cache line between them.
+_BYTES_PER_CLAIM = 1 << 16
 Levels = dict[int, Value]
 """A strip's grey levels, by output channel."""
 Possible = NDArray[np.float32] | None
@@ -26,44 +29,52 @@ Possible = NDArray[np.float32] | None
 
 
 class Job(ctypes.Structure):
-    """Output image i comes from the row at `base + stride * indices[i]`.
+    """Output i comes from the row at `addresses[i]`.
 
     Any number of threads may run the code on one job. Each call returns `finished`.
     """
 
     _fields_ = [
         (name, ctypes.c_int64)
-        for name in ("count", "base", "stride", "indices", "out", "params", "claimed", "finished")
+        for name in ("count", "out", "addresses", "draws", "claimed", "finished")
     ]
 
 
-def can_stream(pixels: Pixels) -> bool:
+def can_stream(output: Output) -> bool:
     """Whether every store fills whole cache lines, if the output starts on one."""
-    _, height, width = pixels.shape
-    return not pixels.augment and height * width * pixels.dtype.itemsize % CACHE_LINE == 0
+    if isinstance(output, RowType):
+        return output.nbytes % CACHE_LINE == 0
+    _, height, width = output.shape
+    return not output.augment and height * width * output.dtype.itemsize % CACHE_LINE == 0
 
 
 @lru_cache(maxsize=64)
-def compile_kernel(pixels: Pixels, streaming: bool) -> Callable[[int], int]:
+def compile_kernel(output: Output, streaming: bool) -> Callable[[int], int]:
     code = Function()
     job = {name: code.argument + getattr(Job, name).offset for name, *_ in Job._fields_}
-    count, base, stride, indices, out = (
-        job[name].load(I64) for name in ("count", "base", "stride", "indices", "out")
-    )
-    image_bytes = math.prod(pixels.shape) * pixels.dtype.itemsize
-    with code.claiming(job["claimed"], count) as image:
-        row = base + stride * (indices + image * 8).load(I64)
-        start = out + image * image_bytes
-        if pixels.augment:
-            params = job["params"].load(I64) + image * (4 * len(Params._fields))
-            for pixel, levels in augmented_strips(code, pixels, row, params):
-                _write_strip(pixels, start, pixel, dict(enumerate(levels)), streaming)
-        else:
-            for pixel, planes in _plain_strips(code, pixels, row):
-                _write_strip(pixels, start, pixel, planes, streaming)
+    count, out, addresses = (job[name].load(I64) for name in ("count", "out", "addresses"))
+    size = math.prod(output.shape) * output.dtype.itemsize
+    with code.claiming(job["claimed"], count, max(1, _BYTES_PER_CLAIM // size)) as (first, claimed):
+        with code.each(claimed) as offset:
+            index = first + offset
+            row, start = (addresses + index * 8).load(I64), out + index * size
+            if isinstance(output, RowType):
+                # Rows are often too short for the CPU to see them coming.
+                following = (addresses + minimum(index + 1, count - 1) * 8).load(I64)
+                ahead = following if size <= _LONGEST_ROW_AHEAD else row + _BYTES_AHEAD
+                for at, lanes in code.strips(size, CACHE_LINE):
+                    (ahead + at).prefetch()
+                    (start + at).store((row + at).load(U8, lanes), streaming=streaming)
+            elif output.augment:
+                draws = job["draws"].load(I64) + index * (4 * len(Params._fields))
+                for pixel, levels in augmented_strips(code, output, row, draws):
+                    _write_strip(output, start, pixel, dict(enumerate(levels)), streaming)
+            else:
+                for pixel, planes in _plain_strips(code, output, row):
+                    _write_strip(output, start, pixel, planes, streaming)
         if streaming:
             code.finish_streaming()
-        job["finished"].fetch_add(1)
+        job["finished"].fetch_add(claimed)
     return code.compile(job["finished"].fetch_add(0))
 
 

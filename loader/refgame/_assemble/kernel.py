@@ -1,74 +1,74 @@
 """The interface of all kernels."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import ClassVar, NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
+from .._device.device import Device, Upload
 from .._pixels import Pixels
+from .._rows.located import LocatedRows
+from .._rows.producer import RowType
 from .._system.buffers import BufferPool
 
 # Pillow's weights for red, green and blue, in 65,536ths.
 GRAY_WEIGHTS = (19595, 38470, 7471)
+Output = Pixels | RowType
+"""What a kernel makes of a row: an image, or an exact copy."""
+Draws = NDArray[np.float32] | None
+"""The `Params` of each image's augmentation, along a last axis."""
+Finish = Callable[[], torch.Tensor]
 
 
-class Part(NamedTuple):
-    """Output image `places[i]` comes from `rows[slots[i]]`. Without places, from the first on."""
+class KernelInput:
+    """All that a kernel reads for one or more batches: rows as `[steps, ...]`, and their draws."""
 
-    rows: torch.Tensor
-    slots: torch.Tensor
-    places: torch.Tensor | None = None
-
-
-class Assembler(ABC):
-    name: ClassVar[str]
-
-    @abstractmethod
-    def assemble(
-        self, parts: Sequence[Part], shape: tuple[int, ...], params: torch.Tensor | None = None
-    ) -> torch.Tensor:
-        """A new tensor of `[*shape, ...]`. Each place is in one part, and has a row of `params`."""
-
-    def begin(
-        self, parts: Sequence[Part], shape: tuple[int, ...], params: torch.Tensor | None
-    ) -> Callable[[], torch.Tensor] | None:
-        """Starts `assemble` in the background, if it can, and gives a call that finishes it."""
-        return None
+    def __init__(self, device: Device, rows: LocatedRows, draws: Draws = None) -> None:
+        self.rows, self.draws, self.shape = rows, draws, rows.addresses.shape[1:]
+        self.count = math.prod(self.shape)
+        self.guard = max(rows.blocks, key=lambda block: block.can_change)
+        """The block to enter while reading: the one that can change, if any."""
+        self.upload = Upload(device, rows.addresses, *([] if draws is None else [draws]))
 
 
-class Kernel(Assembler):
-    """Computes `(level / divisor - mean) / std` in float32, and rounds to the output's type.
+class Kernel(ABC):
+    """Writes one tensor from many rows, in one pass.
 
-    All kernels give the same bits, and those of torchvision's `ToTensor` and `Normalize`. That
-    takes true division: multiplying by a rounded reciprocal changes half of the 256 values.
+    For images it computes `(level / divisor - mean) / std` in float32, and rounds to the output's
+    type. All kernels give the same bits, and those of torchvision's `ToTensor` and `Normalize`.
+    That takes true division: multiplying by a rounded reciprocal changes half of the 256 values.
     """
 
-    def __init__(self, pixels: Pixels, device: torch.device) -> None:
-        self.pixels = pixels
-        self.device = device
-        self.buffers = BufferPool() if device.type == "cpu" else None
-        channels, *size = pixels.shape
-        self._image_shape = (*size, channels) if pixels.channels_last else (channels, *size)
+    name: str
+
+    def __init__(self, output: Output, device: Device) -> None:
+        self.output, self.device, self.buffers = output, device, BufferPool()
+        self._is_channels_last = isinstance(output, Pixels) and output.channels_last
+        shape = output.shape
+        self._shape = (*shape[1:], shape[0]) if self._is_channels_last else shape
+
+    def start(self, given: KernelInput, step: int = 0, *, is_early: bool = False) -> Finish:
+        """Gives a call that finishes the step's tensor. `is_early` says that it will come later."""
+        return partial(self._run, given, step)
 
     @abstractmethod
-    def write(self, parts: Sequence[Part], out: torch.Tensor, params: torch.Tensor | None) -> None:
+    def write(self, given: KernelInput, step: int, out: torch.Tensor) -> None:
         """Fills `out`, which is contiguous: `[..., H, W, C]` if channels are last."""
 
-    def assemble(
-        self, parts: Sequence[Part], shape: tuple[int, ...], params: torch.Tensor | None = None
-    ) -> torch.Tensor:
-        out = self._allocate(shape)
-        self.write(parts, out, params)
-        return self._channels_first(out)
+    def _run(self, given: KernelInput, step: int) -> torch.Tensor:
+        self.write(given, step, out := self._allocate(given))
+        return self._arranged(out)
 
-    def _allocate(self, shape: tuple[int, ...]) -> torch.Tensor:
-        if self.buffers:
-            return self.buffers.lease(shape + self._image_shape, self.pixels.dtype)
-        return torch.empty(shape + self._image_shape, dtype=self.pixels.dtype, device=self.device)
+    def _allocate(self, given: KernelInput) -> torch.Tensor:
+        return self.device.output(given.shape + self._shape, self.output.dtype, self.buffers)
 
-    def _channels_first(self, out: torch.Tensor) -> torch.Tensor:
-        return out.movedim(-1, -3) if self.pixels.channels_last else out
+    def _arranged(self, out: torch.Tensor) -> torch.Tensor:
+        return out.movedim(-1, -3) if self._is_channels_last else out
 
 
 class Scaling(NamedTuple):

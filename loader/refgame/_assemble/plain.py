@@ -1,63 +1,60 @@
 """The kernel in plain torch operations: the reference for the others, and their stand-in."""
 
-import operator
-from collections.abc import Callable, Sequence
 from typing import cast
 
+import numpy as np
 import torch
 
 from .._augment import Augment
-from .._pixels import Pixels
-from .._system.devices import keep_for_current_stream
+from .._pixels import Pixels, row_format
+from .._rows.located import LocatedRows
+from .._rows.producer import RowType
 from .augmenting import Color, Params, between, counted_luma, luma, position, recolor
-from .kernel import GRAY_WEIGHTS, Kernel, Part, Scaling
+from .kernel import GRAY_WEIGHTS, Kernel, KernelInput, Scaling
 
 
 class TorchKernel(Kernel):
+    """Slow, but it needs no compiler and is easy to check by eye."""
+
     name = "torch"
 
-    def __init__(self, pixels: Pixels, device: torch.device) -> None:
-        super().__init__(pixels, device)
-        # As tensors, since CUDA divides by a Python number through its reciprocal.
-        operations = (operator.itruediv, operator.isub, operator.itruediv)
-        self._steps: list[tuple[Callable[..., object], torch.Tensor]] = [
-            (operation, torch.tensor(values, dtype=torch.float32, device=device).view(-1, 1, 1))
-            for operation, values in zip(operations, Scaling.of(pixels), strict=True)
-            if values is not None
-        ]
+    def write(self, given: KernelInput, step: int, out: torch.Tensor) -> None:
+        output, rows = self.output, self._gathered(given, step)
+        if isinstance(output, RowType):
+            out.view(-1).view(torch.uint8).copy_(rows.view(-1))
+            return
+        levels = rows.view(-1, *row_format(output).shape)
+        if output.augment:
+            levels = _augmented(levels, given.upload.tensors()[1][step].view(len(rows), -1), output)
+        else:
+            levels = _reordered(levels, output)
+        self._arranged(out).flatten(0, -4).copy_(self._converted(levels, output))
 
-    def write(self, parts: Sequence[Part], out: torch.Tensor, params: torch.Tensor | None) -> None:
-        out = out.view(-1, *out.shape[-3:])
-        if self.pixels.channels_last:
-            out = out.movedim(-1, -3)
-        for rows, slots, places in parts:
-            levels = rows.index_select(0, slots)
-            if params is None:
-                images = self._convert(self._reorder(levels))
-            else:
-                own = params if places is None else params.index_select(0, places)
-                images = self._convert(_augmented(levels, own, self.pixels))
-            if places is None:
-                out.copy_(images)
-            else:
-                out.index_copy_(0, places, images)
+    def _gathered(self, given: KernelInput, step: int) -> torch.Tensor:
+        addresses, blocks = given.rows
+        rows = blocks[0].rows.new_empty(given.count, blocks[0].rows.shape[1])
+        with given.guard:
+            for block, *numbers in LocatedRows(addresses[step], blocks).by_block():
+                places, slots = self.device.upload(*numbers)
+                rows.index_copy_(0, places, block.rows.index_select(0, slots))
+        return rows
 
-    def _reorder(self, levels: torch.Tensor) -> torch.Tensor:
-        if self.pixels.color == "bgr":
-            levels = levels.flip(1)
-        elif self.pixels.color == "gray":
-            red, green, blue = (levels[:, c, None].int() * w for c, w in enumerate(GRAY_WEIGHTS))
-            levels = (red + green + blue + 0x8000) >> 16
-        return levels
-
-    def _convert(self, levels: torch.Tensor) -> torch.Tensor:
-        if self.pixels.dtype == torch.uint8:
+    def _converted(self, levels: torch.Tensor, pixels: Pixels) -> torch.Tensor:
+        if pixels.dtype == torch.uint8:
             return (levels + 0.5 if levels.is_floating_point() else levels).to(torch.uint8)
-        values = levels.float()
-        for operation, operand in self._steps:
-            keep_for_current_stream(operand)
-            operation(values, operand)
-        return values.to(self.pixels.dtype)
+        values, (divisor, mean, std) = levels.float(), Scaling.of(pixels)
+        for apply, operand in ((values.div_, divisor), (values.sub_, mean), (values.div_, std)):
+            if operand is not None:
+                # As a tensor, since CUDA divides by a Python number through its reciprocal.
+                apply(self.device.upload(np.array(operand, "f4").reshape(-1, 1, 1))[0])
+        return values.to(pixels.dtype)
+
+
+def _reordered(levels: torch.Tensor, pixels: Pixels) -> torch.Tensor:
+    if pixels.color == "gray":
+        red, green, blue = (levels[:, c, None].int() * w for c, w in enumerate(GRAY_WEIGHTS))
+        return (red + green + blue + 0x8000) >> 16
+    return levels.flip(1) if pixels.color == "bgr" else levels
 
 
 def _augmented(rows: torch.Tensor, drawn: torch.Tensor, pixels: Pixels) -> torch.Tensor:

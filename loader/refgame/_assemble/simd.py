@@ -44,7 +44,8 @@ class Value:
     __or__ = _operator("or_")
 
     def __gt__(self, other: Operand) -> "Value":
-        return self.wrap(self.builder.fcmp_ordered(">", *_matched(self, other)))
+        compare = self.builder.fcmp_ordered if self.kind == F32 else self.builder.icmp_signed
+        return self.wrap(compare(">", *_matched(self, other)))
 
     def wrap(self, raw: Any) -> "Value":
         return Value(self.builder, raw)
@@ -126,9 +127,10 @@ class Value:
         if streaming:
             store.set_metadata("nontemporal", self.builder.module.add_metadata([I32(1)]))
 
-    def fetch_add(self, amount: int) -> "Value":
+    def fetch_add(self, amount: "int | Value") -> "Value":
         """Adds to the counter at this address atomically, and gives its earlier value."""
-        return self.wrap(self.builder.atomic_rmw("add", self._pointer(I64), I64(amount), "seq_cst"))
+        added = self.like(amount).raw
+        return self.wrap(self.builder.atomic_rmw("add", self._pointer(I64), added, "seq_cst"))
 
     def _pointer(self, pointee: Any) -> Any:
         return self.builder.inttoptr(self.raw, ir.PointerType(pointee))
@@ -243,16 +245,16 @@ class Function:
             yield self.argument.like(whole), length - whole
 
     @contextmanager
-    def claiming(self, counter: Value, stop: Value) -> Iterator[Value]:
-        """Loops over the numbers below `stop` that no other thread has taken from `counter`."""
+    def claiming(self, counter: Value, stop: Value, most: int) -> Iterator[tuple[Value, Value]]:
+        """Loops over the runs `(first, length)` below `stop` that no other thread has taken."""
         builder = self._builder
         claim, body, after = (builder.append_basic_block() for _ in range(3))
         builder.branch(claim)
         builder.position_at_end(claim)
-        index = counter.fetch_add(1)
+        index = counter.fetch_add(most)
         builder.cbranch(builder.icmp_signed("<", index.raw, stop.raw), body, after)
         builder.position_at_end(body)
-        yield index
+        yield index, minimum(stop - index, most)
         builder.branch(claim)
         builder.position_at_end(after)
 

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 
 from .augmenting import Params
-from .triton_code import finish
+from .triton_code import finish, row_at
 
 PARAMS = tl.constexpr(len(Params._fields))
 
@@ -81,12 +81,10 @@ def _mean_luma(
     return tl.div_rn(tl.sum(total).to(tl.float32), (bottom - top + 1.0) * (right - left + 1.0))
 
 
-@triton.jit(do_not_specialize_on_alignment=["slots", "places", "draws"])
+@triton.jit(do_not_specialize_on_alignment=["addresses", "draws"])
 def augment_images(
-    rows: tl.tensor,
     out: tl.tensor,
-    slots: tl.tensor,
-    places: tl.tensor,
+    addresses: tl.tensor,
     draws: tl.tensor,
     AREA: tl.constexpr,
     WIDTH: tl.constexpr,
@@ -100,19 +98,11 @@ def augment_images(
     SATURATION: tl.constexpr,
     HUE: tl.constexpr,
     GRAY: tl.constexpr,
-    DIVISOR: tl.constexpr,
-    MEAN_0: tl.constexpr,
-    MEAN_1: tl.constexpr,
-    MEAN_2: tl.constexpr,
-    STD_0: tl.constexpr,
-    STD_1: tl.constexpr,
-    STD_2: tl.constexpr,
+    SCALING: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     image = tl.program_id(0).to(tl.int64)
-    row = rows + tl.load(slots + image) * (3 * STORED_AREA)
-    if places is not None:
-        image = tl.load(places + image)
+    row = row_at(addresses + image, 3 * STORED_AREA)
     draws += image * PARAMS
     out += image * (AREA * CHANNELS)
     if CONTRAST:
@@ -166,8 +156,6 @@ def augment_images(
             else:
                 levels = red
             which = tl.full([BLOCK], channel, tl.int32)
-            values = finish(
-                levels, which, out, DIVISOR, MEAN_0, MEAN_1, MEAN_2, STD_0, STD_1, STD_2
-            )
+            values = finish(levels, which, out, SCALING)
             offsets = pixel * CHANNELS + channel if CHANNELS_LAST else channel * AREA + pixel
             tl.store(out + offsets, values, pixel < AREA)

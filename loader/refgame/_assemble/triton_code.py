@@ -24,28 +24,19 @@ def _to_bfloat16(values: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def finish(
-    levels: tl.tensor,
-    channel: tl.tensor,
-    out: tl.tensor,
-    DIVISOR: tl.constexpr,
-    MEAN_0: tl.constexpr,
-    MEAN_1: tl.constexpr,
-    MEAN_2: tl.constexpr,
-    STD_0: tl.constexpr,
-    STD_1: tl.constexpr,
-    STD_2: tl.constexpr,
+    levels: tl.tensor, channel: tl.tensor, out: tl.tensor, SCALING: tl.constexpr
 ) -> tl.tensor:
-    """From grey levels to the output's type."""
+    """From grey levels to the output's type. `SCALING` is the divisor, 3 means and 3 stds."""
     dtype: tl.constexpr = out.dtype.element_ty
     values = levels
     if dtype != tl.uint8:
         values = values.to(tl.float32)
-        if DIVISOR is not None:
-            values = tl.div_rn(values, tl.full(values.shape, DIVISOR, tl.float32))
-        if MEAN_0 is not None:
-            values -= _by_channel(channel, MEAN_0, MEAN_1, MEAN_2)
-        if STD_0 is not None:
-            values = tl.div_rn(values, _by_channel(channel, STD_0, STD_1, STD_2))
+        if SCALING[0] is not None:
+            values = tl.div_rn(values, tl.full(values.shape, SCALING[0], tl.float32))
+        if SCALING[1] is not None:
+            values -= _by_channel(channel, SCALING[1], SCALING[2], SCALING[3])
+        if SCALING[4] is not None:
+            values = tl.div_rn(values, _by_channel(channel, SCALING[4], SCALING[5], SCALING[6]))
         if dtype == tl.bfloat16:
             values = _to_bfloat16(values)
     elif levels.dtype == tl.float32:
@@ -53,32 +44,40 @@ def finish(
     return values.to(dtype)
 
 
-# Index tensors are slices at any alignment, which must not cause a second compilation.
-@triton.jit(do_not_specialize_on_alignment=["slots", "places"])
+@triton.jit
+def row_at(entry: tl.tensor, SIZE: tl.constexpr) -> tl.tensor:
+    """Blocks of rows start on 16 bytes. Where each row then does too, loads can be that wide."""
+    row = tl.load(entry).to(tl.pointer_type(tl.uint8))
+    return tl.multiple_of(row, 16) if SIZE % 16 == 0 else row
+
+
+# Addresses are slices at any alignment, which must not cause a second compilation.
+@triton.jit(do_not_specialize_on_alignment=["addresses"])
+def copy_rows(
+    out: tl.tensor, addresses: tl.tensor, SIZE: tl.constexpr, BLOCK: tl.constexpr
+) -> None:
+    blocks: tl.constexpr = (SIZE + BLOCK - 1) // BLOCK
+    index = (tl.program_id(0) // blocks).to(tl.int64)
+    offsets = tl.program_id(0) % blocks * BLOCK + tl.arange(0, BLOCK)
+    values = tl.load(row_at(addresses + index, SIZE) + offsets, offsets < SIZE)
+    tl.store(out + index * SIZE + offsets, values, offsets < SIZE)
+
+
+@triton.jit(do_not_specialize_on_alignment=["addresses"])
 def assemble_images(
-    rows: tl.tensor,
     out: tl.tensor,
-    slots: tl.tensor,
-    places: tl.tensor,
+    addresses: tl.tensor,
     AREA: tl.constexpr,
     CHANNELS: tl.constexpr,
     REVERSED: tl.constexpr,
     CHANNELS_LAST: tl.constexpr,
-    DIVISOR: tl.constexpr,
-    MEAN_0: tl.constexpr,
-    MEAN_1: tl.constexpr,
-    MEAN_2: tl.constexpr,
-    STD_0: tl.constexpr,
-    STD_1: tl.constexpr,
-    STD_2: tl.constexpr,
+    SCALING: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     blocks: tl.constexpr = (AREA * CHANNELS + BLOCK - 1) // BLOCK
     # Offsets of whole images are 64-bit, since stores and batches pass 2 GiB.
     image = (tl.program_id(0) // blocks).to(tl.int64)
-    row = rows + tl.load(slots + image) * (3 * AREA)
-    if places is not None:
-        image = tl.load(places + image)
+    row = row_at(addresses + image, 3 * AREA)
 
     offsets = tl.program_id(0) % blocks * BLOCK + tl.arange(0, BLOCK)
     inside = offsets < AREA * CHANNELS
@@ -96,5 +95,5 @@ def assemble_images(
         plane = 2 - channel if REVERSED else channel
         values = tl.load(row + plane * AREA + pixel, inside)
 
-    values = finish(values, channel, out, DIVISOR, MEAN_0, MEAN_1, MEAN_2, STD_0, STD_1, STD_2)
+    values = finish(values, channel, out, SCALING)
     tl.store(out + image * (AREA * CHANNELS) + offsets, values, inside)

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._catalog.formats import scan
-from .._catalog.packing import pack_table, unpack_table
-from .._catalog.scan import Findings, Scan
+from .._sources.registry import scan
+from .._sources.scan import Findings, Scan
 from .._system.files import replacing
 from .._system.stamps import Stamp, stamp_of
+from .._table.packing import pack_table, unpack_table
 from .folder import CacheFolder
 
 # Raised whenever a change to the scanners would give another table for the same files.

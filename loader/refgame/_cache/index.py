@@ -2,13 +2,34 @@
 
 import os
 import threading
+from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 ENTRY = np.dtype([("key", "<u8"), ("checksum", "<u8")])
 _MOST_UNSORTED = 50_000
+
+
+class Identity(NamedTuple):
+    """Names one version of one record."""
+
+    key: int
+    seed: int
+    """Seeds the row's checksum, so that a row passes only as this record's."""
+
+    @classmethod
+    def of(cls, version: str) -> "Identity":
+        digest = xxhash.xxh3_128_intdigest(version.encode(errors="surrogateescape"))
+        return cls(*divmod(digest, 2**64))
+
+
+def cache_keys(versions: Iterable[str | None]) -> NDArray[np.uint64]:
+    """0 stands for a record that must not be cached."""
+    return np.fromiter((Identity.of(text).key if text else 0 for text in versions), np.uint64)
 
 
 class Index:

@@ -1,50 +1,53 @@
-"""One data set's decoded rows on disk, in one row format. Many processes may use them at once."""
+"""One data set's rows on disk, of one kind. Many processes may use them at once."""
 
 import fcntl
 import math
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import numpy as np
 import xxhash
 
-from .._arrays import Bytes, Flags, Ints
-from .._system.stamps import stamp_of
+from .._arrays import Bytes, Ints
+from .._system.stamps import MISSING, Stamp, stamp_of
 from .folder import IN_USE_SECONDS, CacheFolder
-from .identity import Identity
-from .index import ENTRY, Index
-from .mapping import MappedRows
+from .index import ENTRY, Identity, Index
 
 # Others write too, so the folder's size is measured again after this much.
 _BYTES_BETWEEN_MEASUREMENTS = 32 << 20
 
 
 class Miss(NamedTuple):
-    """What `write` must know about the moment before an image was read."""
+    """What `write` must know about the moment before a record was read."""
 
     identity: Identity
     known_rows: int
 
 
-class RowCache:
+class Reading(NamedTuple):
+    slots: Ints
+    """Each row's place in the file, or -1."""
+    known_rows: int
+    stamp: Stamp
+    is_settled: bool
+    """Whether the file had that stamp for long enough that any later write will change it."""
+
+
+class RowFile:
+    """Rows that are only ever appended, and an index to them. Only a checksum makes a row good."""
+
     def __init__(
-        self,
-        cache: CacheFolder,
-        about: dict[str, str],
-        row_shape: Sequence[int],
-        records: int,
-        identify: Callable[[int], Identity | None],
+        self, cache: CacheFolder, about: dict[str, str], row_bytes: int, records: int
     ) -> None:
-        self._cache, self._about, self._records, self._identify = cache, about, records, identify
-        base = cache.base(about)
-        self._rows_path, self._index_path = base.with_suffix(".rows"), base.with_suffix(".index")
-        self._row_bytes = math.prod(row_shape)
+        self._cache, self._about, self._records = cache, {"kind": "rows", **about}, records
+        base = cache.base(self._about)
+        self.path, self._index_path = base.with_suffix(".rows"), base.with_suffix(".index")
+        self._row_bytes = row_bytes
         self._index = Index(self._index_path)
-        self.mapped = MappedRows(self._rows_path, records, tuple(row_shape))
         self.problem: str | None = None
         """Why no more rows are written."""
         self._allowance = 0
@@ -52,34 +55,20 @@ class RowCache:
         self._lock = threading.Lock()
         self._drop_if_mostly_stale()
 
-    def read(self, records: Ints, out: Bytes) -> tuple[Flags, dict[int, Miss]]:
-        """Copies the sound rows to the front of `out`, and marks which records they are."""
-        identities = [self._identify(record) for record in records.tolist()]
+    def read(self, identities: Sequence[Identity | None], out: Bytes) -> Reading:
+        """Copies the sound rows to the front of `out`."""
         self._index.refresh()
-        known_rows = self._index.count
+        known_rows, stamp, is_settled = self._index.count, MISSING, False
         entries = [identity and self._index.find(identity.key) for identity in identities]
-        found, slots = np.zeros(len(records), bool), list[int]()
+        slots, count = np.full(len(identities), -1), 0
         if any(entries):
-            with suppress(OSError), open(self._rows_path, "rb", buffering=0) as file:
-                stamp = stamp_of(file.fileno())
-                is_settled = stamp.is_settled()
-                for place, (identity, entry) in enumerate(zip(identities, entries, strict=True)):
-                    if (
-                        identity
-                        and entry
-                        and self._copy(file.fileno(), identity, *entry, out[len(slots)])
-                    ):
-                        found[place] = True
-                        slots.append(entry[0])
-                if slots and is_settled:
-                    self.mapped.add(file.fileno(), stamp, records[found], slots)
+            with suppress(OSError), open(self.path, "rb", buffering=0) as file:
+                is_settled = (stamp := stamp_of(file.fileno())).is_settled()
+                for place, (known, entry) in enumerate(zip(identities, entries, strict=True)):
+                    if known and entry and self._copy(file.fileno(), known, *entry, out[count]):
+                        slots[place], count = entry[0], count + 1
             self.mark_used()
-        misses = {
-            record: Miss(identity, known_rows)
-            for record, identity, hit in zip(records.tolist(), identities, found, strict=True)
-            if identity and not hit
-        }
-        return found, misses
+        return Reading(slots, known_rows, stamp, is_settled)
 
     def write(self, misses: Sequence[Miss | None], rows: Bytes) -> None:
         """Adds `rows[i]` for each `misses[i]`. After a failure, it sets `problem` and stops."""
@@ -124,7 +113,7 @@ class RowCache:
             self._index.refresh()
             if not (new := [added for added in new if not self._added_meanwhile(added[0])]):
                 return
-            with open(os.open(self._rows_path, flags, 0o666), "wb", buffering=0) as file:
+            with open(os.open(self.path, flags, 0o666), "wb", buffering=0) as file:
                 # Past both ends, so that nothing is ever overwritten, whichever was cut short.
                 ends = file.seek(0, os.SEEK_END) / self._row_bytes, self._index.count
                 slot = math.ceil(max(ends))
@@ -142,7 +131,7 @@ class RowCache:
         if self._index.count > 2 * self._records + 1000:
             with suppress(OSError):
                 self._index_path.unlink()
-                self._rows_path.unlink()
+                self.path.unlink()
 
 
 @contextmanager

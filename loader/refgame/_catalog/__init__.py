@@ -1,1 +1,1 @@
-"""Scans a data set once into a table of items, and hands out their encoded bytes."""
+"""The public `Catalog`, which joins a table to the stores of its rows."""

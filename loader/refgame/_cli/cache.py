@@ -6,17 +6,15 @@ import sys
 import time
 
 import numpy as np
-import torch
 
 from .._arrays import Ints
 from .._cache.folder import CacheFolder, Entry
 from .._decode.choose import DECODERS
+from .._device.choose import find_device, parse_device
 from .._errors import BackendError
-from .._loader.placement import find_device, parse_device
 from .._pixels import parse_pixels, row_format
 from .._progress import ProgressBar, progress_bar
-from .._store.source import Filled, RowSource
-from .._system.devices import Writer
+from .._rows.store import Store
 from .._system.limits import environment_number, ranks_on_node
 from .._system.parallel import in_parallel
 from .shared import add_catalog_arguments, open_catalog, readable_size
@@ -51,12 +49,12 @@ def _build(options: argparse.Namespace, cache: CacheFolder) -> int:
     formats = [row_format(parse_pixels(text)) for text in options.pixels or ["128"]]
     device = find_device(parse_device(options.device))
     catalog = open_catalog(options, cache_dir=cache.path)
-    stores, records = catalog._stores, _own_share(catalog._table.records)
+    pipeline, records = catalog._pipeline, _own_share(catalog._table.records)
     failed = False
     for wanted in formats:
-        source = stores.origin.source(options.decoder, wanted, device, stores.threads)
+        store = pipeline.store(pipeline.producer(wanted, options.decoder, device))
         progress = progress_bar(f"{wanted.height}x{wanted.width}", len(records))
-        failed |= not _fill(source, records, Writer(device), stores.threads, progress)
+        failed |= not _fill(store, records, pipeline.threads, progress)
     return int(failed)
 
 
@@ -71,23 +69,16 @@ def _own_share(records: Ints) -> Ints:
     return np.roll(share, -(len(share) * (environment_number("RANK", 0) // ranks) // nodes))
 
 
-def _fill(
-    source: RowSource, records: Ints, writer: Writer, threads: int, progress: ProgressBar
-) -> bool:
-    def fill(chunk: Ints) -> Filled:
-        rows = writer.empty((len(chunk), *source.row_shape), torch.uint8)
-        with writer.writing():
-            return source.fill(chunk, rows)
-
-    decoded = cached = bad = 0
-    for chunk, filled in in_parallel(fill, records, threads):
-        decoded, cached = decoded + filled.decoded, cached + filled.from_disk
-        for message in filled.errors.values():
+def _fill(store: Store, records: Ints, threads: int, progress: ProgressBar) -> bool:
+    bad = 0
+    for chunk, outcome in in_parallel(lambda some: store.fill(np.sort(some)), records, threads):
+        for message in outcome.errors.values():
             bad += 1
             print(f"error: {message}", file=sys.stderr)
-        if source.disk and source.disk.problem:
-            raise BackendError(source.disk.problem)
+        if problem := store.tiers[-1].problem:
+            raise BackendError(problem)
         progress.advance(len(chunk))
+    decoded, cached = store.counts["decoded"], store.counts["from_disk"]
     print(f"{decoded:,} images decoded, {cached:,} already cached, {bad:,} unreadable")
     return not bad
 

@@ -6,28 +6,25 @@ from contextlib import suppress
 import xxhash
 
 from .._arrays import Ints
-from .._catalog.narrow import without_photo
-from .._catalog.scan import Files
-from .._loader.opening import open_files
+from .._catalog.checking import unreadable
+from .._catalog.opening import open_files
 from .._progress import progress_bar
-from .._store.checking import unreadable
+from .._sources.source import Source
 from .._system.limits import default_threads
 from .._system.parallel import in_parallel
+from .._table.narrow import without_photo
+from .shared import add_source_arguments
 
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH", help="the data set")
-    parser.add_argument("--layout", default="auto", help="default: detected")
-    parser.add_argument("--class-column", metavar="NAME", help="of a manifest or of shards")
+add_arguments = add_source_arguments
 
 
 def run(options: argparse.Namespace) -> int:
-    origin = open_files(options.path, options.layout, options.class_column, cache=None)
-    table = origin.files.scan.table
+    source = open_files(options.path, options.layout, options.class_column, cache=None)
+    table = source.table
     progress = progress_bar("decoding", len(table))
-    errors = unreadable(origin, table.records, default_threads(), progress.advance)
+    errors = unreadable(source, None, table.records, default_threads(), progress.advance)
     orphans = table.select(without_photo(table)).keys
-    duplicates = _duplicates(origin.files)
+    duplicates = _duplicates(source)
     for _, message in sorted(errors.items()):
         print(message)
     for key in orphans:
@@ -41,16 +38,16 @@ def run(options: argparse.Namespace) -> int:
     return 1 if errors or orphans else 0
 
 
-def _duplicates(files: Files) -> list[list[str]]:
+def _duplicates(source: Source) -> list[list[str]]:
     def digests(records: Ints) -> dict[int, bytes]:
         found = {}
         for record in records.tolist():
             with suppress(OSError):
-                if data := files.read(record):
+                if data := source.read(record):
                     found[record] = xxhash.xxh3_128_digest(data)
         return found
 
-    table, groups = files.scan.table, dict[bytes, list[str]]()
+    table, groups = source.table, dict[bytes, list[str]]()
     progress = progress_bar("comparing", len(table))
     for records, found in in_parallel(digests, table.records, default_threads()):
         for record, digest in found.items():

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import torch
 
+from .._catalog.catalog import Catalog
 from .._demo.draw import draw_demo_set
 from .._demo.naive import naive_batch
 from .._games.game import Game
-from .._loader.catalog import Catalog
 from .._loader.loader import GameLoader
 from .._pixels import Pixels
 from .preview import save_sheet

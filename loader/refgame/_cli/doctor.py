@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 
+import numpy as np
 import torch
 
 from .._assemble.choose import checked, has_triton, make_fast_kernel
@@ -13,9 +14,10 @@ from .._assemble.kernel import Kernel
 from .._assemble.plain import TorchKernel
 from .._augment import Augment
 from .._decode.choose import MOST_MEAN_ERROR, DecoderName, has_dali, make_decoder, pixel_errors
+from .._device.choose import device_at
 from .._errors import BackendError
 from .._pixels import DTYPES, Pixels, row_format
-from .._system.devices import CPU
+from .._system.buffers import CPU
 from .._system.limits import default_threads, free_memory
 from .shared import readable_size
 
@@ -68,12 +70,12 @@ def _describe(device: torch.device) -> str:
 def _checks(device: torch.device) -> Iterator[tuple[str, Callable[[], str]]]:
     for name in ("opencv", "pillow", "dali"):
         yield f"{name} decoder", partial(_check_decoder, name, device)
-    fast = partial(make_fast_kernel, device=device, threads=1)
+    fast = partial(make_fast_kernel, device=device_at(device), threads=1)
     if device.type == "cpu":
         yield "simd kernel", partial(_check_kernel, fast)
     else:
         yield "triton kernel", partial(_check_kernel, fast) if has_triton() else _not_installed
-        yield "torch kernel", partial(_check_kernel, partial(TorchKernel, device=device))
+        yield "torch kernel", partial(_check_kernel, partial(TorchKernel, device=device_at(device)))
 
 
 def _not_installed() -> str:
@@ -84,7 +86,7 @@ def _check_decoder(name: DecoderName, device: torch.device) -> str:
     if name == "dali" and not has_dali():
         return _not_installed()
     formats = (row_format(Pixels()), row_format(Pixels.opencv()))
-    errors = torch.cat([pixel_errors(make_decoder(name, f, device, 1), device) for f in formats])
+    errors = np.stack([pixel_errors(make_decoder(name, f, device, 1)) for f in formats])
     summary = f"{errors.mean():.2f} grey levels off on average, {errors.max():.0f} at most"
     if errors.mean() > MOST_MEAN_ERROR:
         raise BackendError(summary)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import torch
 
+from .._catalog.catalog import Catalog
 from .._games.game import Game
-from .._loader.catalog import Catalog
 from .._loader.loader import GameLoader
 from .._options import whole
 from .._pixels import Pixels

@@ -4,17 +4,21 @@ import argparse
 from dataclasses import fields
 from typing import Any
 
+from .._catalog.catalog import Catalog
 from .._errors import OptionError
 from .._games.game import Game
-from .._loader.catalog import Catalog
+
+
+def add_source_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", help="the data set")
+    parser.add_argument("--layout", default="auto", help="default: detected")
+    parser.add_argument("--class-column", metavar="NAME", help="of a manifest or of shards")
 
 
 def add_catalog_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH", help="the data set")
-    parser.add_argument("--layout", default="auto", help="default: detected")
+    add_source_arguments(parser)
     parser.add_argument("--classes", metavar="FILE", help="the classes to keep, one on each line")
     parser.add_argument("--per-class", type=int, metavar="N", help="keep a class's first N photos")
-    parser.add_argument("--class-column", metavar="NAME", help="of a manifest or of shards")
     parser.add_argument("--split", metavar="NAME", help="use one of the data set's own splits")
     parser.add_argument("--skip-bad", action="store_true", help="leave out unreadable images")
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
+from .._arrays import Bytes
 from .decoder import Decoder
 from .header import Encoded, Unreadable, probe
 from .opencv import OpenCVDecoder
@@ -27,7 +27,7 @@ class DecoderChain:
         others = (kind for kind in (OpenCVDecoder, PillowDecoder) if not isinstance(first, kind))
         self._decoders = [first, *(kind(first.row_format) for kind in others)]
 
-    def decode(self, files: Mapping[int, bytes], out: torch.Tensor) -> Outcome:
+    def decode(self, files: Mapping[int, bytes], out: Bytes) -> Outcome:
         """Writes the row of `files[i]` to `out[i]`."""
         images, failed = {}, {}
         for place, data in files.items():
@@ -56,8 +56,7 @@ class DecoderChain:
         return Outcome(failed, fallbacks, hidden)
 
 
-def _drawn_in_alpha(image: Encoded, row: torch.Tensor) -> bool:
-    planes = row.cpu().numpy()
+def _drawn_in_alpha(image: Encoded, planes: Bytes) -> bool:
     # Most of a lost drawing is one colour, even with padding or a coloured stroke.
     if np.mean(planes == planes[:, :1, :1]) < 0.9:
         return False

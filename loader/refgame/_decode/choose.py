@@ -3,10 +3,11 @@
 import importlib.util
 from typing import Literal
 
+import numpy as np
 import torch
 
+from .._arrays import Floats
 from .._errors import BackendError, warn
-from .._system.devices import CPU
 from .decoder import Decoder
 from .header import probe
 from .opencv import OpenCVDecoder
@@ -32,18 +33,12 @@ def require_decoder(name: str) -> None:
         )
 
 
-def preferred_decoder(name: DecoderName, row_format: RowFormat, device: torch.device) -> str:
-    if name != "auto":
-        return name
-    # Only OpenCV gives its own resampling bit for bit.
-    on_gpu = device.type == "cuda" and row_format.resample != "linear" and has_dali()
-    return "dali" if on_gpu else "opencv"
-
-
 def make_decoder(
     name: DecoderName, row_format: RowFormat, device: torch.device, threads: int
 ) -> Decoder:
-    preferred = preferred_decoder(name, row_format, device)
+    # Only OpenCV gives its own resampling bit for bit.
+    suits_dali = device.type != "cpu" and row_format.resample != "linear" and has_dali()
+    preferred = "dali" if name == "auto" and suits_dali else name
     if preferred == "pillow":
         return PillowDecoder(row_format)
     if preferred == "dali":
@@ -57,24 +52,24 @@ def make_decoder(
     return OpenCVDecoder(row_format)
 
 
-def pixel_errors(decoder: Decoder, device: torch.device) -> torch.Tensor:
+def pixel_errors(decoder: Decoder) -> Floats:
     """How many grey levels each value of a test picture is off from the reference."""
     row_format = decoder.row_format
     data = sample_jpeg(row_format)
-    got = torch.zeros((1, *row_format.shape), dtype=torch.uint8, device=device)
+    got, expected = np.zeros((2, 1, *row_format.shape), np.uint8)
     if refused := decoder.decode({0: probe(data)}, got):
         raise BackendError(f"it cannot decode a plain JPEG: {refused[0]}")
-    expected = torch.zeros_like(got, device=CPU)
     # Each library is checked by another.
     reference = OpenCVDecoder if isinstance(decoder, PillowDecoder) else PillowDecoder
     reference(row_format).decode({0: probe(data)}, expected)
-    return (got.cpu().float() - expected).abs()
+    errors: Floats = np.abs(got.astype(np.float64) - expected)
+    return errors
 
 
 def _checked_dali(row_format: RowFormat, device: torch.device, threads: int) -> Decoder:
     from .dali import DaliDecoder
 
     decoder = DaliDecoder(row_format, device, threads)
-    if (error := pixel_errors(decoder, device).mean().item()) > MOST_MEAN_ERROR:
+    if (error := pixel_errors(decoder).mean()) > MOST_MEAN_ERROR:
         raise BackendError(f"its pixels are {error:.1f} grey levels off on average")
     return decoder

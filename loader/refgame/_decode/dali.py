@@ -1,4 +1,4 @@
-"""Decodes with NVIDIA DALI: on the GPU where the rows go there, and otherwise on the CPU."""
+"""Decodes with NVIDIA DALI: on the GPU where the batches go there, and otherwise on the CPU."""
 
 import os
 import threading
@@ -10,8 +10,8 @@ import torch
 from nvidia import dali
 from nvidia.dali import Pipeline, fn, types
 
+from .._arrays import Bytes
 from .._errors import BackendError
-from .._system.devices import copy_rows
 from .decoder import Decoder
 from .header import Encoded, probe
 from .row_format import RowFormat
@@ -34,12 +34,12 @@ class DaliDecoder(Decoder):
     def version(self) -> str:
         return f"{super().version}, dali {dali.__version__} {'cpu' if self._gpu is None else 'gpu'}"
 
-    def decode(self, images: Mapping[int, Encoded], out: torch.Tensor) -> dict[int, str]:
+    def decode(self, images: Mapping[int, Encoded], out: Bytes) -> dict[int, str]:
         plain = {place: image for place, image in images.items() if image.plain}
         refused = dict.fromkeys(images.keys() - plain, "it takes only opaque 8-bit JPEG and PNG")
         with self._lock:
             if plain and self._try(plain, out):
-                if reason := self._try({0: probe(sample_jpeg(self.row_format))}, out[:1].clone()):
+                if reason := self._try({0: probe(sample_jpeg(self.row_format))}, out[:1].copy()):
                     raise BackendError(f"DALI has stopped working: {reason}. Try decoder='opencv'")
                 # One bad file fails them all, and DALI does not reliably say which.
                 for place, image in plain.items():
@@ -47,7 +47,7 @@ class DaliDecoder(Decoder):
                         refused[place] = reason
         return refused
 
-    def _try(self, images: Mapping[int, Encoded], out: torch.Tensor) -> str | None:
+    def _try(self, images: Mapping[int, Encoded], out: Bytes) -> str | None:
         process = os.getpid()
         placements = [self.row_format.place(*image.upright_size) for image in images.values()]
         try:
@@ -61,15 +61,8 @@ class DaliDecoder(Decoder):
         except Exception as error:  # DALI passes on many kinds, MemoryError among them.
             self._pipelines.pop(process, None)  # An error leaves it unusable.
             return str(error).strip().partition("\n")[0] or type(error).__name__
-        decoded = torch.from_dlpack(rows.as_tensor())  # type: ignore[attr-defined]
-        if len(images) == len(out):
-            copy_rows(out, decoded)
-        else:
-            for place, row in zip(images, decoded, strict=True):
-                copy_rows(out[place], row)
-        if decoded.is_cuda:
-            # DALI reuses this memory as soon as `decoded` is gone.
-            torch.cuda.current_stream(decoded.device).synchronize()
+        for at, place in enumerate(images):
+            out[place] = rows.at(at)
         return None
 
     def _build(self) -> Any:
@@ -105,5 +98,6 @@ def _define_pipeline(row_format: RowFormat, gpu: int | None, batch_size: int, th
             out_of_bounds_policy="pad",
             fill_values=list(row_format.padding),
         )
-        pipeline.set_outputs(fn.transpose(images, perm=[2, 0, 1]))
+        # A row is small beside the work of decoding it, and the disk cache wants it on the host.
+        pipeline.set_outputs(fn.transpose(images, perm=[2, 0, 1]).cpu())
     return pipeline

@@ -9,7 +9,6 @@ import PIL
 import torch
 
 from .._arrays import Bytes
-from .._system.devices import host_twin, send_rows
 from .header import Encoded, Unreadable
 from .resize import write_row
 from .row_format import Placement, RowFormat
@@ -35,7 +34,7 @@ class Decoder(ABC):
         return f"{self.name} r{_REVISION}, {libraries}, torch {torch.__version__.split('+')[0]}"
 
     @abstractmethod
-    def decode(self, images: Mapping[int, Encoded], out: torch.Tensor) -> dict[int, str]:
+    def decode(self, images: Mapping[int, Encoded], out: Bytes) -> dict[int, str]:
         """Writes `images[i]` to `out[i]`, and returns the reason for each one that it cannot."""
 
 
@@ -47,14 +46,11 @@ class HostDecoder(Decoder):
     def resized(self, image: Encoded) -> tuple[Bytes, Placement]:
         """The upright picture as `[height, width, 3]`. Raises `Unreadable`."""
 
-    def decode(self, images: Mapping[int, Encoded], out: torch.Tensor) -> dict[int, str]:
-        host = host_twin(out)
-        rows, refused = host.numpy(), {}
+    def decode(self, images: Mapping[int, Encoded], out: Bytes) -> dict[int, str]:
+        refused = {}
         for place, image in images.items():
             try:
-                write_row(rows[place], self.row_format, *self.resized(image), self.channel_order)
+                write_row(out[place], self.row_format, *self.resized(image), self.channel_order)
             except Unreadable as reason:
                 refused[place] = str(reason)
-            else:
-                send_rows(out, host, place)
         return refused

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from .._catalog.walk import is_image
 from .._errors import DataError
+from .._sources.walk import is_image
 
 VERSION = 1
 _TITLE = re.compile(r"refgame fixed games\W+version (\d+)")

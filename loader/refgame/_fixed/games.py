@@ -8,14 +8,14 @@ from typing import Self
 import numpy as np
 
 from .._arrays import Ints
-from .._catalog.lookup import KeyIndex
+from .._catalog.catalog import Catalog
 from .._errors import DataError, OptionError
 from .._games.dealer import Deal
 from .._games.game import Game
-from .._loader.catalog import Catalog
 from .._loader.sampler import Sampler, bind
 from .._options import instance_of, whole
 from .._system.files import replacing
+from .._table.lookup import KeyIndex
 from .._text import PathLike, read_lines
 from .files import Written, parse_games, to_csv
 

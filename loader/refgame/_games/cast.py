@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .._arrays import Flags, Floats, Ints
-from .._catalog.table import Table, View
 from .._errors import OptionError, some, warn
+from .._table.table import Table, View
 from .dice import Dice, endless_shuffles
 from .game import Game, Match
 

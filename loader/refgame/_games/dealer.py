@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._arrays import Ints
-from .._catalog.table import Table
 from .._errors import OptionError, some, warn
+from .._table.table import Table
 from .cast import Cast, matches
 from .dice import Dice
 from .distractors import RULES

@@ -3,9 +3,9 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
-from .._catalog.table import VIEWS, View
 from .._errors import OptionError
 from .._options import one_of, set_fields, whole
+from .._table.table import VIEWS, View
 
 Match = Literal["instance", "class", "other_instance"]
 

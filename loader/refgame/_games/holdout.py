@@ -5,10 +5,10 @@ from numbers import Integral
 import numpy as np
 
 from .._arrays import Flags, Ints
-from .._catalog.narrow import rank_in_group
-from .._catalog.table import Table
 from .._errors import OptionError, some
 from .._options import finite, whole
+from .._table.narrow import rank_in_group
+from .._table.table import Table
 from .dice import Dice
 
 

@@ -1,1 +1,1 @@
-"""Joins the parts: epochs, ranks, prefetch and resume."""
+"""Epochs, ranks, prefetch and resume."""

@@ -9,22 +9,21 @@ from typing import Any, Self
 
 import torch
 
-from .._assemble.choose import make_kernel
-from .._assemble.vectors import VectorGather
+from .._catalog.catalog import Catalog
 from .._decode.choose import DECODERS, DecoderName
+from .._device.choose import device_at, find_device, parse_device
 from .._errors import OptionError
 from .._games.cast import items_of_view
 from .._games.game import Game
 from .._options import instance_of, one_of, whole
-from .._pixels import Pixels, for_kernel, row_format
+from .._pixels import Pixels, row_format
+from .._system.ranks import find_rank
 from .batch import Batch
-from .catalog import Catalog
-from .feed import Feed, Player
-from .passes import Pass
-from .placement import find_device, find_rank, parse_device
+from .epoch import EpochIterator
+from .planner import Planner
+from .position import Identity, Position
 from .sampler import Sampler, bind
 from .schedule import Schedule
-from .state import Identity, Position, read_state, save_state
 from .stats import Stats
 
 _DEFAULT_PIXELS = Pixels()
@@ -76,13 +75,11 @@ class GameLoader:
         one_of("drop_last", drop_last, (False, True))
         one_of("decoder", decoder, DECODERS)
         for wanted in (pixels, self.sender_pixels):
-            catalog._stores.origin.require(decoder, row_format(wanted))
+            catalog._pipeline.require(wanted, decoder)
         self.batch_size = whole("batch_size", batch_size, 1)
         self._decoder, self._asked_device = decoder, parse_device(device)
         self._rank = None if rank is None else whole("rank", rank, 0)
         self._world_size = None if world_size is None else whole("world_size", world_size, 1)
-        if catalog._stores.origin.holds_vectors and {pixels, self.sender_pixels} != {Pixels()}:
-            raise OptionError("feature vectors keep their values: leave out pixels")
         if isinstance(game, Game) and game.distractors == "batch" and batch_size == 1:
             raise OptionError("with batch_size=1, a shared pool holds only the right candidate")
         self._dealer = bind(game, catalog, seed, games)
@@ -92,19 +89,18 @@ class GameLoader:
         else:
             self._make_schedule(0, self._world_size or 1)
 
-        self._position = Position()
-        self._passes: weakref.WeakSet[Pass] = weakref.WeakSet()
+        self._position = Position(self.games)
+        self._passes: weakref.WeakSet[EpochIterator] = weakref.WeakSet()
 
     def __getstate__(self) -> dict[str, Any]:
         """The options and the position. Another process finds its own rank and device."""
-        left_out = ("_dealer", "_feed", "_passes", "device")
+        left_out = ("_dealer", "_planner", "_passes", "device")
         state = {name: value for name, value in vars(self).items() if name not in left_out}
-        return state | {"_games": self.games, "_position": replace(self._position)}
+        return state | {"_position": replace(self._position)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        games = state.pop("_games")
         vars(self).update(state)
-        self._dealer = bind(self.game, self.catalog, self.seed, games)
+        self._dealer = bind(self.game, self.catalog, self.seed, self._position.games)
         self._passes = weakref.WeakSet()
 
     @property
@@ -141,60 +137,50 @@ class GameLoader:
 
     @property
     def stats(self) -> Stats:
-        stores = {player.store for player in self._feed.players}
-        store, assembler, *_ = self._feed.players[1]
+        gatherers = self._planner.gatherers
+        stores = {gatherer.store for gatherer in gatherers}
         counts = sum((store.counts for store in stores), Counter[str]())
         return Stats(
-            decoder=store.source.name,
-            kernel=assembler.name,
+            decoder=gatherers[1].store.producer.name,
+            kernel=gatherers[1].kernel.name,
             batches=self._position.batches,
             wait_seconds=self._position.wait_seconds,
-            decoded=counts["decoded"],
-            fallbacks=counts["fallbacks"],
-            from_disk=counts["from_disk"],
-            downloaded=counts["downloaded"],
-            kept_bytes=sum(store.shelf.count * store.shelf.row_bytes for store in stores),
+            **{name: counts[name] for name in ("decoded", "fallbacks", "from_disk", "downloaded")},
+            kept_bytes=sum(store.tiers[0].kept_bytes for store in stores),
         )
 
     def __len__(self) -> int:
         return len(self._schedule)
 
     def __iter__(self) -> Iterator[Batch]:
-        self._passes.add(batches := Pass(self._position, lambda: (self._feed, self._schedule)))
+        batches = EpochIterator(self._position, lambda: (self._planner, self._schedule))
+        self._passes.add(batches)
         return batches
 
     def batch(self, step: int, *, epoch: int | None = None) -> Batch:
         """The batch at a step of an epoch, by default the current one. It changes nothing."""
         step = whole("step", step, 0, len(self) - 1)
-        epoch = self.epoch if epoch is None else self._checked_epoch(epoch)
-        return self._feed.order(self._schedule, epoch, step).deliver()
+        epoch = self.epoch if epoch is None else self._position.checked_epoch(epoch)
+        return self._planner.batch(self._schedule, epoch, step)
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the next pass's epoch. Choosing the current one keeps a loaded position."""
-        position = self._position
-        if (epoch := self._checked_epoch(epoch)) != position.epoch:
-            # A trainer that was saved at an epoch's last step resumes in that epoch.
-            is_finished = position.is_loaded and (position.epoch, position.start) == (epoch + 1, 0)
-            position.move_to(epoch, self.games if is_finished else 0)
+        self._position.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, int | str]:
         """What the trainer has received, as a few JSON values. All ranks agree on it."""
-        return save_state(self._position, self._identity())
+        return self._position.save(self._identity())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continues from a saved position, with any batch size and number of ranks."""
-        epoch, games_done = read_state(state, self._identity())
-        self._position.move_to(self._checked_epoch(epoch), games_done)
-        self._position.is_loaded = True
-        for batches in self._passes:
-            batches.restart()
+        self._position.load(state, self._identity())
 
     def close(self) -> None:
         """Ends all passes, and lets go of buffers and threads. The catalog keeps its rows."""
         for batches in list(self._passes):
             batches.close()
-        self.__dict__.pop("_feed", None)
-        self.catalog._stores.workers.stop()
+        self.__dict__.pop("_planner", None)
+        self.catalog._pipeline.workers.stop()
 
     def __enter__(self) -> Self:
         return self
@@ -206,9 +192,6 @@ class GameLoader:
         table = self.catalog._table
         data = f"{len(table)} items in {len(table.classes)} classes, {table.fingerprint}"
         return Identity(data, self._dealer.describe(), self.seed, self.games)
-
-    def _checked_epoch(self, epoch: int) -> int:
-        return whole("epoch", epoch, 0, (2**63 - 1) // self.games - 1)
 
     @property
     def _schedule(self) -> Schedule:
@@ -225,21 +208,12 @@ class GameLoader:
         return schedule
 
     @cached_property
-    def _feed(self) -> Feed:
-        needed: list[int | None] = [None, None]
-        if isinstance(game := self.game, Game) and (
-            row_format(self.pixels) != row_format(self.sender_pixels)
-        ):
+    def _planner(self) -> Planner:
+        pixels, needed = (self.sender_pixels, self.pixels), [0, 0]
+        if isinstance(game := self.game, Game) and len(set(map(row_format, pixels))) > 1:
             # Then there are two stores, and the first must leave GPU memory to the second.
             views = (game.sender, game.receiver)
             needed = [len(items_of_view(self.catalog._table, "", view)) for view in views]
-        sender, receiver = map(self._player, (self.sender_pixels, self.pixels), needed)
-        return Feed(self.catalog._table, self._dealer, self.seed, (sender, receiver))
-
-    def _player(self, pixels: Pixels, needed: int | None) -> Player:
-        stores = self.catalog._stores
-        store = stores.get(self.device, self._decoder, row_format(pixels), needed)
-        if stores.origin.holds_vectors:
-            return Player(store, VectorGather(), pixels, None)
-        fused, transform = for_kernel(pixels), getattr(pixels.augment, "transform", None)
-        return Player(store, make_kernel(fused, self.device, stores.threads), fused, transform)
+        make, device = self.catalog._pipeline.gatherer, device_at(self.device)
+        first, second = (make(pixels[i], device, self._decoder, needed=needed[i]) for i in (0, 1))
+        return Planner(self.catalog._table, self._dealer, self.seed, (first, second))

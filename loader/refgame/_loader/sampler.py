@@ -9,12 +9,12 @@ import xxhash
 from numpy.typing import ArrayLike, NDArray
 
 from .._arrays import Ints
+from .._catalog.catalog import Catalog
 from .._errors import OptionError, some
 from .._games.cast import items_of_view
 from .._games.dealer import Deal, Dealer, GameDealer
 from .._games.game import Game
 from .._options import whole
-from .catalog import Catalog
 
 _GAMES_COMPARED = 256
 _OWN_FIELDS = (

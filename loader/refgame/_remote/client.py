@@ -15,13 +15,13 @@ from itertools import count
 from typing import Any
 from urllib.parse import quote
 
-from numpy.typing import NDArray
+import torch
 
 from .._errors import OptionError, ServiceError
 from .replica import Replica
 from .wire import FINGERPRINT_HEADER, Damaged, decode
 
-Reply = tuple[dict[str, NDArray[Any]], dict[str, str]]
+Reply = tuple[dict[str, torch.Tensor], dict[str, str]]
 _FIRST_REST, _LONGEST_REST = 0.1, 3.0
 _LONGEST_ERROR, _LONGEST_DESCRIPTION = 1 << 16, 1 << 26
 # Its own generator, which leaves the user's alone. Jitter keeps ranks from retrying in step.
@@ -70,7 +70,7 @@ class Client:
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.address, self.fingerprint)
 
-    def fetch(self, path: str, body: object = None, into: Mapping[str, NDArray[Any]] = {}) -> Reply:
+    def fetch(self, path: str, body: object = None, into: Mapping[str, torch.Tensor] = {}) -> Reply:
         data = None if body is None else json.dumps(body).encode()
         candidates, untried = list(self._replicas), set(self._replicas)
         refusal: Refused | None = None
@@ -151,7 +151,7 @@ class Client:
         )
 
     def _attempt(
-        self, replica: Replica, path: str, body: bytes | None, into: Mapping[str, NDArray[Any]]
+        self, replica: Replica, path: str, body: bytes | None, into: Mapping[str, torch.Tensor]
     ) -> Reply:
         with replica.exchange(self._path(path), body, self._headers()) as response:
             try:

@@ -1,1 +1,1 @@
-"""What the machine provides: threads, memory and devices."""
+"""What the machine and its launcher provide: threads, memory, files and ranks."""

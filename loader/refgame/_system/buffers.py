@@ -10,20 +10,26 @@ from collections import deque
 import numpy as np
 import torch
 
-from .devices import CPU
-
+CPU = torch.device("cpu")
 _ALIGNMENT = 64
 # Below this size, malloc reuses its memory anyway.
 _SMALLEST_LEASE = 128 * 1024
-_NUMPY_TYPES = {torch.float32: "f4", torch.float16: "f2", torch.uint8: "u1"}
+_NUMPY_TYPES = {
+    torch.float32: "f4",
+    torch.float16: "f2",
+    torch.uint8: "u1",
+    torch.complex128: "c16",
+}
 
 
 class BufferPool:
+    """Lends out large host tensors, and takes their memory back when they are dropped."""
+
     def __init__(self, most_idle: int = 3) -> None:
         # A deque needs no lock, which a finalizer must not take, and drops its own surplus.
         self._idle: deque[memoryview] = deque(maxlen=most_idle)
 
-    def lease(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+    def lease(self, shape: tuple[int, ...], dtype: torch.dtype = torch.uint8) -> torch.Tensor:
         """An aligned, unfilled tensor whose memory returns here when its last view dies."""
         size = math.prod(shape) * dtype.itemsize
         if size < _SMALLEST_LEASE:

@@ -38,9 +38,8 @@ def free_memory(root: Path = Path("/")) -> int:
         limit = _numbers(group / "memory.max") or _numbers(group / "memory.limit_in_bytes")
         if limit:
             # The page cache counts as usage too, but the kernel gives it back.
-            used = _field(group / "memory.stat", "anon") or _field(
-                group / "memory.stat", "total_rss"
-            )
+            stat = group / "memory.stat"
+            used = _field(stat, "anon") or _field(stat, "total_rss")
             free.append(max(0, limit[0] - used))
     return min(free)
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from .._device.choose import find_device
 from .._errors import BackendError
-from .._loader.placement import find_device
-from .._system.devices import CPU
+from .._system.buffers import CPU
 
 _PROJECT = "../visual_communication_II"
 # A flag's type is that of its default.

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from .._device.choose import device_at
 from .._errors import DataError, OptionError
 from .._fixed.files import Written, parse_games
 from .._options import whole
-from .._system.devices import upload
 from .._text import PathLike, read_lines
 from ._arguments import device_of
 from ._library import PHOTO_SUFFIX, SKETCH_SUFFIX, library_at
@@ -113,4 +113,5 @@ def _load(opt: Any, games: list[Written]) -> Tensors:
     sender, receiver = library_at(opt.data_root).load(
         [game.sender for game in games], [game.candidates for game in games], device
     )
-    return upload(np.array([game.target for game in games], np.int64), device), sender, receiver
+    (targets,) = device_at(device).upload(np.array([game.target for game in games], np.int64))
+    return targets, sender, receiver

@@ -3,23 +3,23 @@
 import os
 import posixpath
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import numpy as np
 import torch
 
-from .._assemble.choose import make_kernel
-from .._assemble.kernel import Kernel
+from .._assemble.gatherer import Gatherer
 from .._cache.folder import CacheFolder
-from .._catalog.build import ONLY_CLASS, Place, build_table
-from .._catalog.lookup import KeyIndex
-from .._catalog.scan import Findings, Folder, Scan
-from .._catalog.table import PHOTO, composed
-from .._catalog.walk import is_image, list_files
+from .._catalog.pipeline import Pipeline, Resources
+from .._device.choose import device_at
 from .._errors import DataError
-from .._pixels import Pixels, row_format
-from .._store.decoding import FileOrigin
-from .._store.stores import Resources, Stores
+from .._pixels import Pixels
+from .._sources.files import ImageFiles
+from .._sources.scan import Findings, Scan
+from .._sources.walk import is_image, list_files
+from .._table.build import ONLY_CLASS, Place, build_table
+from .._table.lookup import KeyIndex
+from .._table.table import PHOTO, composed
 from .._text import PathLike
 
 PHOTO_SUFFIX, SKETCH_SUFFIX = "_img.jpg", "_ske.jpg"
@@ -37,10 +37,11 @@ class Library:
         if not keys:
             raise DataError(f"data_root must be a folder with images; got {root}")
         table = build_table((key, Place(ONLY_CLASS, None, PHOTO)) for key in keys)
-        origin = FileOrigin(Folder(Scan("flat", root, table, findings), root), CacheFolder.chosen())
+        source = ImageFiles(Scan("flat", root, table, findings), root)
         self._index = KeyIndex(keys)
-        self._stores = Stores(origin, len(keys), Resources())
-        self._kernels: dict[tuple[torch.device, int], Kernel] = {}
+        self._pipeline = Pipeline(source, len(keys), Resources(cache=CacheFolder.chosen()))
+        # One for each player, as each keeps buffers of its own size.
+        self._gatherers: dict[torch.device, list[Gatherer]] = {}
         self._photos: dict[str, list[str]] = {}
         for key in sorted(keys):
             if key.endswith(PHOTO_SUFFIX):
@@ -59,20 +60,17 @@ class Library:
         self, sketches: Sequence[str], photos: Sequence[Sequence[str]], device: torch.device
     ) -> list[torch.Tensor]:
         """The senders' and the candidates' images."""
-        store = self._stores.get(device, "opencv", row_format(_PIXELS))
+        if device not in self._gatherers:
+            options = _PIXELS, device_at(device)
+            self._gatherers[device] = [
+                self._pipeline.gatherer(*options, "opencv") for _ in range(2)
+            ]
         sides = [
             np.array([self._item(name) for name in sketches]),
             np.array([[self._item(name) for name in names] for names in photos]),
         ]
-        requests = [store.request(items.ravel()) for items in sides]
-        return [
-            store.assemble(
-                items.ravel(),
-                chunks,
-                partial(self._kernel(device, side).assemble, shape=items.shape),
-            )
-            for side, (items, chunks) in enumerate(zip(sides, requests, strict=True))
-        ]
+        pending = list(map(Gatherer.submit, self._gatherers[device], sides))
+        return [tensor.result() for tensor in pending]
 
     def _item(self, name: str) -> int:
         if (item := self._index.find(name.removeprefix(self._root + os.sep))) is None:
@@ -84,12 +82,6 @@ class Library:
             )
             raise DataError(f"{path} {was}")
         return item
-
-    def _kernel(self, device: torch.device, side: int) -> Kernel:
-        # One for each side, as each keeps buffers of its own size.
-        if (device, side) not in self._kernels:
-            self._kernels[device, side] = make_kernel(_PIXELS, device, self._stores.threads)
-        return self._kernels[device, side]
 
 
 def library_at(data_root: PathLike) -> Library:

@@ -7,14 +7,14 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from .._arrays import Ints
+from .._catalog.catalog import Catalog
 from .._errors import OptionError
 from .._games.cast import Cast
 from .._games.dealer import Deal
 from .._games.dice import Dice
 from .._games.game import Game
-from .._loader.arrays import as_array
-from .._loader.catalog import Catalog
 from .._options import instance_of, probability, whole
+from .._sources.arrays import as_array
 from ._neighbours import Neighbours
 from ._variant import Variant, dealer_for
 
@@ -111,6 +111,6 @@ def _within(whole: Catalog, part: Catalog, items: Ints) -> Ints:
     """The numbers that a part's items have in the whole."""
     records, wanted = whole._table.records, part._table.records[items]
     found = np.searchsorted(records, wanted)
-    if part._stores is not whole._stores or (records.take(found, mode="clip") != wanted).any():
+    if part._pipeline is not whole._pipeline or (records.take(found, mode="clip") != wanted).any():
         raise OptionError("AcrossSplits needs the loader's catalog to be the one that was split")
     return found

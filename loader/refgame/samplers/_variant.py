@@ -7,14 +7,14 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from .._arrays import Ints
-from .._catalog.table import Table
+from .._catalog.catalog import Catalog
 from .._errors import OptionError
 from .._games.cast import Cast, matches
 from .._games.dealer import Deal, GameDealer
 from .._games.dice import Dice
 from .._games.game import Game
-from .._loader.catalog import Catalog
 from .._options import instance_of
+from .._table.table import Table
 
 # A sampler is not told the epoch's length. So each epoch gets this many shuffles of its own.
 _SHUFFLES_PER_EPOCH = 2**20

@@ -1,0 +1,96 @@
+"""The one route from records to a tensor."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+
+from .._arrays import Ints
+from .._device.device import HOST, Device
+from .._errors import OptionError
+from .._pixels import Pixels, for_kernel
+from .._rows.located import RowsChanged
+from .._rows.producer import RowType
+from .._rows.store import Request, Store
+from .choose import make_kernel
+from .kernel import Draws, Finish, KernelInput, Output
+from .staging import staged
+
+
+class Gatherer:
+    """Joins a store to a kernel: it has records' rows located, and writes them as one tensor."""
+
+    def __init__(self, store: Store, output: Output, device: Device, threads: int) -> None:
+        self.store, self.device = store, device
+        self.transform: Callable[[torch.Tensor], torch.Tensor] | None = None
+        if isinstance(output, Pixels):
+            self.transform, output = getattr(output.augment, "transform", None), for_kernel(output)
+        self.kernel = make_kernel(output, device, threads)
+        as_bytes = RowType((store.producer.row_type.nbytes,))
+        self._copier = None if device is HOST else make_kernel(as_bytes, HOST, threads)
+
+    def submit(self, records: Ints, draws: Draws = None) -> "PendingTensor":
+        """Starts on a tensor of `[*records.shape, ...]`."""
+        return PendingTensor(self, records[None], None if draws is None else draws[None])
+
+    def submit_each(self, records: Ints, draws: Draws = None) -> Iterator["PendingTensor"]:
+        """`submit` for each of `records[i]` in turn. Rows at hand are located once for all."""
+        rows = self.store.locate(records)
+        given = KernelInput(self.device, rows, draws) if rows.addresses.all() else None
+        for step in range(len(records)):
+            given = None if given and given.guard.is_stale else given
+            yield PendingTensor(self, records, draws, step, given)
+
+    def start(self, given: KernelInput, step: int, is_early: bool) -> Finish:
+        if (copier := self._copier) and any(block.is_on_host for block in given.rows.blocks):
+            return lambda: self.kernel.start(staged(given, step, self.kernel, copier))()
+        return self.kernel.start(given, step, is_early=is_early)
+
+
+class PendingTensor:
+    """The tensor of `records[step]`, while its rows are found and then while it is written."""
+
+    def __init__(
+        self,
+        gatherer: Gatherer,
+        records: Ints,
+        draws: Draws,
+        step: int = 0,
+        given: KernelInput | None = None,
+    ) -> None:
+        self._gatherer, self._records, self._draws, self._step = gatherer, records, draws, step
+        self._input: KernelInput | Request = given or gatherer.store.request(records[step, None])
+        self._finish: Finish | None = None
+
+    def start(self, has_time: bool) -> None:
+        """Has helpers write it during the trainer's step, if its rows are at hand.
+
+        That takes one more buffer, which pays among fill tasks only if the step `has_time`.
+        """
+        is_ready = isinstance(self._input, KernelInput) or (has_time and self._input.is_ready)
+        # It may be taken outside inference mode, where a tensor made inside is of no use.
+        if is_ready and not torch.is_inference_mode_enabled():
+            self._finish = self._begin(is_early=True)
+
+    def result(self) -> torch.Tensor:
+        gatherer = self._gatherer
+        try:
+            tensor = (self._finish or self._begin(is_early=False))()
+            self._guard.confirm()
+        except RowsChanged:
+            self._input = gatherer.store.request(self._records[self._step, None], steady=True)
+            tensor = self._begin(is_early=False)()
+        if gatherer.transform is None:
+            return tensor
+        changed = gatherer.transform(flat := tensor.flatten(0, -4))
+        if not isinstance(changed, torch.Tensor) or changed.shape[:1] != flat.shape[:1]:
+            got = list(changed.shape) if isinstance(changed, torch.Tensor) else type(changed)
+            raise OptionError(f"transform must return a tensor of {len(flat)} images; got {got}")
+        return changed.view(*tensor.shape[:-3], *changed.shape[1:])
+
+    def _begin(self, is_early: bool) -> Finish:
+        given, step = self._input, self._step
+        if isinstance(given, Request):
+            draws = None if self._draws is None else self._draws[step, None]
+            given, step = KernelInput(self._gatherer.device, given.wait(), draws), 0
+        self._guard = given.guard
+        return self._gatherer.start(given, step, is_early)

@@ -1,0 +1,58 @@
+"""A data set pinned to its contents, so that replicas can tell whether they have the same."""
+
+from contextlib import suppress
+
+import numpy as np
+import xxhash
+
+from .._arrays import Ints
+from .._sources.files import FileSource
+from .._system.parallel import in_parallel
+from .._system.stamps import Stamp
+from . import archives
+from .folder import CacheFolder
+from .index import cache_keys
+
+
+class PinnedFiles(FileSource):
+    """Reads every file once, unless the cache knows it. A file that changes later fails to read."""
+
+    def __init__(self, files: FileSource, cache: CacheFolder | None, threads: int) -> None:
+        super().__init__(files.scan, files.location)
+        self._files, records = files, files.table.records
+        self._stamps = np.fromiter(map(files.stamp, records.tolist()), (np.int64, 3), len(records))
+        keys = cache_keys(map(self.version, records.tolist()))
+
+        about = {"kind": "digests", "data": files.location}
+        self.digests = np.zeros(len(records), np.uint64)
+        """XXH3-64 of each record's bytes, or 0 if it cannot be read."""
+        if cache and (saved := archives.load(cache, about)) and {"keys", "digests"} <= saved.keys():
+            at = np.searchsorted(saved["keys"], keys).clip(max=len(saved["keys"]) - 1)
+            known = (saved["keys"][at] == keys) & (keys > 0)
+            self.digests[known] = saved["digests"][at[known]]
+        unknown = records[self.digests == 0]
+        for chunk, digests in in_parallel(self._digest, unknown, threads):
+            self.digests[chunk] = digests
+        if cache and len(unknown):
+            order = np.argsort(keys)
+            archives.save(cache, about, {"keys": keys[order], "digests": self.digests[order]})
+
+    def describe(self, record: int) -> str:
+        """Only the key, since messages go to clients."""
+        return self.table.keys[record]
+
+    def stamp(self, record: int) -> Stamp:
+        return Stamp(*self._stamps[record].tolist())
+
+    def read(self, record: int) -> bytes:
+        data: bytes = self._files.read(record)
+        if xxhash.xxh3_64_intdigest(data) != self.digests.item(record):
+            raise OSError("it has changed since the service started")
+        return data
+
+    def _digest(self, records: Ints) -> list[int]:
+        digests = [0] * len(records)
+        for place, record in enumerate(records.tolist()):
+            with suppress(OSError):
+                digests[place] = xxhash.xxh3_64_intdigest(self._files.read(record))
+        return digests

@@ -1,0 +1,202 @@
+"""The handle that joins an item table to its decoded rows."""
+
+from collections.abc import Iterable, Sequence
+from numbers import Number
+from types import EllipsisType
+from typing import Any, Literal, Self
+
+from .._arrays import Flags, Ints
+from .._cache.folder import CacheFolder
+from .._errors import OptionError
+from .._games.holdout import held_out_classes, held_out_instances
+from .._options import one_of, whole
+from .._sources.arrays import ArraySource
+from .._table.class_list import class_names
+from .._table.narrow import in_classes
+from .._table.table import Table, View
+from .._text import PathLike
+from .opening import narrowed, open_files, require_photos, without_bad_images
+from .pipeline import Pipeline, Resources
+
+
+class Catalog:
+    """A data set's items, numbered from 0. Get one from `open`, `connect` or `from_arrays`.
+
+    All loaders on a catalog share its decoded rows and its memory budget.
+    """
+
+    def __init__(self, table: Table, pipeline: Pipeline) -> None:
+        self._table, self._pipeline = table, pipeline
+        self.layout = pipeline.source.layout
+
+    @classmethod
+    def open(
+        cls,
+        root: PathLike,
+        *,
+        layout: str = "auto",
+        classes: Iterable[str] | PathLike | None = None,
+        per_class: int | None = None,
+        memory: int | str | None = None,
+        cache_dir: PathLike | EllipsisType | None = ...,
+        threads: int | None = None,
+        class_column: str | None = None,
+        on_error: Literal["raise", "skip"] = "raise",
+    ) -> Self:
+        """Scans a data set once. Images are decoded later, as games need them.
+
+        Args:
+            root: A folder, a CSV manifest, or one Parquet or tar file.
+            layout: The name of a layout, if detection gets it wrong.
+            classes: The classes to keep: names, or a text file with one on each line.
+            per_class: Keep each class's first n photos, with their sketches.
+            memory: The most decoded pixels to keep in each of RAM and GPU memory, in bytes or as
+                `"2GB"`. By default, a share of what is free.
+            cache_dir: Where decoded images persist, or `None` for nowhere. By default
+                `$REFGAME_CACHE_DIR`, else the user's cache folder.
+            threads: For decoding and assembling. By default, this rank's share of the cores.
+            class_column: The column or field that holds the class, in a manifest or in shards.
+            on_error: `"skip"` decodes every image now, and leaves out those that fail.
+        """
+        one_of("on_error", on_error, ("raise", "skip"))
+        resources = Resources(memory, threads, CacheFolder.chosen(cache_dir))
+        source = open_files(root, layout, class_column, resources.cache)
+        table = narrowed(source.table, classes, None)
+        if on_error == "skip":
+            table = without_bad_images(source, table, resources)
+        require_photos(table, source.scan.root)
+        table = narrowed(table, None, per_class)
+        return cls(table, Pipeline(source, len(table), resources))
+
+    @classmethod
+    def connect(
+        cls,
+        urls: str | Sequence[str],
+        dataset: str,
+        *,
+        token: str | None = None,
+        classes: Iterable[str] | PathLike | None = None,
+        per_class: int | None = None,
+        memory: int | str | None = None,
+        cache_dir: PathLike | EllipsisType | None = ...,
+        threads: int | None = None,
+        ca_file: PathLike | None = None,
+        timeout: float = 30.0,
+        retry_for: float = 60.0,
+    ) -> Self:
+        """A data set that `refgame-serve` holds. Options not listed here are as for `open`.
+
+        Args:
+            urls: The service, or several replicas of it.
+            dataset: The name under which it is served.
+            token: The service's token. By default, `$REFGAME_TOKEN`.
+            ca_file: Certificates to trust for https, in place of the system's.
+            timeout: The seconds of silence after which a request counts as failed.
+            retry_for: The seconds without any sound reply after which `ServiceError` is raised.
+        """
+        from .._remote.service import Service, checked_address
+
+        resources = Resources(memory, threads, CacheFolder.chosen(cache_dir))
+        service = Service(checked_address(urls, dataset, token, ca_file, timeout, retry_for))
+        table = narrowed(service.table, classes, per_class)
+        return cls(table, Pipeline(service, len(table), resources))
+
+    @classmethod
+    def from_arrays(
+        cls,
+        data: Any,
+        labels: Any = None,
+        *,
+        channels_first: bool | None = None,
+        memory: int | str | None = None,
+        threads: int | None = None,
+    ) -> Self:
+        """A catalog whose item i is `data[i]`, with the key `str(i)`. All items count as photos.
+
+        Args:
+            data: Float vectors `[N,D]`, which keep their values, or uint8 RGB or grey images. An
+                array, a tensor or a memory map, which is read as needed and must not change.
+            labels: A whole number or a name for each item. Without them, there is one class.
+            channels_first: Whether images are `[N,C,H,W]`, where their shape leaves that open.
+            memory: As for `open`.
+            threads: As for `open`.
+        """
+        one_of("channels_first", channels_first, (None, False, True))
+        source = ArraySource(data, labels, channels_first)
+        return cls(source.table, Pipeline(source, len(source.table), Resources(memory, threads)))
+
+    @property
+    def keys(self) -> Sequence[str]:
+        """Each item's path from the root, with `/`."""
+        return self._table.keys
+
+    @property
+    def classes(self) -> list[str]:
+        """The class names. `labels` and a batch's classes index this list."""
+        return list(self._table.classes)
+
+    @property
+    def labels(self) -> Ints:
+        """Each item's class, as an index into `classes`."""
+        return self._table.labels
+
+    @property
+    def instances(self) -> Ints:
+        """A number for each item, which a photo shares with its sketches."""
+        return self._table.instances
+
+    @property
+    def splits(self) -> dict[str, Self]:
+        """The parts that the data set itself names, such as `"train"` and `"val"`."""
+        table = self._table
+        names = enumerate(table.split_names)
+        return {name: self._part(table.splits == number) for number, name in names if name}
+
+    def split(
+        self,
+        *,
+        classes: float | Iterable[str] | PathLike | None = None,
+        instances: float | None = None,
+        seed: int = 0,
+    ) -> tuple[Self, Self]:
+        """The rest, and a held-out part. A photo stays with its sketches.
+
+        Both share this catalog's decoded rows, and number their items and classes anew.
+
+        Args:
+            classes: The classes to hold out: a share, a count, their names or a file of those.
+            instances: The instances to hold out of each class: a share or a count.
+            seed: Fixes the choice, in every release and on every machine.
+        """
+        table, seed = self._table, whole("seed", seed, 0, 2**64 - 1)
+        if instances is not None and classes is None:
+            held = held_out_instances(table, instances, seed)
+        elif classes is None or instances is not None:
+            raise OptionError("split takes either classes or instances")
+        elif isinstance(classes, int | float | Number):
+            held = held_out_classes(table, classes, seed)
+        else:
+            held = in_classes(table, class_names(classes, table))
+        if held.all() or not held.any():
+            amount = f"classes={classes!r}" if instances is None else f"instances={instances!r}"
+            raise OptionError(
+                f"{amount} holds out {'all' if held.any() else 'nothing'} of {self!r}"
+            )
+        return self._part(~held), self._part(held)
+
+    def _part(self, keep: Flags) -> Self:
+        return type(self)(self._table.select(keep), self._pipeline)
+
+    def items(self, view: View) -> Ints:
+        """The numbers of all `"photo"` or all `"sketch"` items."""
+        one_of("view", view, ("photo", "sketch"))
+        return self._table.items(view)
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Catalog: {len(self._table.classes):,} classes, {len(self.items('photo')):,} photos, "
+            f"{len(self.items('sketch')):,} sketches>"
+        )

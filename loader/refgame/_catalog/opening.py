@@ -1,0 +1,72 @@
+"""The steps from a path to a catalog's table."""
+
+import os
+from collections.abc import Iterable
+
+import numpy as np
+
+from .._cache.archives import cached_scan
+from .._cache.folder import CacheFolder
+from .._errors import DataError, OptionError, some, warn
+from .._options import instance_of, one_of, whole
+from .._sources.files import FileSource
+from .._sources.registry import LAYOUT_NAMES, source_of
+from .._system.limits import default_threads
+from .._table.class_list import class_names
+from .._table.narrow import first_of_each_class, in_classes, without_photo
+from .._table.table import Table
+from .._text import PathLike
+from .checking import unreadable
+from .pipeline import Resources
+
+_NAMES_IN_A_WARNING = 20
+
+
+def open_files(
+    root: PathLike, layout: str, class_column: str | None, cache: CacheFolder | None
+) -> FileSource:
+    if not isinstance(root, str | os.PathLike) or not os.fspath(root):
+        raise OptionError(f"root must be a path; got {root!r}")
+    one_of("layout", layout, LAYOUT_NAMES)
+    if class_column is not None:
+        instance_of("class_column", class_column, str)
+    path = os.path.abspath(os.path.expanduser(root))
+    scan = cached_scan(cache, path, layout, class_column)
+    for note in scan.findings.notes:
+        warn(note)
+    return source_of(scan, path)
+
+
+def narrowed(
+    table: Table, classes: Iterable[str] | PathLike | None, per_class: int | None
+) -> Table:
+    if classes is not None:
+        table = table.select(in_classes(table, class_names(classes, table)))
+    if per_class is not None:
+        table = table.select(first_of_each_class(table, whole("per_class", per_class, 1)))
+    return table
+
+
+def require_photos(table: Table, root: str) -> None:
+    if (orphans := without_photo(table)).any():
+        raise DataError(
+            f"a sketch needs its photo, but {root} has none for "
+            f"{some(table.select(orphans).keys)}: add the photos, or pass on_error='skip'"
+        )
+
+
+def without_bad_images(source: FileSource, table: Table, resources: Resources) -> Table:
+    errors = unreadable(
+        source, resources.cache, table.records, resources.threads or default_threads()
+    )
+    if (bad := np.isin(table.records, list(errors))).any():
+        names = some(table.select(bad).keys, _NAMES_IN_A_WARNING)
+        warn(f"left out, as they cannot be read (`refgame check` tells why): {names}")
+        table = table.select(~bad)
+    if (orphans := without_photo(table)).any():
+        names = some(table.select(orphans).keys, _NAMES_IN_A_WARNING)
+        warn(f"left out, as they are sketches without a readable photo: {names}")
+        table = table.select(~orphans)
+    if not len(table):
+        raise DataError(f"no image in {source.scan.root} is usable")
+    return table

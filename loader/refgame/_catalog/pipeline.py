@@ -1,0 +1,118 @@
+"""The wiring from a source to gatherers, which the loader, `compat` and the service all use."""
+
+import threading
+from collections.abc import Hashable
+from typing import TYPE_CHECKING
+
+import torch
+
+from .._assemble.gatherer import Gatherer
+from .._cache.folder import CacheFolder
+from .._decode.choose import DecoderName, make_decoder, require_decoder
+from .._decode.row_format import RowFormat
+from .._device.device import HOST, Device
+from .._errors import OptionError
+from .._options import byte_count, whole
+from .._pixels import Pixels, row_format
+from .._rows.arrays import ArrayProducer
+from .._rows.decoding import DecodingProducer
+from .._rows.memory import Budget, MemoryTier
+from .._rows.producer import Producer
+from .._rows.store import Store
+from .._rows.tier import Tier
+from .._sources.arrays import ArraySource
+from .._sources.source import Source
+from .._system.limits import default_threads
+from .._system.workers import Workers
+
+if TYPE_CHECKING:
+    from .._remote.service import Service
+
+
+class Resources:
+    """What the user lets a catalog take. `None` is the default of the machine that uses it."""
+
+    def __init__(
+        self, memory: object = None, threads: object = None, cache: CacheFolder | None = None
+    ) -> None:
+        self.memory = None if memory is None else byte_count("memory", memory)
+        self.threads = None if threads is None else whole("threads", threads, 1)
+        self.cache = cache
+
+
+class Pipeline:
+    """All the stores of one opened data set, with one memory budget for each device.
+
+    A catalog and its parts share one. It holds rows for at most `items` of the source's records.
+    """
+
+    def __init__(self, source: "Source | Service", items: int, resources: Resources) -> None:
+        self.source, self._items, self.resources = source, items, resources
+        self.threads = resources.threads or default_threads()
+        self.workers = Workers(self.threads, "refgame-decode")
+        self._holds_vectors = isinstance(source, ArraySource) and not source.holds_images
+        self._producers: dict[Hashable, Producer] = {}
+        self._stores: dict[Hashable, Store] = {}
+        self._budgets: dict[Device, Budget] = {}
+        self._lock = threading.RLock()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.source, self._items, self.resources)
+
+    def require(self, pixels: Pixels, decoder: DecoderName) -> None:
+        """Raises if these cannot be had. It starts no device."""
+        if self._holds_vectors and pixels != Pixels():
+            raise OptionError("feature vectors keep their values: leave out pixels")
+        if not isinstance(self.source, Source):
+            self.source.producer(row_format(pixels), decoder)
+        elif not isinstance(self.source, ArraySource):
+            require_decoder(decoder)
+
+    def gatherer(
+        self,
+        pixels: Pixels,
+        device: Device,
+        decoder: DecoderName,
+        *,
+        decode_on: torch.device | None = None,
+        threads: int | None = None,
+        needed: int = 0,
+    ) -> Gatherer:
+        """If its store is new, that takes an accelerator's memory for at most `needed` rows."""
+        wanted = row_format(pixels)
+        with self._lock:
+            producer = self.producer(wanted, decoder, decode_on or device.torch_device)
+            if (key := (device, wanted, producer.name)) not in self._stores:
+                # On the host this is one tier. Under a GPU's, it takes what does not fit there.
+                sizes = {device: needed or self._items} | {HOST: self._items}
+                tiers = [self._memory_tier(producer, *size) for size in sizes.items()]
+                self._stores[key] = self.store(producer, *tiers)
+        output = producer.row_type if self._holds_vectors else pixels
+        return Gatherer(self._stores[key], output, device, threads or self.threads)
+
+    def producer(self, wanted: RowFormat, decoder: DecoderName, device: torch.device) -> Producer:
+        if not isinstance(source := self.source, Source):
+            return source.producer(wanted, decoder)
+        if isinstance(source, ArraySource):
+            return ArrayProducer(source, wanted)
+        if (key := (wanted, decoder, device)) not in self._producers:  # DALI is slow to start.
+            chosen = make_decoder(decoder, wanted, device, self.threads)
+            self._producers[key] = DecodingProducer(source, chosen)
+        return self._producers[key]
+
+    def store(self, producer: Producer, *tiers: Tier) -> Store:
+        """A new store with these tiers, and under them the disk cache."""
+        source, cache, row_bytes = self.source, self.resources.cache, producer.row_type.nbytes
+        if cache and source.location and producer.cache_key:
+            from .._rows.disk import DiskTier  # It needs `fcntl`, which Windows lacks.
+
+            about = {"data": source.location, **producer.cache_key}
+            tiers += (DiskTier(cache, about, row_bytes, len(source.table), source.version),)
+        return Store(producer, tiers, self.workers)
+
+    def _memory_tier(self, producer: Producer, device: Device, most: int) -> Tier:
+        if device not in self._budgets:
+            size = self.resources.memory
+            self._budgets[device] = Budget(device.default_budget() if size is None else size)
+        budget, records = self._budgets[device], len(self.source.table)
+        return MemoryTier(device, budget, producer.row_type.nbytes, records, most)

@@ -1,0 +1,53 @@
+"""Finds the device that the user means."""
+
+import os
+from functools import cache
+
+import torch
+
+from .._errors import BackendError, OptionError
+from .._system.buffers import CPU
+from .._system.limits import environment_number
+from .cuda import CudaDevice
+from .device import HOST, Device
+
+
+def parse_device(device: str | torch.device) -> torch.device | None:
+    """Checks the option without starting CUDA. `None` stands for "auto"."""
+    if device == "auto":
+        return None
+    try:
+        parsed = torch.device(device)
+    except (RuntimeError, TypeError):
+        parsed = None
+    if parsed is None or parsed.type not in ("cpu", "cuda"):
+        raise OptionError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N'; got {device!r}")
+    if parsed.type == "cpu":
+        return CPU
+    if (parsed.index or 0) >= (count := torch.cuda.device_count()):
+        raise BackendError(
+            f"device={str(parsed)!r} is missing: torch {torch.__version__} finds {count} CUDA "
+            "devices. Use device='auto' or 'cpu'"
+        )
+    return parsed
+
+
+def find_device(device: torch.device | None) -> torch.device:
+    if device is None:
+        return _own_gpu() if torch.cuda.is_available() else CPU
+    if device.type == "cuda" and device.index is None:
+        return torch.device("cuda", torch.cuda.current_device())
+    return device
+
+
+def _own_gpu() -> torch.device:
+    index = torch.cuda.current_device()
+    # Device 0 is also what a process has before it chooses. A launcher may show a rank one GPU.
+    if index == 0 and "LOCAL_RANK" in os.environ:
+        index = environment_number("LOCAL_RANK", 0) % torch.cuda.device_count()
+    return torch.device("cuda", index)
+
+
+@cache
+def device_at(found: torch.device) -> Device:
+    return HOST if found.type == "cpu" else CudaDevice(found.index)

@@ -1,0 +1,103 @@
+"""The interface of all devices, and the host's own."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from .._arrays import Bytes
+from .._system.buffers import CPU, BufferPool
+from .._system.limits import free_memory, ranks_on_node
+
+_SHARE_OF_FREE_RAM = 0.25
+
+
+class Device(ABC):
+    """Where batches are written: the host, or an accelerator with memory of its own."""
+
+    torch_device: torch.device
+
+    @abstractmethod
+    def default_budget(self) -> int:
+        """The bytes of rows that a catalog may keep here, unless the user says otherwise."""
+
+    @abstractmethod
+    def allocate(self, size: int) -> torch.Tensor:
+        """Bytes for rows, which any thread may `write` to."""
+
+    @abstractmethod
+    def write(self, target: torch.Tensor, rows: Bytes) -> None:
+        """Copies rows from the host into allocated memory."""
+
+    @abstractmethod
+    def output(
+        self, shape: tuple[int, ...], dtype: torch.dtype, buffers: BufferPool
+    ) -> torch.Tensor:
+        """An unfilled tensor for a batch."""
+
+    @abstractmethod
+    def upload(self, *arrays: NDArray[Any]) -> list[torch.Tensor]:
+        """Small arrays as tensors for the current stream, without waiting for the device."""
+
+    def __str__(self) -> str:
+        return str(self.torch_device)
+
+    def current_stream(self) -> Any:
+        return None
+
+    def cut(self, arrays: "Upload", step: int) -> list[torch.Tensor]:
+        """Each array's `[step]`, as a tensor with storage of its own."""
+        return [torch.select_copy(tensor, 0, step) for tensor in arrays.tensors()]
+
+
+class Upload:
+    """The small arrays of many batches, which go to a device together when first needed."""
+
+    def __init__(self, device: Device, *arrays: NDArray[Any]) -> None:
+        # Kernels see only pointers, so this is where their arrays are made contiguous.
+        self.arrays, self._device = list(map(np.ascontiguousarray, arrays)), device
+        self._stream: object = self
+        self._tensors: list[torch.Tensor] = []
+
+    @cached_property
+    def host_pointers(self) -> list[tuple[int, int]]:
+        """Where each array starts, and the bytes from one step to the next."""
+        return [(array.ctypes.data, array[0].nbytes) for array in self.arrays]
+
+    def tensors(self) -> list[torch.Tensor]:
+        # Another stream gets a copy of its own, and so need not wait for the first.
+        if (stream := self._device.current_stream()) != self._stream:
+            self._tensors, self._stream = self._device.upload(*self.arrays), stream
+        return self._tensors
+
+
+class _Host(Device):
+    torch_device = CPU
+
+    def default_budget(self) -> int:
+        return int(free_memory() * _SHARE_OF_FREE_RAM) // ranks_on_node()
+
+    def allocate(self, size: int) -> torch.Tensor:
+        # NumPy asks for huge pages, which makes the first writes several times faster.
+        return torch.from_numpy(np.empty(size, np.uint8))
+
+    def write(self, target: torch.Tensor, rows: Bytes) -> None:
+        # torch would start a team of OpenMP threads for each of our own.
+        target.numpy()[...] = rows
+
+    def output(
+        self, shape: tuple[int, ...], dtype: torch.dtype, buffers: BufferPool
+    ) -> torch.Tensor:
+        return buffers.lease(shape, dtype)
+
+    def upload(self, *arrays: NDArray[Any]) -> list[torch.Tensor]:
+        return [torch.from_numpy(array) for array in arrays]
+
+    def cut(self, arrays: Upload, step: int) -> list[torch.Tensor]:
+        return [torch.from_numpy(array[step]) for array in arrays.arrays]
+
+
+HOST: Device = _Host()

@@ -1,0 +1,102 @@
+"""Turns game numbers into batches."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from .._assemble.gatherer import Gatherer, PendingTensor
+from .._assemble.kernel import Draws
+from .._device.device import Upload
+from .._games.dealer import Dealer
+from .._games.dice import Dice
+from .._pixels import Pixels
+from .._table.table import Table
+from .augment_draws import draw_params
+from .batch import Batch
+from .schedule import Schedule, Steps
+
+# Dealing and uploading many batches at once spreads their fixed cost.
+_IMAGES_PER_PLAN = 16_384
+_MOST_STEPS_PER_PLAN = 256
+_SENDER, _RECEIVER = range(2)
+
+
+class Planner(NamedTuple):
+    """All that turns a step into a batch: the games' dealer, and a gatherer for each player."""
+
+    table: Table
+    dealer: Dealer
+    seed: int
+    gatherers: tuple[Gatherer, Gatherer]
+
+    def batch(self, schedule: Schedule, epoch: int, step: int) -> Batch:
+        return next(BatchPlan(self, epoch, schedule.steps(step, 1)).submit()).result()
+
+    def batches(self, schedule: Schedule, epoch: int, step: int) -> Iterator["PendingBatch"]:
+        """From `step` to the epoch's end. Each one's rows are requested as it is yielded."""
+        images, end = schedule.batch_size * self.dealer.images_per_game, len(schedule)
+        most = max(1, min(_IMAGES_PER_PLAN // images, _MOST_STEPS_PER_PLAN))
+        while step < end:
+            yield from BatchPlan(self, epoch, steps := schedule.steps(step, most)).submit()
+            step += len(steps.numbers)
+
+
+class BatchPlan:
+    """The integers of several batches in a row: their games, and each image's augmentation."""
+
+    def __init__(self, planner: Planner, epoch: int, steps: Steps) -> None:
+        self._planner, self._epoch, self._numbers = planner, epoch, steps.numbers
+        deal = planner.dealer.deal(epoch, steps.numbers)
+        self._items, self._target = (deal.sender, deal.candidates), deal.target
+        fields = {
+            "target": deal.target,
+            "sender_index": deal.sender,
+            "candidate_index": deal.candidates,
+            "sender_class": planner.table.labels[deal.sender],
+            "candidate_class": planner.table.labels[deal.candidates],
+            "valid": steps.valid,
+            **deal.info,
+        }
+        self.device, self.names = planner.gatherers[_SENDER].device, list(fields)[1:]
+        self.fields = Upload(self.device, *fields.values())
+
+    def submit(self) -> Iterator["PendingBatch"]:
+        records = self._planner.table.records
+        senders, candidates = (
+            gatherer.submit_each(records[self._items[side]], self._draws(side))
+            for side, gatherer in enumerate(self._planner.gatherers)
+        )
+        for step, tensors in enumerate(zip(senders, candidates, strict=True)):
+            yield PendingBatch(self, step, *tensors)
+
+    def _draws(self, side: int) -> Draws:
+        pixels = self._planner.gatherers[side].kernel.output
+        if not (isinstance(pixels, Pixels) and pixels.augment):
+            return None
+        numbers, items = self._numbers, self._items[side]
+        if side == _RECEIVER and items.ndim == 2:
+            # In a shared pool, each image belongs to the game whose target it is.
+            numbers = np.take_along_axis(numbers, np.argsort(self._target, axis=1), axis=1)
+        dice = Dice.seeded(self._planner.seed).fork("augment").fork(self._epoch).fork(side)
+        return draw_params(pixels, dice.fork(numbers).each(items.size // numbers.size))
+
+
+class PendingBatch(NamedTuple):
+    """One batch of a plan, whose images are on their way."""
+
+    plan: BatchPlan
+    step: int
+    sender: PendingTensor
+    candidates: PendingTensor
+
+    def start(self, has_time: bool) -> None:
+        self.candidates.start(has_time)
+        self.sender.start(has_time)
+
+    def result(self) -> Batch:
+        plan, step, sender, candidates = self
+        target, *info = plan.device.cut(plan.fields, step)
+        return Batch(
+            sender.result(), target, candidates.result(), dict(zip(plan.names, info, strict=True))
+        )

@@ -1,0 +1,88 @@
+"""Where a loader stands, and how that is saved."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from .._errors import OptionError, StateError
+from .._options import whole
+
+VERSION = 1
+
+
+class Identity(NamedTuple):
+    """All that decides which game a position stands for."""
+
+    data: str
+    rules: str
+    seed: int
+    games: int
+
+
+@dataclass
+class Position:
+    """Where a loader stands. Every rule of resuming is here.
+
+    Say an epoch has 100 games. After the last batch of epoch 3, the saved state is epoch 4 with 0
+    games done. Once that is loaded, a trainer that goes on with epoch 4 plays all of it. One that
+    counts epochs itself, and was saved inside epoch 3, calls `set_epoch(3)`: it gets epoch 3 with
+    100 games done, which is an empty pass, so no game is played twice.
+    """
+
+    games: int
+    epoch: int = 0
+    start: int = 0
+    """Where a pass over this epoch begins: 0, or a loaded position."""
+    games_done: int = 0
+    """What all ranks have received of this epoch, in the latest pass."""
+    is_loaded: bool = False
+    """Whether nothing has moved it since it was loaded."""
+    loads: int = 0
+    """How often a state was loaded. An open pass starts over from each new one."""
+    batches: int = 0
+    wait_seconds: float = 0.0
+
+    def checked_epoch(self, epoch: object) -> int:
+        return whole("epoch", epoch, 0, (2**63 - 1) // self.games - 1)
+
+    def set_epoch(self, epoch: int) -> None:
+        if (epoch := self.checked_epoch(epoch)) != self.epoch:
+            is_finished = self.is_loaded and (self.epoch, self.start) == (epoch + 1, 0)
+            self._move_to(epoch, self.games if is_finished else 0)
+
+    def advance(self, epoch: int, games_done: int, is_last: bool) -> None:
+        """Counts a pass's batch, unless the loader has been set to another epoch meanwhile."""
+        if epoch == self.epoch and is_last:
+            self._move_to(epoch + 1, 0)
+        elif epoch == self.epoch:
+            self.games_done, self.is_loaded = games_done, False
+
+    def save(self, identity: Identity) -> dict[str, int | str]:
+        where = {"version": VERSION, "epoch": self.epoch, "games_done": self.games_done}
+        return {**where, **identity._asdict()}
+
+    def load(self, state: Mapping[str, Any], identity: Identity) -> None:
+        try:
+            if whole("version", state["version"], 1) > VERSION:
+                raise StateError(
+                    f"the state has version {state['version']}, which needs a newer refgame"
+                )
+            differences = [
+                f"its {name} is {state[name]!r}, but this loader's is {own!r}"
+                for name, own in identity._asdict().items()
+                if state[name] != own
+            ]
+            if differences:
+                raise StateError(f"the state is from other games: {'; '.join(differences)}")
+            done = whole("games_done", state["games_done"], 0, identity.games)
+            epoch = whole("epoch", state["epoch"], 0)
+        except KeyError as missing:
+            raise StateError(f"this is not a loader's state, as it lacks {missing}") from None
+        except (OptionError, TypeError) as error:
+            raise StateError(f"this is not a loader's state: {error}") from None
+        self._move_to(self.checked_epoch(epoch), done)
+        self.is_loaded, self.loads = True, self.loads + 1
+
+    def _move_to(self, epoch: int, games_done: int) -> None:
+        self.epoch, self.start, self.games_done = epoch, games_done, games_done
+        self.is_loaded = False

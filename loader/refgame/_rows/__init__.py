@@ -1,0 +1,1 @@
+"""Producers make rows, tiers keep them, and a store finds them."""

@@ -1,0 +1,42 @@
+"""Rows that come from an array: feature vectors, or images that need no decoding."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._arrays import Bytes, Ints
+from .._decode.resize import RGB, resize, write_row
+from .._decode.row_format import RowFormat
+from .._sources.arrays import ArraySource
+from .producer import Filled, Producer, RowType
+
+_BYTES_PER_CHUNK = 1 << 20
+
+
+class ArrayProducer(Producer):
+    """Copies vectors as they are, and fits images to a row format."""
+
+    name = "array"
+
+    def __init__(self, source: ArraySource, row_format: RowFormat) -> None:
+        self._source, self._row_format = source, row_format
+        shape = row_format.shape if source.holds_images else source.data.shape[1:]
+        self.row_type = RowType(shape, source.dtype)
+        self.chunk_size = max(1, _BYTES_PER_CHUNK // self.row_type.nbytes)
+
+    def fill(self, records: Ints, out: Bytes) -> Filled:
+        given = self._source.read(records)
+        rows = out.view(given.dtype.newbyteorder("=")).reshape(-1, *self.row_type.shape)
+        if self._source.holds_images:
+            self._fit(np.broadcast_to(given, (*given.shape[:3], 3)), rows)
+        else:
+            rows[...] = given
+        return Filled(records)
+
+    def _fit(self, images: NDArray[Any], rows: Bytes) -> None:
+        if images.shape[1:3] == rows.shape[2:]:
+            rows[...] = images.transpose(0, 3, 1, 2)
+            return
+        for row, image in zip(rows, images, strict=True):
+            write_row(row, self._row_format, *resize(image.copy(), self._row_format), RGB)

@@ -1,0 +1,41 @@
+"""Rows that are decoded from a data set's files."""
+
+from .._arrays import Bytes, Ints
+from .._decode.chain import DecoderChain
+from .._decode.decoder import Decoder
+from .._sources.source import Source
+from .producer import Filled, Producer, RowType
+
+
+class DecodingProducer(Producer):
+    """Reads each record's bytes, and decodes and resizes them."""
+
+    def __init__(self, source: Source, decoder: Decoder) -> None:
+        self.name, self.chunk_size = decoder.name, decoder.chunk_size
+        self.row_type = RowType(decoder.row_format.shape)
+        self.cache_key = {"format": str(decoder.row_format), "decoder": decoder.version}
+        self._source, self._chain = source, DecoderChain(decoder)
+
+    def fill(self, records: Ints, out: Bytes) -> Filled:
+        numbers, describe = records.tolist(), self._source.describe
+        encoded, failed = {}, {}
+        for place, record in enumerate(numbers):
+            try:
+                encoded[place] = self._source.read(record)
+            except OSError as error:
+                failed[place] = error.strerror or str(error)
+        outcome = self._chain.decode(encoded, out.reshape(-1, *self.row_type.shape))
+        failed |= outcome.failed
+        reasons = ((numbers[place], reason) for place, reason in failed.items())
+        errors = {bad: f"cannot read the image {describe(bad)}: {why}" for bad, why in reasons}
+        notices = {}
+        if outcome.hidden:
+            notices["alpha"] = (
+                f"{describe(numbers[outcome.hidden[0]])} is drawn in its alpha channel, which "
+                "background=None drops: pass background=255 to Pixels to keep the picture"
+            )
+        if failed:
+            good = [place for place in range(len(numbers)) if place not in failed]
+            out[: len(good)], records = out[good], records[good]
+        counts = {"decoded": len(records), "fallbacks": outcome.fallbacks}
+        return Filled(records, errors, counts, notices)

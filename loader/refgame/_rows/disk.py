@@ -1,0 +1,123 @@
+"""Rows kept in the disk cache."""
+
+import ctypes
+import math
+import mmap
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._arrays import Bytes, Ints
+from .._cache.folder import CacheFolder
+from .._cache.index import Identity
+from .._cache.lease import Lease
+from .._cache.rows import Miss, Reading, RowFile
+from .located import LocatedRows, RowBlock, RowsChanged
+from .producer import Filled
+from .tier import Tier
+
+# Reading is so quick that small chunks would spend their time passing the GIL around.
+_MOST_ROWS_PER_READ, _MOST_BYTES_PER_READ = 128, 8 << 20
+# Writers come and go within this time. Refused leases for longer mean a file system without any.
+_SECONDS_WITHOUT_A_LEASE = 1.0
+
+
+class DiskTier(Tier):
+    """Keeps rows between runs, and shares them among a node's processes.
+
+    A row's first use copies it and tests its checksum. From then on kernels read it in place,
+    through a memory map, for as long as the file stays unchanged.
+    """
+
+    is_durable = True
+
+    def __init__(
+        self,
+        cache: CacheFolder,
+        about: dict[str, str],
+        row_bytes: int,
+        records: int,
+        version: Callable[[int], str | None],
+    ) -> None:
+        self._file = RowFile(cache, about, row_bytes, records)
+        self._row_bytes, self._records, self._version = row_bytes, records, version
+        self.chunk_size = max(1, min(_MOST_ROWS_PER_READ, _MOST_BYTES_PER_READ // row_bytes))
+        self._misses: dict[int, Miss] = {}
+        self._mapped: _MappedRows | None = None
+        self._mapped_at = -math.inf
+
+    def locate(self, records: Ints) -> LocatedRows | None:
+        if (mapped := self._mapped) and not mapped.is_stale:
+            return LocatedRows(mapped.checked.take(records), [mapped])
+        return None
+
+    def fill(self, records: Ints, out: Bytes) -> Filled:
+        # Versions are taken before the producer reads, so a later change cannot hide behind them.
+        numbers = records.tolist()
+        identities = [Identity.of(text) if text else None for text in map(self._version, numbers)]
+        reading = self._file.read(identities, out)
+        for record, identity, slot in zip(numbers, identities, reading.slots, strict=True):
+            if identity and slot < 0:
+                self._misses[record] = Miss(identity, reading.known_rows)
+            else:
+                self._misses.pop(record, None)
+        if len(found := records[reading.slots >= 0]):
+            self._map(found, reading)
+        is_shared = time.monotonic() - self._mapped_at < _SECONDS_WITHOUT_A_LEASE
+        return Filled(found, counts={"from_disk": len(found)}, is_shared=is_shared)
+
+    def offer(self, records: Ints, rows: Bytes) -> int:
+        self._file.write([self._misses.pop(record, None) for record in records.tolist()], rows)
+        self.problem = self._file.problem
+        return 0 if self.problem else len(records)
+
+    def _map(self, records: Ints, reading: Reading) -> None:
+        with suppress(OSError, ValueError, RowsChanged):
+            mapped = self._mapped
+            if not mapped or mapped.is_stale or not mapped.lease.is_current():
+                mapped = self._mapped = _MappedRows(self._file, self._row_bytes, self._records)
+            with mapped:  # Rows stay out of RAM only where a lease can really be had.
+                self._mapped_at = time.monotonic()
+            if reading.is_settled and reading.stamp == mapped.lease.stamp:
+                mapped.checked[records] = mapped.addresses(reading.slots[reading.slots >= 0])
+
+
+class _MappedRows(RowBlock):
+    """The file as it was at one moment."""
+
+    can_change = True
+
+    def __init__(self, file: RowFile, row_bytes: int, records: int) -> None:
+        self._file, self.lease = file, Lease(file.path)
+        count = self.lease.stamp.size // row_bytes
+        super().__init__(_mapped_tensor(self.lease.file, count, row_bytes))
+        self.checked = np.zeros(records, np.int64)
+        """The address of each record whose row has passed its checksum."""
+
+    def __enter__(self) -> None:
+        self._require(self.lease.acquire())
+
+    def __exit__(self, *_: object) -> None:
+        self.lease.release()
+
+    def confirm(self) -> None:
+        # The system takes a lease away from a process that has been stopped for long.
+        self._require(self.lease.is_current())
+        self._file.mark_used()
+
+    def _require(self, is_sound: bool) -> None:
+        if not is_sound:
+            self.is_stale = True
+            raise RowsChanged
+
+
+def _mapped_tensor(file: int, rows: int, row_bytes: int) -> torch.Tensor:
+    mapped = np.frombuffer(mmap.mmap(file, rows * row_bytes, access=mmap.ACCESS_READ), np.uint8)
+    # torch takes only memory that claims to be writable. Kernels never write to their rows.
+    memory: Any = (ctypes.c_uint8 * len(mapped)).from_address(mapped.ctypes.data)
+    memory.owner = mapped
+    return torch.from_numpy(np.frombuffer(memory, np.uint8).reshape(rows, row_bytes))

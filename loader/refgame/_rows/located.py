@@ -1,0 +1,56 @@
+"""Where rows lie in memory."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from .._arrays import Ints
+
+
+class RowsChanged(Exception):
+    """Located rows may no longer be what they were, so they must be requested again."""
+
+
+class RowBlock:
+    """Rows side by side, as a `[rows, bytes]` tensor. Holding the block keeps its memory."""
+
+    can_change = False
+    """Whether others can write to it. Only one tier of a store may have such blocks."""
+    is_stale = False
+
+    def __init__(self, rows: torch.Tensor, is_on_host: bool = True) -> None:
+        self.rows, self.is_on_host, self.start = rows, is_on_host, rows.data_ptr()
+
+    def addresses(self, slots: Ints) -> Ints:
+        return self.start + self.rows.shape[1] * slots
+
+    def __enter__(self) -> None:
+        """Keeps writers out while a kernel reads. Raises `RowsChanged` if one has been there."""
+
+    def __exit__(self, *_: object) -> None: ...
+
+    def confirm(self) -> None:
+        """Raises `RowsChanged` if a writer has been there."""
+
+
+class LocatedRows(NamedTuple):
+    """An address for each record, or 0 where it has no row, and the blocks that they point into.
+
+    A kernel reads addresses, so it is the same to it which tier holds a row.
+    """
+
+    addresses: Ints
+    blocks: Sequence[RowBlock]
+
+    def by_block(self) -> Iterator[tuple[RowBlock, Ints, Ints]]:
+        """Each block that is used, with places among the flattened addresses and their slots."""
+        flat = self.addresses.ravel()
+        order = np.argsort(flat)
+        for block in self.blocks:
+            first, end = flat.searchsorted(
+                [block.start, block.start + block.rows.nbytes], sorter=order
+            )
+            if len(places := order[first:end]):
+                yield block, places, (flat[places] - block.start) // block.rows.shape[1]

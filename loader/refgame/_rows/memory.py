@@ -1,0 +1,68 @@
+"""Rows kept in RAM or in GPU memory."""
+
+import threading
+
+import numpy as np
+import torch
+
+from .._arrays import Bytes, Ints
+from .._device.device import HOST, Device
+from .._errors import BackendError
+from .located import LocatedRows, RowBlock
+from .tier import Tier
+
+
+class Budget:
+    """The bytes that one catalog's stores may keep on one device."""
+
+    def __init__(self, size: int) -> None:
+        self.left = size
+        self._lock = threading.Lock()
+
+    def take(self, rows: int, row_bytes: int) -> int:
+        """Grants as many of the rows as fit."""
+        with self._lock:
+            granted = min(rows, self.left // row_bytes)
+            self.left -= granted * row_bytes
+            return granted
+
+
+class MemoryTier(Tier):
+    """Keeps up to `most` rows in a device's memory: those that come first, for good.
+
+    Games visit items in shuffled order, so no eviction policy would hit more often. And a row that
+    never moves needs no lock to read.
+    """
+
+    def __init__(
+        self, device: Device, budget: Budget, row_bytes: int, records: int, most: int
+    ) -> None:
+        self.is_on_host, capacity = device is HOST, min(most, budget.left // row_bytes)
+        try:
+            memory = device.allocate(capacity * row_bytes)
+        except (MemoryError, torch.cuda.OutOfMemoryError) as error:
+            raise BackendError(
+                f"{device} has no room for {capacity * row_bytes:,} bytes of images: "
+                "open the catalog with a lower `memory`"
+            ) from error
+        if not self.is_on_host:
+            # GPU memory is taken at once, but RAM only as its pages are first written.
+            budget = Budget(budget.take(capacity, row_bytes) * row_bytes)
+        self._device, self._budget, self._row_bytes = device, budget, row_bytes
+        self._block = RowBlock(memory.view(capacity, row_bytes), self.is_on_host)
+        self._addresses = np.zeros(records, np.int64)
+        self._count, self._lock = 0, threading.Lock()
+
+    def locate(self, records: Ints) -> LocatedRows | None:
+        return LocatedRows(self._addresses.take(records), [self._block]) if self._count else None
+
+    def offer(self, records: Ints, rows: Bytes) -> int:
+        with self._lock:
+            start, room = self._count, len(self._block.rows) - self._count
+            count = self._budget.take(min(len(records), room), self._row_bytes)
+            self._count += count
+            self.kept_bytes += count * self._row_bytes
+        if count:
+            self._device.write(self._block.rows[start : start + count], rows[:count])
+            self._addresses[records[:count]] = self._block.addresses(start + np.arange(count))
+        return count

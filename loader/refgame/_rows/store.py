@@ -1,0 +1,145 @@
+"""Finds the rows that a batch needs, and has the missing ones filled ahead of time."""
+
+import threading
+import weakref
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from .._arrays import Bytes, Ints
+from .._errors import ImageError, warn
+from .._system.buffers import BufferPool
+from .._system.workers import Workers
+from .located import LocatedRows, RowBlock
+from .producer import Filled, Producer
+from .task import FillTask, Outcome, help_with
+from .tier import Tier
+
+
+class Store:
+    """One producer's rows, each from the first of `tiers` that has it.
+
+    A row that none has is made on a helper thread and offered to the tiers. If they are full, it
+    lives only as long as the requests for it.
+    """
+
+    def __init__(self, producer: Producer, tiers: Sequence[Tier], workers: Workers) -> None:
+        self.producer, self.tiers, self._workers = producer, tiers, workers
+        self.counts: Counter[str] = Counter()
+        self._chunk_size = producer.chunk_size
+        self._pending: dict[int, weakref.ref[FillTask]] = {}
+        self._notices: dict[str, str | None] = {}
+        # Only tasks hold their buffers' pool, so a store that has all of its rows keeps none.
+        self._buffers = weakref.ref(BufferPool())
+        self._lock = threading.Lock()
+
+    def locate(self, records: Ints, *, steady: bool = False) -> LocatedRows:
+        """The rows that are at hand. With `steady`, only those that nobody else can change."""
+        addresses, blocks = np.zeros(records.shape, np.int64), list[RowBlock]()
+        for tier in self.tiers:
+            found = tier.locate(records)
+            if not found or (steady and any(block.can_change for block in found.blocks)):
+                continue
+            if (new := (addresses == 0) & (found.addresses != 0)).any():
+                np.copyto(addresses, found.addresses, where=new)
+                blocks += found.blocks
+        return LocatedRows(addresses, blocks)
+
+    def request(self, records: Ints, *, steady: bool = False) -> "Request":
+        """Starts on the rows that are not at hand. Dropping the request withdraws it."""
+        tasks: dict[FillTask, None] = {}
+        with self._lock:
+            rows, new = self.locate(records, steady=steady), []
+            for record in np.unique(records[rows.addresses == 0]).tolist():
+                if (reference := self._pending.get(record)) and (task := reference()):
+                    tasks[task] = None
+                else:
+                    new.append(record)
+            buffers = self._buffers() or BufferPool(most_idle=16)
+            self._buffers, size = weakref.ref(buffers), self._chunk_size
+            for start in range(0, len(new), size):
+                chunk = new[start : start + size]
+                task = FillTask(np.array(chunk), partial(self.fill, buffers=buffers))
+                tasks[task], reference = None, weakref.ref(task)
+                self._pending.update(dict.fromkeys(chunk, reference))
+                self._workers.offer(partial(help_with, reference))
+        return Request(self, records, rows, list(tasks))
+
+    def give_warnings(self) -> None:
+        """Helpers only note what to warn of, so that the warning comes in the user's thread."""
+        for topic, notice in self._notices.copy().items():
+            if notice:
+                self._notices[topic] = None
+                warn(notice)
+
+    def fill(self, records: Ints, buffers: BufferPool | None = None) -> Outcome:
+        """Asks each tier in turn for these sorted records' rows, and then the producer."""
+        buffers = buffers or BufferPool()
+        block = RowBlock(buffers.lease((len(records), self.producer.row_type.nbytes)))
+        out, missing, steps = block.rows.numpy(), records, list[Filled]()
+        for depth, supplier in enumerate[Tier | Producer]([*self.tiers, self.producer]):
+            steps.append(filled := supplier.fill(missing, out))
+            if count := len(filled.records):
+                _offer(self.tiers[:depth], filled, out[:count])
+                out, missing = out[count:], np.setdiff1d(missing, filled.records, True)
+            if not len(missing):
+                break
+        self._chunk_size = max(supplier.chunk_size, self.producer.chunk_size)
+
+        addresses, blocks = self.locate(records, steady=True)
+        places = records.searchsorted(np.concatenate([filled.records for filled in steps]))
+        if len(slots := np.flatnonzero(addresses[places] == 0)):
+            addresses[places[slots]], blocks = block.addresses(slots), [*blocks, block]
+        with self._lock:
+            for record in records.tolist():
+                self._pending.pop(record, None)
+            for filled in steps:
+                self.counts.update(filled.counts)
+            problems = [(tier.problem, tier.problem) for tier in self.tiers if tier.problem]
+            for topic, notice in [*problems, *filled.notices.items()]:
+                self._notices.setdefault(topic, notice)
+        return Outcome(LocatedRows(addresses, blocks), dict(steps[-1].errors))
+
+
+def _offer(tiers: Sequence[Tier], filled: Filled, rows: Bytes) -> None:
+    kept = 0
+    for tier in tiers:
+        if tier.is_durable:
+            tier.offer(filled.records, rows)
+        elif not (filled.is_shared and tier.is_on_host):
+            kept += tier.offer(filled.records[kept:], rows[kept:])
+
+
+class Request:
+    """The rows of some records, of which some may still be on their way."""
+
+    def __init__(
+        self, store: Store, records: Ints, rows: LocatedRows, tasks: list[FillTask]
+    ) -> None:
+        self._store, self._records, self._rows, self._tasks = store, records, rows, tasks
+
+    @property
+    def is_ready(self) -> bool:
+        return all(task.outcome and not task.outcome.errors for task in self._tasks)
+
+    def wait(self) -> LocatedRows:
+        """Does what no helper has begun, and waits for the rest. Raises for a bad image."""
+        if not self._tasks:
+            return self._rows
+        for task in self._tasks:
+            task.complete(wait=False)
+        outcomes = [outcome for task in self._tasks if (outcome := task.complete(wait=True))]
+        self._store.give_warnings()
+
+        filled = np.concatenate([task.records for task in self._tasks])
+        found = np.concatenate([outcome.rows.addresses for outcome in outcomes])
+        addresses, order = self._rows.addresses.copy(), np.argsort(filled)
+        missing = addresses == 0
+        addresses[missing] = found[order[filled.searchsorted(self._records[missing], sorter=order)]]
+        if len(bad := self._records[addresses == 0]):
+            record = int(bad.min())
+            raise ImageError(next(o.errors[record] for o in outcomes if record in o.errors), record)
+        blocks = {block for outcome in outcomes for block in outcome.rows.blocks}
+        return LocatedRows(addresses, list(blocks.union(self._rows.blocks)))

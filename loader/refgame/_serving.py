@@ -1,0 +1,77 @@
+"""The service's one way into the library, beside the public names.
+
+Both ship in one package, so this may change with any release.
+"""
+
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+import torch
+
+from ._assemble.gatherer import Gatherer
+from ._cache.pinned import PinnedFiles
+from ._catalog.catalog import Catalog
+from ._catalog.pipeline import Pipeline
+from ._decode.choose import DecoderName as DecoderName
+from ._demo.draw import draw_demo_set as draw_demo_set
+from ._device.choose import find_device, parse_device
+from ._device.device import HOST
+from ._errors import ImageError, some as some
+from ._games.dealer import GameDealer
+from ._games.game import Game
+from ._loader.planner import Planner as Planner
+from ._loader.schedule import Schedule as Schedule
+from ._options import byte_count as byte_count, whole as whole
+from ._pixels import Pixels, parse_pixels as parse_pixels, row_format as row_format
+from ._remote import wire as wire
+from ._rows.producer import Producer
+from ._sheet import contact_sheet as contact_sheet
+from ._sources.files import FileSource
+from ._system.buffers import BufferPool
+from ._system.limits import default_threads as default_threads
+from ._table.packing import pack_table
+
+# One pool for each player, whatever the pixels, so that clients cannot pile up idle buffers.
+_BUFFERS = (BufferPool(most_idle=4), BufferPool(most_idle=4))
+
+
+class Served:
+    """A catalog of files that is pinned to their contents, so that replicas can be compared.
+
+    Replies leave from the host, so rows stay there. `device` only decodes.
+    """
+
+    def __init__(self, opened: Catalog, decoder: DecoderName, device: str) -> None:
+        self._decoder, self._device = decoder, find_device(parse_device(device))
+        pipeline, table = opened._pipeline, opened._table
+        assert isinstance(pipeline.source, FileSource)
+        files = PinnedFiles(pipeline.source, pipeline.resources.cache, pipeline.threads)
+        self.catalog = Catalog(table, Pipeline(files, len(table), pipeline.resources))
+        self.root, self.digests = files.scan.root, files.digests[table.records]
+        self.packed_table = pack_table(replace(table, records=np.arange(len(table))))
+        self._gatherer = lru_cache(maxsize=64)(self._make_gatherer)
+        self._dealer = lru_cache(maxsize=8)(GameDealer)
+
+    def producer(self, pixels: Pixels) -> Producer:
+        return self.catalog._pipeline.producer(row_format(pixels), self._decoder, self._device)
+
+    def planner(
+        self, part: Catalog, game: Game, seed: int, games: int | None, pixels: Pixels
+    ) -> Planner:
+        gatherers = (self._gatherer(pixels, 0), self._gatherer(pixels, 1))
+        return Planner(part._table, self._dealer(part._table, game, seed, games), seed, gatherers)
+
+    def images(self, pixels: Pixels, items: list[int]) -> torch.Tensor:
+        return self._gatherer(pixels, 1).submit(self.catalog._table.records[items]).result()
+
+    def item_of(self, error: ImageError) -> int:
+        return int(np.searchsorted(self.catalog._table.records, error._record or 0))
+
+    def _make_gatherer(self, pixels: Pixels, side: int) -> Gatherer:
+        # One thread each, as requests run side by side.
+        gatherer = self.catalog._pipeline.gatherer(
+            pixels, HOST, self._decoder, decode_on=self._device, threads=1
+        )
+        gatherer.kernel.buffers = _BUFFERS[side]
+        return gatherer

@@ -1,0 +1,200 @@
+"""Scans and reads Parquet files as Hugging Face writes them, with `{bytes, path}` image columns."""
+
+import json
+import os
+import re
+import shutil
+import tempfile
+import threading
+import weakref
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from .._errors import BackendError, DataError, some
+from .._table.build import ONLY_CLASS, Place, build_table, numbers_first, split_in
+from .._table.table import PHOTO, SKETCH, composed
+from .files import Shards
+from .manifest import scan_listed
+from .scan import Findings, Scan
+
+try:
+    import pyarrow
+    from pyarrow.parquet import ParquetFile
+except ImportError as error:
+    raise BackendError("Parquet files need pyarrow: install refgame's extra `parquet`") from error
+
+_CLASS_COLUMNS = ("label", "class", "category", "labels")
+_LIKE_A_CLASS = re.compile("class|label|category", re.IGNORECASE)
+_UNLABELLED = "unlabelled"
+
+
+class ParquetShards(Shards):
+    """Parquet gives an image only with its whole row group, and games ask in shuffled order.
+
+    So a group's images go to a temporary file when the first is needed, and come from there.
+    """
+
+    def __init__(self, scan: Scan, path: str) -> None:
+        super().__init__(scan, path)
+        self._spools: dict[int, _Spool] = {}
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.scan, self.location)
+
+    def read(self, record: int) -> bytes:
+        shard, group, row = self.scan.locations[record].tolist()
+        column = self.scan.table.keys[record][len(self.scan.shards[shard]) :].split("/", 2)[2]
+        # By process, since a forked child must not write where its parent does.
+        spool = self._spools.get(os.getpid()) or self._spools.setdefault(os.getpid(), _Spool())
+        with spool.locks[shard, group, column]:
+            if (data := spool.read((shard, group, column), row)) is None:
+                images = self._read_group(record, group, column)
+                spool.write((shard, group, column), images)
+                data = images[row]
+        return data
+
+    def _read_group(self, record: int, group: int, column: str) -> list[bytes]:
+        path = self.shard_path(record)
+        self.require_unchanged(record, path)
+        try:
+            with ParquetFile(path) as file:
+                values = file.read_row_group(group, [column], use_threads=False).column(0)
+        except pyarrow.ArrowException as error:
+            raise OSError(str(error)) from error
+        return [
+            (value["bytes"] if isinstance(value, dict) else value) or b""
+            for value in values.to_pylist()
+        ]
+
+
+class _Spool:
+    def __init__(self) -> None:
+        self.locks: dict[object, threading.Lock] = defaultdict(threading.Lock)
+        self._file = tempfile.TemporaryFile(buffering=0, prefix="refgame-")  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._room = shutil.disk_usage(tempfile.gettempdir()).free // 2
+        self._offsets: dict[object, list[int]] = {}
+        self._lock = threading.Lock()
+
+    def read(self, group: object, row: int) -> bytes | None:
+        if not (offsets := self._offsets.get(group)):
+            return None
+        with self._lock:
+            self._file.seek(offsets[row])
+            return self._file.read(offsets[row + 1] - offsets[row])
+
+    def write(self, group: object, images: list[bytes]) -> None:
+        """Without room, the group is just read again the next time."""
+        with self._lock, suppress(OSError):
+            offsets = np.cumsum([self._file.seek(0, os.SEEK_END), *map(len, images)]).tolist()
+            if offsets[-1] < self._room and all(self._file.write(i) == len(i) for i in images):
+                self._offsets[group] = offsets
+
+
+def scan_shards(
+    root: str, shards: Sequence[str], class_column: str | None, findings: Findings
+) -> Scan:
+    locations = array("q")
+    class_numbers: dict[str, int] = {}
+    linked: dict[str, Place] = {}
+
+    def placed() -> Iterator[tuple[str, Place]]:
+        for number, shard in enumerate(shards):
+            findings.watch(path := os.path.join(root, shard))
+            try:
+                with ParquetFile(path) as file:
+                    views = _image_columns(file.schema_arrow)
+                    classes = _classes(file, class_column, class_numbers)
+                    links = _linked_files(file, views, os.path.dirname(path))
+                    splits = [split_in(shard)] * len(classes)
+                    if "split" in file.schema_arrow.names:
+                        splits = list(map(str, file.read(["split"]).column(0).to_pylist()))
+                    groups = map(file.metadata.row_group, range(file.num_row_groups))
+                    sizes = [group.num_rows for group in groups]
+            except (OSError, ValueError, pyarrow.ArrowException) as error:
+                raise DataError(f"cannot read {path}: {error}") from error
+            rows = ((group, row) for group, size in enumerate(sizes) for row in range(size))
+            for row, (spot, class_name) in enumerate(zip(rows, classes, strict=True)):
+                instance = f"{number} {row}" if len(views) > 1 else None
+                for column, view in views.items():
+                    place = Place(class_name, instance, view, splits[row])
+                    if not links:
+                        locations.extend((number, *spot))
+                        yield f"{shard}/{row}/{column}", place
+                    elif linked.setdefault(links[column][row], place) is not place:
+                        raise DataError(f"{path}, row {row}: {links[column][row]} is listed twice")
+
+    def order(name: str) -> tuple[object, ...]:
+        return (class_numbers.get(name, len(class_numbers)), *numbers_first(name))
+
+    table = build_table(placed(), order)
+    if linked and len(table):
+        raise DataError(f"some Parquet files in {root} hold images, and others only their paths")
+    if linked:
+        return scan_listed("parquet", root, linked, order, findings)
+    if not len(table):
+        raise DataError(f"the Parquet files in {root} have no rows")
+    return Scan("parquet", root, table, findings, tuple(shards), np.array(locations).reshape(-1, 3))
+
+
+def _image_columns(schema: Any) -> dict[str, int]:
+    """Each column to read, with its view."""
+    names = [
+        column.name
+        for column in schema
+        if pyarrow.types.is_struct(column.type) and "bytes" in (part.name for part in column.type)
+    ]
+    sketches = [name for name in names if "sketch" in name.lower() and len(names) > 1]
+    photos = [name for name in names if name not in sketches]
+    if len(photos) > 1:
+        photos = [name for name in photos if name.lower() in ("image", "img", "photo")]
+    if len(photos) != 1:
+        raise ValueError(
+            f"it needs one column of {{bytes, path}} photos, among {some(schema.names)}"
+        )
+    return {photos[0]: PHOTO} | dict.fromkeys(sketches, SKETCH)
+
+
+def _linked_files(file: Any, columns: Iterable[str], folder: str) -> dict[str, list[str]] | None:
+    """Each column's paths, if the file leaves its images outside, as `to_parquet` may."""
+    first = next(file.iter_batches(1, columns=list(columns), use_threads=False), None)
+    if first is None or any((value or {}).get("bytes") for value in first.to_pylist()[0].values()):
+        return None
+    values = file.read(list(columns), use_threads=False).to_pydict()
+    if not all(value and value.get("path") for column in values.values() for value in column):
+        return None
+    return {
+        name: [os.path.normpath(os.path.join(folder, value["path"])) for value in column]
+        for name, column in values.items()
+    }
+
+
+def _classes(file: Any, column: str | None, class_numbers: dict[str, int]) -> list[str]:
+    schema = file.schema_arrow
+    described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    features = described.get("info", {}).get("features", {})
+    named = {c: f["names"] for c, f in features.items() if isinstance(f, dict) and "names" in f}
+    if column is None:
+        choices = [c for usual in _CLASS_COLUMNS for c in schema.names if c.lower() == usual][:1]
+        choices = choices or list(named) or [c for c in schema.names if _LIKE_A_CLASS.search(c)]
+        if len(choices) > 1:
+            raise ValueError(f"choose among {some(choices)} with class_column")
+        if not choices:
+            return [ONLY_CLASS] * int(file.metadata.num_rows)
+        column = choices[0]
+    if column not in schema.names or pyarrow.types.is_nested(schema.field(column).type):
+        raise ValueError(f"it has no column {column!r} with one class in each row")
+
+    names: dict[object, str] = {None: _UNLABELLED, -1: _UNLABELLED}
+    listed = named.get(column, [])
+    for number, name in enumerate(listed):
+        # ImageNet has two classes called "crane".
+        names[number] = name if listed.index(name) == number else f"{name} ({number})"
+        class_numbers.setdefault(composed(names[number]), number)
+    values = file.read([column], use_threads=False).column(0).to_pylist()
+    return [names.get(value) or str(value) for value in values]

@@ -1,0 +1,74 @@
+"""Tells what kind of data set a path holds, and scans it."""
+
+import os
+from collections import Counter
+from importlib import import_module
+from typing import cast
+
+from .._errors import DataError, OptionError, some
+from .files import FileSource, ImageFiles
+from .folder import scan_images
+from .layouts import LAYOUTS
+from .manifest import scan_manifest
+from .scan import Findings, Scan
+from .walk import IMAGE_EXTENSIONS, UNSUPPORTED_IMAGE_EXTENSIONS, extension, is_image, list_files
+
+# Each layout of shards, with its files' extension and its source. The module of the layout's name
+# has that class and a `scan_shards`. It is imported at first use, since it may need an extra.
+_SHARDS = {"webdataset": ("tar", "TarShards"), "parquet": ("parquet", "ParquetShards")}
+_SHARD_EXTENSIONS = {layout: suffix for layout, (suffix, _) in _SHARDS.items()}
+_MOST_ILLUSTRATIONS = 20
+LAYOUT_NAMES = ("auto", *LAYOUTS, "manifest", *_SHARD_EXTENSIONS)
+
+
+def scan(path: str, layout: str, class_column: str | None) -> Scan:
+    findings = Findings()
+    if os.path.isdir(path):
+        root, names = path, list_files(path, findings)
+    elif not os.path.exists(path):
+        raise DataError(f"{path} does not exist")
+    elif layout == "manifest" or (layout == "auto" and extension(path) in ("csv", "tsv")):
+        return scan_manifest(path, class_column, findings)
+    elif extension(path) in _SHARD_EXTENSIONS.values():
+        root, names = os.path.dirname(path), [os.path.basename(path)]
+    else:
+        raise DataError(
+            f"{path} is not a folder, a CSV manifest, a .parquet or an unpacked .tar file"
+        )
+    if layout == "manifest":
+        raise DataError(f"layout='manifest' takes the path of the CSV file, not the folder {path}")
+
+    counts = Counter(map(extension, names))
+    if layout == "auto":
+        # A few pictures may illustrate a set of shards, and an archive may lie beside its images.
+        images = sum(counts[suffix] for suffix in IMAGE_EXTENSIONS)
+        for name, suffix in _SHARD_EXTENSIONS.items():
+            if counts[suffix] and images <= _MOST_ILLUSTRATIONS:
+                layout = name
+    if suffix := _SHARD_EXTENSIONS.get(layout, ""):
+        if not (shards := [name for name in names if extension(name) == suffix]):
+            raise DataError(f"{path} holds no .{suffix} files")
+        if loose := list(filter(is_image, names)):
+            findings.notes.append(f"left out of {root}, as its shards are the data: {some(loose)}")
+        scan_shards = import_module(f".{layout}", __package__).scan_shards
+        return cast(Scan, scan_shards(root, shards, class_column, findings))
+
+    if class_column is not None:
+        raise OptionError(f"class_column is for manifests and shards, but {path} holds image files")
+    supported = ", ".join(sorted(IMAGE_EXTENSIONS))
+    if not (keys := list(filter(is_image, names))):
+        found = f"; found {some(names, 3)}" if names else ""
+        raise DataError(f"{path} holds no images ({supported}) or shards{found}")
+    if counts.keys() & UNSUPPORTED_IMAGE_EXTENSIONS:
+        others = [name for name in names if extension(name) in UNSUPPORTED_IMAGE_EXTENSIONS]
+        findings.notes.append(
+            f"left out of {root}, as they are none of {supported}: {some(others)}"
+        )
+    return scan_images(root, keys, layout, findings)
+
+
+def source_of(scan: Scan, path: str) -> FileSource:
+    if not scan.shards:
+        return ImageFiles(scan, path)
+    module = import_module(f".{scan.layout}", __package__)
+    return cast(FileSource, getattr(module, _SHARDS[scan.layout][1])(scan, path))

@@ -1,0 +1,38 @@
+"""What a scan of files finds."""
+
+import os
+import time
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .._arrays import Ints
+from .._system.stamps import Stamp, stamp_of
+from .._table.table import Table
+
+
+@dataclass
+class Findings:
+    """What a scan collects beside the items."""
+
+    began: int = field(default_factory=time.time_ns)
+    watched: dict[str, Stamp] = field(default_factory=dict)
+    """The scan holds for as long as these files and folders keep their stamps."""
+    notes: list[str] = field(default_factory=list)
+    """What to warn of."""
+
+    def watch(self, path: str | os.PathLike[str]) -> None:
+        """Call this before reading the path."""
+        self.watched[os.fspath(path)] = stamp_of(path)
+
+
+@dataclass(frozen=True)
+class Scan:
+    layout: str
+    root: str
+    table: Table
+    findings: Findings
+    shards: tuple[str, ...] = ()
+    """The files that hold many images, from the root."""
+    locations: Ints = field(default_factory=lambda: np.empty((0, 3), np.int64))
+    """For each record, its shard and two numbers that find it there."""

@@ -1,0 +1,30 @@
+"""The interface of all sources."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from .._table.table import Table
+
+
+class Source(ABC):
+    """A data set where it is kept. Record i is item i of its whole `table`.
+
+    Several threads may call a source at once.
+    """
+
+    table: Table
+    layout: str
+    location: str = ""
+    """Names the data set in the disk cache. Without one, nothing of it is cached."""
+
+    @abstractmethod
+    def read(self, record: int) -> Any:
+        """The record as it is stored, such as a file's bytes. Raises `OSError`."""
+
+    def version(self, record: int) -> str | None:
+        """A text that changes whenever the record may have. Without one, it is not cached."""
+        return None
+
+    def describe(self, record: int) -> str:
+        """Names the record in messages."""
+        return self.table.keys[record]

@@ -1,0 +1,93 @@
+"""Lists the files under a folder."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from .._errors import DataError, some
+from .._table.table import composed
+from .scan import Findings
+
+IMAGE_EXTENSIONS = frozenset(
+    {"jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "tif", "tiff", "gif"}
+)
+UNSUPPORTED_IMAGE_EXTENSIONS = frozenset({"avif", "heic", "heif", "jp2", "jxl", "pgm", "ppm"})
+_LITTER = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found"})
+_SKETCHY_VARIANT = re.compile(r"tx_\d{12}")
+
+
+def is_litter(name: str) -> bool:
+    """Hidden files, and what archivers and file servers leave behind."""
+    return name.startswith(".") or name in _LITTER
+
+
+def extension(name: str) -> str:
+    stem, _, suffix = name.rpartition(".")
+    return suffix.lower() if stem else ""
+
+
+def is_image(name: str) -> bool:
+    return extension(name) in IMAGE_EXTENSIONS
+
+
+def list_files(root: str, findings: Findings) -> list[str]:
+    """Paths relative to `root`, ordered by code point within each folder."""
+    above = frozenset(_identity(parent) for parent in Path(root).resolve().parents)
+    dead_links: list[str] = []
+    paths = list(_walk(root, "", above, findings, dead_links))
+    if dead_links:
+        findings.notes.append(
+            f"left out of {root}, as these links lead nowhere: {some(dead_links)}"
+        )
+    return paths
+
+
+def _walk(
+    folder: str,
+    prefix: str,
+    above: frozenset[tuple[int, int]],
+    findings: Findings,
+    dead_links: list[str],
+) -> Iterator[str]:
+    try:
+        if (identity := _identity(folder)) in above:  # A symbolic link leads back up.
+            return
+        findings.watch(folder)
+        with os.scandir(folder) as scan:
+            entries = sorted((composed(e.name), e.name, _kind(e)) for e in scan)
+    except OSError as error:
+        raise DataError(f"cannot list the folder {folder}: {error.strerror}") from error
+    has_variant = False
+    for _, name, kind in entries:
+        if is_litter(name):
+            continue
+        if kind == "folder":
+            # Sketchy repeats its items in several crops. The first is the original.
+            if _SKETCHY_VARIANT.fullmatch(name):
+                if has_variant:
+                    continue
+                has_variant = True
+            inner = os.path.join(folder, name), f"{prefix}{name}/", above | {identity}
+            yield from _walk(*inner, findings, dead_links)
+        elif kind == "file" or (kind == "dead link" and is_image(name)):
+            yield prefix + name
+        elif kind == "dead link":
+            findings.watch(os.path.join(folder, name))
+            dead_links.append(prefix + name)
+
+
+def _identity(folder: str | Path) -> tuple[int, int]:
+    status = os.stat(folder)
+    return status.st_dev, status.st_ino
+
+
+def _kind(entry: os.DirEntry[str]) -> str:
+    try:
+        if entry.is_file():
+            return "file"
+        if entry.is_dir():
+            return "folder"
+    except OSError:  # A link that points at itself.
+        pass
+    return "other" if os.path.exists(entry.path) else "dead link"

@@ -1,1 +1,0 @@
-"""Keeps decoded rows within a budget, and fills what is missing."""
