@@ -8,7 +8,7 @@ import refgame as rg
 from .measure import Figure, race_prefetchers, rate, speedup
 from .peers import Script, installed
 from .peers.decoded import CROP, HUE, JITTER, ffcv, jittering_data_loader
-from .workload import BATCH_SIZE, SIZE, Setting, Trainer, warmed
+from .workload import BATCH_SIZE, SIZE, Setting, Trainer, second_run
 
 _STORED = 160
 CROP_AND_FLIP = rg.Augment(stored_size=_STORED, crop=CROP, flip=0.5)
@@ -19,8 +19,8 @@ def run(setting: Setting) -> Iterator[Figure]:
     catalog = setting.open()
     script = Script.of(setting, setting.root, setting.loader(catalog, games=100 * BATCH_SIZE))
     trainers = {
-        "crop and flip": warmed(setting, catalog, pixels=rg.Pixels.opencv(augment=CROP_AND_FLIP)),
-        "with jitter": warmed(setting, catalog, pixels=rg.Pixels.opencv(augment=WITH_JITTER)),
+        "crop and flip": second_run(setting, pixels=rg.Pixels.opencv(augment=CROP_AND_FLIP)),
+        "with jitter": second_run(setting, pixels=rg.Pixels.opencv(augment=WITH_JITTER)),
         "DataLoader": Trainer(script.batches(jittering_data_loader(script, _STORED))),
     }
     if installed("ffcv"):

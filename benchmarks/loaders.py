@@ -18,7 +18,7 @@ from .measure import Figure, duration, in_new_process, race_prefetchers, rate, s
 from .peers import Script, installed
 from .peers.decoded import cached_tensor, ffcv
 from .peers.decoding import PEERS, naive
-from .workload import BATCH_SIZE, ENDLESS, Setting, Trainer, check_pixels, fill_limit, warmed
+from .workload import BATCH_SIZE, ENDLESS, Setting, Trainer, check_pixels, fill_limit, second_run
 
 _MODULES = {"the naive loop": "cv2", **{name: module for name, (module, _) in PEERS.items()}}
 _MODULES |= {"a cached tensor": "torch", "FFCV": "ffcv"}
@@ -70,7 +70,7 @@ def run(setting: Setting) -> Iterator[Figure]:
         yield speedup(f"cold, {name} / the best peer, {best}", cold[name], cold[best])
 
     trainers = {name: Trainer(_batches(name, script, setting.scratch)) for name in peers}
-    trainers["refgame"] = warmed(setting, catalog)
+    trainers["refgame"] = second_run(setting)
     limit = fill_limit(setting.loader(catalog).batch(0))
     times = race_prefetchers(
         trainers | {"the limit, fill_": limit}, min(setting.rounds, 5), calls=12

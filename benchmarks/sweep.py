@@ -18,7 +18,7 @@ from .workload import (
     Trainer,
     check_pixels,
     fill_limit,
-    warmed,
+    second_run,
 )
 
 
@@ -56,7 +56,7 @@ def _measure(setting: Setting, catalog: rg.Catalog, name: str, case: Case) -> It
     options = {"game": game, "batch_size": case.batch_size, "pixels": pixels}
     loader = setting.loader(catalog, games=200 * case.batch_size, **options)
     script, batch = Script.of(setting, setting.root, loader), loader.batch(0)
-    trainers = {"refgame": warmed(setting, catalog, **options)}
+    trainers = {"refgame": second_run(setting, None, **options)}
     if installed("ffcv"):
         trainers["FFCV"] = Trainer(script.batches(ffcv(script, setting.scratch, case.dtype)))
     else:

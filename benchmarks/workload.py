@@ -11,6 +11,7 @@ import cv2
 import torch
 
 import refgame as rg
+from refgame._system.stamps import wait_a_tick
 
 BATCH_SIZE, CANDIDATES, SIZE = 64, 3, 128
 GAME = rg.Game(CANDIDATES)
@@ -67,6 +68,14 @@ def warmed(setting: Setting, catalog: rg.Catalog, **options: Any) -> Trainer:
     for _ in setting.loader(catalog, **options):
         pass
     return Trainer(iter(setting.loader(catalog, games=ENDLESS, **options)))
+
+
+def second_run(setting: Setting, root: Path | None = None, **options: Any) -> Trainer:
+    """A warm trainer with default options, whose images an earlier run has decoded."""
+    for _ in setting.loader(setting.open(root, cache_dir=...), **options):
+        pass
+    wait_a_tick()
+    return warmed(setting, setting.open(root, cache_dir=...), **options)
 
 
 def fill_limit(batch: rg.Batch, sets: int = 2) -> Trainer:
