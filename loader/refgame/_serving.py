@@ -31,6 +31,7 @@ from ._sources.files import FileSource
 from ._system.buffers import BufferPool
 from ._system.limits import default_threads as default_threads
 from ._table.packing import pack_table
+from ._version import VERSION as VERSION
 
 # One pool for each player, whatever the pixels, so that clients cannot pile up idle buffers.
 _BUFFERS = (BufferPool(most_idle=4), BufferPool(most_idle=4))

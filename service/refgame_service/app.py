@@ -1,6 +1,5 @@
 """Puts the application together."""
 
-from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -9,7 +8,7 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from refgame import OptionError
-from refgame._serving import default_threads
+from refgame._serving import VERSION, default_threads
 
 from . import metrics, page
 from .dataset import Dataset
@@ -26,7 +25,7 @@ def make_app(settings: Settings) -> FastAPI:
     datasets = {name: Dataset(name, path, settings) for name, path in settings.datasets.items()}
     app = FastAPI(
         title="refgame",
-        version=version("refgame"),
+        version=VERSION,
         description="Batches of image referential games. Every replica gives the same bytes.",
         # Those pages load scripts from the internet.
         docs_url=None,

@@ -59,6 +59,5 @@ def _games_per_second(next_batch: Callable[[], object], device: torch.device) ->
     while time.perf_counter() - began < _SECONDS:
         next_batch()
         batches += 1
-    if device.type == "cuda":
-        torch.cuda.synchronize(device)
+    torch.zeros(1, device=device).item()  # Reading a value waits for the work queued before it.
     return batches * _BATCH_SIZE / (time.perf_counter() - began)

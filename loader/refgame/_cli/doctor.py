@@ -14,15 +14,17 @@ from .._assemble.kernel import Kernel
 from .._assemble.plain import TorchKernel
 from .._augment import Augment
 from .._decode.choose import MOST_MEAN_ERROR, DecoderName, has_dali, make_decoder, pixel_errors
-from .._device.choose import device_at
+from .._device.choose import device_at, list_gpus
+from .._device.device import HOST
 from .._errors import BackendError
 from .._pixels import DTYPES, Pixels, row_format
 from .._system.buffers import CPU
 from .._system.limits import default_threads, free_memory
+from .._version import VERSION
 from .shared import readable_size
 
 _OPENCV_PACKAGES = [f"opencv{c}-python{h}" for c in ("", "-contrib") for h in ("", "-headless")]
-_PACKAGES = ["refgame", "torch", "numpy", "llvmlite", *_OPENCV_PACKAGES, "pillow", "pillow-simd"]
+_PACKAGES = ["torch", "numpy", "llvmlite", *_OPENCV_PACKAGES, "pillow", "pillow-simd"]
 _PACKAGES += ["triton", "nvidia-dali-cuda120", "nvidia-dali-cuda130"]
 
 
@@ -32,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     print(f"Python {platform.python_version()} on {platform.platform()}")
+    print(f"  refgame {VERSION}")
     installed = {name: found for name in _PACKAGES if (found := _version(name))}
     for name, found in installed.items():
         print(f"  {name} {found}")
@@ -39,9 +42,9 @@ def run(options: argparse.Namespace) -> int:
         print("  Several OpenCV packages share the `cv2` folder: keep them at one version.")
 
     failures = 0
-    gpus = [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
-    for device in [CPU, *gpus]:
-        print(f"\n{device}: {_describe(device)}")
+    host, gpus = (CPU, f"{default_threads()} threads", free_memory()), list(list_gpus())
+    for device, about, free in [host, *gpus]:
+        print(f"\n{device}: {about}, {readable_size(free)} free")
         for name, check in _checks(device):
             try:
                 verdict = check()
@@ -60,18 +63,11 @@ def _version(package: str) -> str | None:
         return None
 
 
-def _describe(device: torch.device) -> str:
-    if device.type == "cpu":
-        return f"{default_threads()} threads, {readable_size(free_memory())} free"
-    free, _ = torch.cuda.mem_get_info(device)
-    return f"{torch.cuda.get_device_name(device)}, {readable_size(free)} free"
-
-
 def _checks(device: torch.device) -> Iterator[tuple[str, Callable[[], str]]]:
     for name in ("opencv", "pillow", "dali"):
         yield f"{name} decoder", partial(_check_decoder, name, device)
     fast = partial(make_fast_kernel, device=device_at(device), threads=1)
-    if device.type == "cpu":
+    if device_at(device) is HOST:
         yield "simd kernel", partial(_check_kernel, fast)
     else:
         yield "triton kernel", partial(_check_kernel, fast) if has_triton() else _not_installed

@@ -6,9 +6,9 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from importlib.metadata import version
 
 from .._errors import RefgameError
+from .._version import VERSION
 from . import cache, check, demo, doctor, freeze, inspect, preview
 
 _COMMANDS = (demo, inspect, preview, check, cache, freeze, doctor)
@@ -16,7 +16,7 @@ _COMMANDS = (demo, inspect, preview, check, cache, freeze, doctor)
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser("refgame", description="Data for image referential games.")
-    parser.add_argument("--version", action="version", version=version("refgame"))
+    parser.add_argument("--version", action="version", version=VERSION)
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for module in _COMMANDS:
         name = module.__name__.rpartition(".")[2]

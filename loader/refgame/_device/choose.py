@@ -1,6 +1,7 @@
 """Finds the device that the user means."""
 
 import os
+from collections.abc import Iterator
 from functools import cache
 
 import torch
@@ -38,6 +39,13 @@ def find_device(device: torch.device | None) -> torch.device:
     if device.type == "cuda" and device.index is None:
         return torch.device("cuda", torch.cuda.current_device())
     return device
+
+
+def list_gpus() -> Iterator[tuple[torch.device, str, int]]:
+    """Each GPU, with its name and its free bytes."""
+    for index in range(torch.cuda.device_count()):
+        free, _ = torch.cuda.mem_get_info(index)
+        yield torch.device("cuda", index), torch.cuda.get_device_name(index), free
 
 
 def _own_gpu() -> torch.device:
