@@ -120,11 +120,11 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("extension", ["rows", "index", "scan"])
+@pytest.mark.parametrize("extension", ["rows", "index", "origins", "scan"])
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_damaged_cache_repairs_itself(root, cache_dir, extension, damage):
     play(root)
-    for seed in range(3):
+    for seed in range(1 if extension == "origins" else 3):  # That file is not made again.
         DAMAGE[damage](only(cache_dir, extension), random.Random(seed))
         play(root)
         assert play(root).decoded == 0

@@ -22,7 +22,7 @@ from refgame._rows.disk import DiskTier
 from refgame._rows.memory import Budget, MemoryTier
 from refgame._rows.producer import Filled, Producer, RowType
 from refgame._rows.store import Store
-from refgame._system.stamps import wait_a_tick
+from refgame._system.stamps import Version, wait_a_tick
 from refgame._system.workers import Workers
 
 PIXELS = rg.Pixels.opencv(32)
@@ -47,7 +47,9 @@ class Tokens(Producer):
 def test_any_row_passes_through_any_list_of_tiers(rooms, is_cached, made):
     size = Tokens.row_type.nbytes
     tiers = [MemoryTier(HOST, Budget(rows * size), size, 60, 60) for rows in rooms]
-    tiers += [DiskTier(CacheFolder.chosen(), {"data": "tokens"}, size, 60, str)] * is_cached
+    tiers += [
+        DiskTier(CacheFolder.chosen(), {"data": "tokens"}, size, 60, lambda n: Version(str(n)))
+    ] * is_cached
     gatherer = Gatherer(Store(Tokens(), tiers, Workers(2, "test")), Tokens.row_type, HOST, 2)
     for seed in range(3):
         records = np.random.default_rng(seed).permutation(120).reshape(8, 15) % 60

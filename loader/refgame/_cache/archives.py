@@ -4,6 +4,7 @@ import json
 import zipfile
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from .._sources.registry import scan
 from .._sources.scan import Findings, Scan
 from .._system.files import replacing
-from .._system.stamps import Stamp, stamp_of
+from .._system.stamps import Renames, stamp_of
 from .._table.packing import pack_table, unpack_table
 from .folder import CacheFolder
 
@@ -20,13 +21,14 @@ from .folder import CacheFolder
 _SCAN_REVISION = "1"
 
 
+def path_of(cache: CacheFolder, about: dict[str, str]) -> Path:
+    return cache.base(about).with_suffix(f".{about['kind']}")
+
+
 def load(cache: CacheFolder, about: dict[str, str]) -> dict[str, NDArray[Any]] | None:
     """The saved arrays, unless they are missing or fail their checksums."""
     # A damaged archive raises many kinds.
-    with (
-        suppress(Exception),
-        zipfile.ZipFile(cache.base(about).with_suffix(f".{about['kind']}")) as z,
-    ):
+    with suppress(Exception), zipfile.ZipFile(path_of(cache, about)) as z:
         if z.testzip() is None:
             read = np.lib.format.read_array
             return {name.removesuffix(".npy"): read(z.open(name)) for name in z.namelist()}
@@ -39,7 +41,7 @@ def save(cache: CacheFolder, about: dict[str, str], arrays: Mapping[str, Any]) -
         cache.path.mkdir(parents=True, exist_ok=True)
         cache.make_room(sum(array.nbytes + 256 for array in arrays.values()) + 1024)
         cache.describe(about)
-        with replacing(cache.base(about).with_suffix(f".{about['kind']}"), durable=False) as file:
+        with replacing(path_of(cache, about), durable=False) as file:
             np.savez(file, **arrays)
 
 
@@ -50,23 +52,35 @@ def cached_scan(
         return scan(path, layout, class_column)
     about = {"kind": "scan", "data": path, "layout": layout, "revision": _SCAN_REVISION}
     about["class_column"] = class_column or ""
-    if (arrays := load(cache, about)) and (saved := _unpack_if_current(arrays)):
+    if (arrays := load(cache, about)) and (
+        saved := _unpack_if_current(arrays, path_of(cache, about))
+    ):
         return saved
     found = scan(path, layout, class_column)
     findings = found.findings
     if all(stamp.is_settled(findings.began) for stamp in findings.watched.values()):
-        facts = {"layout": found.layout, "root": found.root, "shards": found.shards}
-        text = json.dumps(facts | {"watched": findings.watched, "notes": findings.notes})
+        facts: dict[str, object] = {
+            "layout": found.layout,
+            "root": found.root,
+            "shards": found.shards,
+        }
+        facts["watched"] = {path: stamp[:3] for path, stamp in findings.watched.items()}
+        facts["inodes"] = [stamp.inode for stamp in findings.watched.values()]
+        text = json.dumps(facts | {"notes": findings.notes})
         extras = {"facts": np.frombuffer(text.encode(), np.uint8), "locations": found.locations}
         save(cache, about, pack_table(found.table) | extras)
     return found
 
 
-def _unpack_if_current(arrays: dict[str, NDArray[Any]]) -> Scan | None:
+def _unpack_if_current(arrays: dict[str, NDArray[Any]], file: Path) -> Scan | None:
     with suppress(KeyError):  # A damaged directory of the archive can hide a member.
         facts = json.loads(arrays["facts"].tobytes())
-        watched = {path: Stamp(*stamp) for path, stamp in facts["watched"].items()}
-        if all(stamp_of(path) == stamp for path, stamp in watched.items()):
+        watched = {path: stamp_of(path) for path in facts["watched"]}
+        is_same = [list(stamp[:3]) for stamp in watched.values()] == list(facts["watched"].values())
+        if is_same and [stamp.inode for stamp in watched.values()] != facts.get("inodes"):
+            present = (path for path, stamp in watched.items() if stamp.inode)
+            is_same = max(map(Renames(facts["root"]).latest, present)) <= stamp_of(file).modified
+        if is_same:
             table, findings = unpack_table(arrays), Findings(watched=watched, notes=facts["notes"])
             shards = tuple(facts["shards"])
             return Scan(

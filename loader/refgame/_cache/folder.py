@@ -21,7 +21,8 @@ from .._text import PathLike
 
 VERSION = 1
 _OWN_FILE = re.compile(
-    r"\.?(?P<entry>v\d+-[0-9a-f]{16})\.(json|rows|index|scan|checked|digests)(\.[0-9a-f]{8}\.partial)?"
+    r"\.?(?P<entry>v\d+-[0-9a-f]{16})\.(json|rows|index|origins|scan|checked|digests)"
+    r"(\.[0-9a-f]{8}\.partial)?"
 )
 _DEFAULT_LIMIT = "50GB"
 _FREE_DISK_TO_LEAVE = 10**9
@@ -52,6 +53,8 @@ class Entry(NamedTuple):
 class CacheFolder:
     path: Path
     limit: int
+    patience: float = 0.25
+    """The seconds for which a writer waits for other processes, before it goes on without."""
 
     @classmethod
     def chosen(

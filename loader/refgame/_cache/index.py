@@ -2,7 +2,6 @@
 
 import os
 import threading
-from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,11 +24,6 @@ class Identity(NamedTuple):
     def of(cls, version: str) -> "Identity":
         digest = xxhash.xxh3_128_intdigest(version.encode(errors="surrogateescape"))
         return cls(*divmod(digest, 2**64))
-
-
-def cache_keys(versions: Iterable[str | None]) -> NDArray[np.uint64]:
-    """0 stands for a record that must not be cached."""
-    return np.fromiter((Identity.of(text).key if text else 0 for text in versions), np.uint64)
 
 
 class Index:

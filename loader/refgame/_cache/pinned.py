@@ -9,9 +9,8 @@ from .._arrays import Ints
 from .._sources.files import FileSource
 from .._system.parallel import in_parallel
 from .._system.stamps import Stamp
-from . import archives
 from .folder import CacheFolder
-from .index import cache_keys
+from .memo import Memo
 
 
 class PinnedFiles(FileSource):
@@ -20,22 +19,16 @@ class PinnedFiles(FileSource):
     def __init__(self, files: FileSource, cache: CacheFolder | None, threads: int) -> None:
         super().__init__(files.scan, files.location)
         self._files, records = files, files.table.records
-        self._stamps = np.fromiter(map(files.stamp, records.tolist()), (np.int64, 3), len(records))
-        keys = cache_keys(map(self.version, records.tolist()))
-
-        about = {"kind": "digests", "data": files.location}
-        self.digests = np.zeros(len(records), np.uint64)
+        self._stamps = np.fromiter(map(files.stamp, records.tolist()), (np.int64, 4), len(records))
+        memo = Memo(cache, {"kind": "digests"}, self, records)
+        self.digests = memo.values
         """XXH3-64 of each record's bytes, or 0 if it cannot be read."""
-        if cache and (saved := archives.load(cache, about)) and {"keys", "digests"} <= saved.keys():
-            at = np.searchsorted(saved["keys"], keys).clip(max=len(saved["keys"]) - 1)
-            known = (saved["keys"][at] == keys) & (keys > 0)
-            self.digests[known] = saved["digests"][at[known]]
-        unknown = records[self.digests == 0]
-        for chunk, digests in in_parallel(self._digest, unknown, threads):
+        for chunk, digests in in_parallel(self._digest, records[self.digests == 0], threads):
             self.digests[chunk] = digests
-        if cache and len(unknown):
-            order = np.argsort(keys)
-            archives.save(cache, about, {"keys": keys[order], "digests": self.digests[order]})
+        memo.save(self.digests > 0, others=False)
+
+    def path(self, record: int) -> str:
+        return self._files.path(record)
 
     def describe(self, record: int) -> str:
         """Only the key, since messages go to clients."""

@@ -34,7 +34,7 @@ def open_files(
     scan = cached_scan(cache, path, layout, class_column)
     for note in scan.findings.notes:
         warn(note)
-    return source_of(scan, path)
+    return source_of(scan, path, class_column)
 
 
 def narrowed(

@@ -1,9 +1,11 @@
 """Build, list or clear the disk cache of decoded images."""
 
 import argparse
+import math
 import os
 import sys
 import time
+from dataclasses import replace
 
 import numpy as np
 
@@ -50,6 +52,7 @@ def _build(options: argparse.Namespace, cache: CacheFolder) -> int:
     device = find_device(parse_device(options.device))
     catalog = open_catalog(options, cache_dir=cache.path)
     pipeline, records = catalog._pipeline, _own_share(catalog._table.records)
+    pipeline.resources.cache = replace(cache, patience=math.inf)  # Writing is its whole job.
     failed = False
     for wanted in formats:
         store = pipeline.store(pipeline.producer(wanted, options.decoder, device))

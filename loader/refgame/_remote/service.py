@@ -13,6 +13,7 @@ from .._decode.row_format import RowFormat
 from .._errors import BackendError, OptionError, ServiceError
 from .._options import finite, instance_of
 from .._rows.producer import Filled, Producer, RowType
+from .._system.stamps import Version
 from .._table.packing import unpack_table
 from .._text import PathLike
 from .client import Address, Client, Refused
@@ -42,8 +43,8 @@ class Service:
         self.client.require_agreement()
         self.location = f"service:{address.dataset}:{self.client.fingerprint}"
 
-    def version(self, record: int) -> str:
-        return f"{self.location}\0{record}"
+    def version(self, record: int) -> Version:
+        return Version(f"{self.location}\0{record}")
 
     def producer(self, row_format: RowFormat, decoder: DecoderName) -> Producer:
         if (used := self._decoders.get(str(row_format))) is None:

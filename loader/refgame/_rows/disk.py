@@ -13,9 +13,9 @@ import torch
 
 from .._arrays import Bytes, Ints
 from .._cache.folder import CacheFolder
-from .._cache.index import Identity
 from .._cache.lease import Lease
 from .._cache.rows import Miss, Reading, RowFile
+from .._system.stamps import Version, file_clock
 from .located import LocatedRows, RowBlock, RowsChanged
 from .producer import Filled
 from .tier import Tier
@@ -41,7 +41,7 @@ class DiskTier(Tier):
         about: dict[str, str],
         row_bytes: int,
         records: int,
-        version: Callable[[int], str | None],
+        version: Callable[[int], Version | None],
     ) -> None:
         self._file = RowFile(cache, about, row_bytes, records)
         self._row_bytes, self._records, self._version = row_bytes, records, version
@@ -57,12 +57,11 @@ class DiskTier(Tier):
 
     def fill(self, records: Ints, out: Bytes) -> Filled:
         # Versions are taken before the producer reads, so a later change cannot hide behind them.
-        numbers = records.tolist()
-        identities = [Identity.of(text) if text else None for text in map(self._version, numbers)]
-        reading = self._file.read(identities, out)
-        for record, identity, slot in zip(numbers, identities, reading.slots, strict=True):
-            if identity and slot < 0:
-                self._misses[record] = Miss(identity, reading.known_rows)
+        numbers, began = records.tolist(), file_clock()
+        reading = self._file.read(versions := list(map(self._version, numbers)), out)
+        for record, version, slot in zip(numbers, versions, reading.slots, strict=True):
+            if version and slot < 0:
+                self._misses[record] = Miss(version, reading.known_rows, began)
             else:
                 self._misses.pop(record, None)
         if len(found := records[reading.slots >= 0]):
@@ -71,9 +70,15 @@ class DiskTier(Tier):
         return Filled(found, counts={"from_disk": len(found)}, is_shared=is_shared)
 
     def offer(self, records: Ints, rows: Bytes) -> int:
-        self._file.write([self._misses.pop(record, None) for record in records.tolist()], rows)
+        self._file.write(list(map(self._miss_if_unchanged, records.tolist())), rows)
         self.problem = self._file.problem
         return 0 if self.problem else len(records)
+
+    def _miss_if_unchanged(self, record: int) -> Miss | None:
+        """A folder that was swapped while the producer read might be swapped back."""
+        miss = self._misses.pop(record, None)
+        now = miss and self._version(record)
+        return miss if miss and now and now[:2] == miss.version[:2] else None
 
     def _map(self, records: Ints, reading: Reading) -> None:
         with suppress(OSError, ValueError, RowsChanged):

@@ -2,9 +2,14 @@
 
 import os
 from abc import abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
-from .._system.stamps import MISSING, Stamp, stamp_of, wait_a_tick
+import numpy as np
+
+from .._errors import DataError
+from .._system.stamps import MISSING, Renames, Stamp, Version, stamp_of, wait_a_tick
 from .scan import Scan
 from .source import Source
 
@@ -16,19 +21,23 @@ class FileSource(Source):
 
     def __init__(self, scan: Scan, path: str) -> None:
         self.scan, self.table, self.layout = scan, scan.table, scan.layout
-        self.location = os.path.realpath(path)
+        self.location, self._renames = os.path.realpath(path), Renames(scan.root)
 
     @abstractmethod
-    def stamp(self, record: int) -> Stamp:
-        """That of the file which holds the record."""
+    def path(self, record: int) -> str:
+        """The file that holds the record."""
 
-    def version(self, record: int) -> str | None:
+    def stamp(self, record: int) -> Stamp:
+        return stamp_of(self.path(record))
+
+    def version(self, record: int) -> Version | None:
         stamp = self.stamp(record)
         if not stamp.is_settled():
             wait_a_tick()
         if stamp == MISSING or not stamp.is_settled():
             return None
-        return f"{self.table.keys[record]}\0{stamp.size}\0{stamp.modified}\0{stamp.changed}"
+        text = f"{self.table.keys[record]}\0{stamp.size}\0{stamp.modified}\0{stamp.changed}"
+        return Version(text, stamp.inode, lambda: self._renames.latest(self.path(record)))
 
     def describe(self, record: int) -> str:
         return f"{self.scan.root}/{self.table.keys[record]}"
@@ -43,18 +52,39 @@ class ImageFiles(FileSource):
         finally:
             os.close(file)
 
-    def stamp(self, record: int) -> Stamp:
-        return stamp_of(self.describe(record))
+    def path(self, record: int) -> str:
+        return self.describe(record)
 
 
 class Shards(FileSource):
-    def stamp(self, record: int) -> Stamp:
-        return self.scan.findings.watched[self.shard_path(record)]
+    """Files that each hold many images, at the places that the scan has noted."""
 
-    def shard_path(self, record: int) -> str:
+    rescan: Callable[[str], Scan]
+    """Scans one shard again, with the options that the catalog was opened with."""
+
+    def path(self, record: int) -> str:
         return os.path.join(self.scan.root, self.scan.shards[self.scan.locations[record, 0]])
 
+    def stamp(self, record: int) -> Stamp:
+        return self.scan.findings.watched[self.path(record)]
+
     def require_unchanged(self, record: int, file: int | str) -> None:
-        """In another file, the record's location would hold another image."""
-        if stamp_of(file)[:2] != self.stamp(record)[:2]:
+        """Call it after reading. In another file, the record's place would hold another image."""
+        now, before = stamp_of(file), self.stamp(record)
+        # `chmod` and `ln` change a stamp just as copying another shard over this one can.
+        if now != before and (now[:2] != before[:2] or not self._scans_alike(record, now)):
             raise OSError("its shard has changed or gone since the catalog was opened")
+
+    def _scans_alike(self, record: int, stamp: Stamp) -> bool:
+        def items(scan: Scan, shard: int) -> list[object]:
+            table, own = scan.table, np.flatnonzero(scan.locations[:, 0] == shard).tolist()
+            names = [(table.keys[i], table.classes[table.labels[i]]) for i in own]
+            return [names, scan.locations[own, 1:].tolist()]
+
+        shard, path = int(self.scan.locations[record, 0]), self.path(record)
+        with suppress(DataError):
+            again = self.rescan(self.scan.shards[shard])
+            if again.findings.watched[path] == stamp and items(again, 0) == items(self.scan, shard):
+                self.scan.findings.watched[path] = stamp
+                return True
+        return False

@@ -44,28 +44,27 @@ class ParquetShards(Shards):
         self._spools: dict[int, _Spool] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
-        return type(self), (self.scan, self.location)
+        return type(self), (self.scan, self.location), {"rescan": self.rescan}
 
     def read(self, record: int) -> bytes:
         shard, group, row = self.scan.locations[record].tolist()
         column = self.scan.table.keys[record][len(self.scan.shards[shard]) :].split("/", 2)[2]
         # By process, since a forked child must not write where its parent does.
         spool = self._spools.get(os.getpid()) or self._spools.setdefault(os.getpid(), _Spool())
-        with spool.locks[shard, group, column]:
-            if (data := spool.read((shard, group, column), row)) is None:
-                images = self._read_group(record, group, column)
-                spool.write((shard, group, column), images)
+        with spool.locks[key := (self.stamp(record), shard, group, column)]:
+            if (data := spool.read(key, row)) is None:
+                spool.write(key, images := self._read_group(record, group, column))
                 data = images[row]
         return data
 
     def _read_group(self, record: int, group: int, column: str) -> list[bytes]:
-        path = self.shard_path(record)
-        self.require_unchanged(record, path)
+        self.require_unchanged(record, path := self.path(record))
         try:
             with ParquetFile(path) as file:
                 values = file.read_row_group(group, [column], use_threads=False).column(0)
         except pyarrow.ArrowException as error:
             raise OSError(str(error)) from error
+        self.require_unchanged(record, path)
         return [
             (value["bytes"] if isinstance(value, dict) else value) or b""
             for value in values.to_pylist()

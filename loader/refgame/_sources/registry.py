@@ -2,11 +2,12 @@
 
 import os
 from collections import Counter
+from functools import partial
 from importlib import import_module
 from typing import cast
 
 from .._errors import DataError, OptionError, some
-from .files import FileSource, ImageFiles
+from .files import FileSource, ImageFiles, Shards
 from .folder import scan_images
 from .layouts import LAYOUTS
 from .manifest import scan_manifest
@@ -67,8 +68,15 @@ def scan(path: str, layout: str, class_column: str | None) -> Scan:
     return scan_images(root, keys, layout, findings)
 
 
-def source_of(scan: Scan, path: str) -> FileSource:
+def source_of(scan: Scan, path: str, class_column: str | None) -> FileSource:
     if not scan.shards:
         return ImageFiles(scan, path)
     module = import_module(f".{scan.layout}", __package__)
-    return cast(FileSource, getattr(module, _SHARDS[scan.layout][1])(scan, path))
+    source: Shards = getattr(module, _SHARDS[scan.layout][1])(scan, path)
+    source.rescan = partial(_scan_shard, scan.root, scan.layout, class_column)
+    return source
+
+
+def _scan_shard(root: str, layout: str, class_column: str | None, shard: str) -> Scan:
+    scan_shards = import_module(f".{layout}", __package__).scan_shards
+    return cast(Scan, scan_shards(root, [shard], class_column, Findings()))

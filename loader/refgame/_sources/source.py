@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
+from .._system.stamps import Version
 from .._table.table import Table
 
 
@@ -21,8 +22,8 @@ class Source(ABC):
     def read(self, record: int) -> Any:
         """The record as it is stored, such as a file's bytes. Raises `OSError`."""
 
-    def version(self, record: int) -> str | None:
-        """A text that changes whenever the record may have. Without one, it is not cached."""
+    def version(self, record: int) -> Version | None:
+        """Changes whenever the record may have. Without one, the record is not cached."""
         return None
 
     def describe(self, record: int) -> str:

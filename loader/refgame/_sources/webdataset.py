@@ -25,10 +25,11 @@ _Sample = dict[str, tarfile.TarInfo]
 class TarShards(Shards):
     def read(self, record: int) -> bytes:
         _, offset, size = self.scan.locations[record].tolist()
-        with open(self.shard_path(record), "rb") as file:
-            self.require_unchanged(record, file.fileno())
+        with open(self.path(record), "rb") as file:
             file.seek(offset)
-            return file.read(size)
+            data = file.read(size)
+            self.require_unchanged(record, file.fileno())
+        return data
 
 
 def scan_shards(
