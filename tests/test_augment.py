@@ -9,14 +9,14 @@ import torch
 from PIL import Image, ImageEnhance
 
 import refgame as rg
-from helpers import as_tensor, assert_same_batches, assert_uniform, picture, run_python
+from helpers import as_tensor, assert_same_batches, assert_uniform, picture
 from refgame._assemble import cpu, simd
 from refgame._assemble.augmenting import Params
 from refgame._assemble.choose import checked, make_fast_kernel
 from refgame._assemble.plain import TorchKernel
 from refgame._games.dice import Dice
 from refgame._loader.augment_draws import draw_params
-from test_kernels import DTYPES, HOST, POINTERS, compile_for, named, run
+from test_kernels import DTYPES, HOST, named, run
 
 EVERYTHING = rg.Augment(
     stored_size=(21, 35),
@@ -164,29 +164,6 @@ def test_every_way_to_read_a_line_gives_the_same_bits(stored, width, is_portable
         augment = rg.Augment(crop=crop, flip=0.5, hue=0.5, **shape)
         pixels = rg.Pixels((3, width), augment=augment)
         assert_equals_plain_torch(make_fast_kernel(pixels, HOST, threads=1))
-
-
-@pytest.mark.triton
-def test_triton_gives_the_same_bits_in_the_interpreter():
-    code = """
-        from refgame._assemble.triton_launch import TritonKernel
-        from test_augment import HOST, assert_equals_plain_torch, every_augmented_pixels
-
-        for pixels in every_augmented_pixels():
-            assert_equals_plain_torch(TritonKernel(pixels, HOST))
-    """
-    run_python(code, TRITON_INTERPRET="1")
-
-
-@pytest.mark.triton
-@pytest.mark.parametrize(("architecture", "dtype"), [(80, torch.bfloat16), (90, torch.float32)])
-def test_triton_compiles_without_fused_arithmetic(architecture, dtype):
-    from refgame._assemble.triton_augment import augment_images
-    from refgame._assemble.triton_launch import constants
-
-    fixed = constants(rg.Pixels(dtype=dtype, mean=0.5, augment=EVERYTHING))
-    signature = {"out": POINTERS[dtype], "addresses": "*i64", "draws": "*fp32"}
-    assert "fma." not in compile_for(architecture, augment_images, signature, fixed, ["out"])
 
 
 PIXELS = rg.Pixels(16, augment=EVERYTHING)

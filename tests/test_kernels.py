@@ -6,7 +6,6 @@ import torch
 from PIL import Image
 
 import refgame as rg
-from helpers import run_python
 from refgame._assemble.choose import checked, make_fast_kernel
 from refgame._assemble.kernel import KernelInput
 from refgame._assemble.plain import TorchKernel
@@ -146,71 +145,17 @@ def test_the_self_check_catches_a_wrong_kernel():
         checked(Swapped(rg.Pixels(8), HOST))
 
 
-@pytest.mark.triton
-def test_triton_equals_the_cpu_kernel_in_the_interpreter():
-    code = """
-        import torch
-        import refgame as rg
-        from refgame._assemble.triton_launch import TritonKernel
-        from test_kernels import *
-
-        for row_type in ROW_TYPES:
-            assert_copies(TritonKernel(row_type, HOST))
-        for pixels in every_pixels((23, 37)):
-            assert_matches_reference(TritonKernel(pixels, HOST))
-
-        rows = torch.empty((90_000, 3, 128, 128), dtype=torch.uint8)
-        rows[-1] = 7
-        kernel = TritonKernel(rg.Pixels(dtype=torch.uint8), HOST)
-        assert (run(kernel, rows, [89_999]) == 7).all()
-    """
-    run_python(code, TRITON_INTERPRET="1")
-
-
-def compile_for(architecture, function, signature, constants, aligned):
-    import triton
-    from triton.backends.compiler import GPUTarget
-    from triton.compiler import ASTSource
-
-    from refgame._assemble.triton_launch import OPTIONS
-
-    # The launcher gives these hints for every tensor that starts on a 16-byte boundary.
-    hints = {(function.arg_names.index(name),): [["tt.divisibility", 16]] for name in aligned}
-    signature = {name: signature.get(name, "constexpr") for name in function.arg_names}
-    source = ASTSource(function, signature, constants, hints)
-    compiled = triton.compile(source, GPUTarget("cuda", architecture, 32), OPTIONS)
-    assert compiled.asm["cubin"]
-    return compiled.asm["ptx"]
-
-
-POINTERS = dict(zip(DTYPES, ["*fp32", "*fp16", "*bf16", "*u8"], strict=True))
-
-
-@pytest.mark.triton
-@pytest.mark.parametrize("architecture", [80, 90])
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("channels_last", [False, True])
-def test_triton_compiles_to_16_byte_stores(architecture, dtype, channels_last):
-    from refgame._assemble.triton_code import assemble_images
-    from refgame._assemble.triton_launch import constants
-
-    scaling = {} if dtype == torch.uint8 else {"mean": (0.4, 0.5, 0.6), "std": (0.2, 0.3, 0.4)}
-    pixels = rg.Pixels(dtype=dtype, color="bgr", channels_last=channels_last, **scaling)
-    signature = {"out": POINTERS[dtype], "addresses": "*i64"}
-    ptx = compile_for(architecture, assemble_images, signature, constants(pixels), ["out"])
-    assert channels_last or "ld.global.b8" not in ptx
-    stores = {word for word in ptx.split() if word.startswith("st.global")}
-    assert stores == {"st.global.v4.b32"}
-    assert "fma." not in ptx
-
-
-def test_every_level_is_exact_with_any_scaling():
+def assert_every_level_is_exact(make, count):
     chance = np.random.default_rng(0)
     rows = torch.arange(256, dtype=torch.uint8).view(16, 16).repeat(1, 3, 1, 1)
     # Among them are some too small for a reciprocal, which must be divided after all.
-    for exponent in [*chance.uniform(-3, 3, 60), -39, 37]:
+    for exponent in [*chance.uniform(-3, 3, count), -39, 37]:
         mean, std = chance.uniform(0, 1, 3).tolist(), (chance.uniform(1, 2, 3) * 10**exponent)
         last = bool(chance.integers(2))
         pixels = rg.Pixels(16, mean=mean, std=std.tolist(), channels_last=last)
-        got = run(make_fast_kernel(pixels, HOST, 1), rows, [0])
-        assert torch.equal(got, reference(rows, pixels)), pixels
+        assert torch.equal(run(make(pixels), rows, [0]), reference(rows, pixels)), pixels
+
+
+def test_every_level_is_exact_with_any_scaling(device):
+    count = 60 if device == "cpu" else 4
+    assert_every_level_is_exact(lambda pixels: make_fast_kernel(pixels, named(device), 1), count)

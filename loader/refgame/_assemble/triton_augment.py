@@ -1,14 +1,15 @@
 # mypy: disable-error-code="untyped-decorator"
 """The Triton kernel for augmented images. It follows `augmenting.py` step by step.
 
-Each program writes one image, since contrast needs the mean of its whole crop first.
+The grid is images by programs, which take an image's blocks in turn. Contrast needs the mean of
+the whole crop first. Each program works that out for itself, which saves a second launch.
 """
 
 import triton
 import triton.language as tl
 
 from .augmenting import Params
-from .triton_code import finish, row_at
+from .triton_code import finish, kernel, row_at
 
 PARAMS = tl.constexpr(len(Params._fields))
 
@@ -69,22 +70,27 @@ def _mean_luma(
     left, right = tl.load(draws + 4), tl.load(draws + 5)
     top, bottom = tl.load(draws + 6), tl.load(draws + 7)
     brightness = tl.load(draws + 8)
-    total = tl.zeros([BLOCK], tl.int64)
-    for start in range(0, AREA, BLOCK):
-        pixel = start + tl.arange(0, BLOCK)
+    total = tl.zeros([BLOCK], tl.int32)
+    block = top.to(tl.int32) * WIDTH // BLOCK
+    while block * BLOCK < (bottom.to(tl.int32) + 1) * WIDTH:
+        pixel = block * BLOCK + tl.arange(0, BLOCK)
         x, y = (pixel % WIDTH).to(tl.float32), (pixel // WIDTH).to(tl.float32)
         inside = (x >= left) & (x <= right) & (y >= top) & (y <= bottom)
-        red = _brightened(tl.load(row + pixel, inside, 0), brightness)
-        green = _brightened(tl.load(row + AREA + pixel, inside, 0), brightness)
-        blue = _brightened(tl.load(row + 2 * AREA + pixel, inside, 0), brightness)
-        total += tl.floor(_luma(red, green, blue) + 0.5).to(tl.int64)
-    return tl.div_rn(tl.sum(total).to(tl.float32), (bottom - top + 1.0) * (right - left + 1.0))
+        # Masking these by the crop would make them load a byte at a time.
+        red = _brightened(tl.load(row + pixel, pixel < AREA, 0), brightness)
+        green = _brightened(tl.load(row + AREA + pixel, pixel < AREA, 0), brightness)
+        blue = _brightened(tl.load(row + 2 * AREA + pixel, pixel < AREA, 0), brightness)
+        total += tl.where(inside, tl.floor(_luma(red, green, blue) + 0.5).to(tl.int32), 0)
+        block += 1
+    count = (bottom - top + 1.0) * (right - left + 1.0)
+    return tl.div_rn(tl.sum(total.to(tl.int64)).to(tl.float32), count)
 
 
-@triton.jit(do_not_specialize_on_alignment=["addresses", "draws"])
+@kernel
 def augment_images(
     out: tl.tensor,
     addresses: tl.tensor,
+    first: tl.int64,
     draws: tl.tensor,
     AREA: tl.constexpr,
     WIDTH: tl.constexpr,
@@ -98,18 +104,22 @@ def augment_images(
     SATURATION: tl.constexpr,
     HUE: tl.constexpr,
     GRAY: tl.constexpr,
-    SCALING: tl.constexpr,
+    DIVISOR: tl.constexpr,
+    MEAN: tl.constexpr,
+    STD: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     image = tl.program_id(0).to(tl.int64)
-    row = row_at(addresses + image, 3 * STORED_AREA)
-    draws += image * PARAMS
+    row = row_at(tl.load(addresses + first + image), 3 * STORED_AREA)
+    draws += (first + image) * PARAMS
     out += image * (AREA * CHANNELS)
     if CONTRAST:
         mean = _mean_luma(row, draws, STORED_AREA, STORED_WIDTH, BLOCK)
 
-    for start in range(0, AREA, BLOCK):
-        pixel = start + tl.arange(0, BLOCK)
+    block = tl.program_id(1)
+    while block * BLOCK < AREA:
+        pixel = block * BLOCK + tl.arange(0, BLOCK)
+        block += tl.num_programs(1)
         # Positions are clamped to the crop, so even lanes past the image's end read safely.
         left, right, across = _position(pixel % WIDTH, draws, draws + 4)
         above, below, down = _position(pixel // WIDTH, draws + 2, draws + 6)
@@ -156,6 +166,6 @@ def augment_images(
             else:
                 levels = red
             which = tl.full([BLOCK], channel, tl.int32)
-            values = finish(levels, which, out, SCALING)
+            values = finish(levels, which, out, DIVISOR, MEAN, STD)
             offsets = pixel * CHANNELS + channel if CHANNELS_LAST else channel * AREA + pixel
             tl.store(out + offsets, values, pixel < AREA)

@@ -1,62 +1,161 @@
-"""Launches the Triton kernel."""
+"""Chooses a Triton kernel's constants and grid, and launches it."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+from triton import next_power_of_2
 
 from .._device.device import Device
 from .._pixels import Pixels, row_format
 from .._rows.producer import RowType
+from .division import exact_reciprocal
 from .kernel import Kernel, KernelInput, Output, Scaling
 from .triton_augment import augment_images
 from .triton_code import assemble_images, copy_rows
 
-_BLOCK = 2048
-# A fused multiply-add would round differently from the CPU.
-OPTIONS = {"num_warps": 4, "enable_fp_fusion": False}
+Grid = tuple[int, int, int]
+Constants = dict[str, Any]
+
+# The values that a warp takes at once: 16 for each thread, which is the widest load of bytes.
+_WARP_BLOCK = 32 * 16
+_WARPS = 4
+_BLOCK = _WARPS * _WARP_BLOCK
+_AUGMENT_BLOCK = 512
+# About four for each multiprocessor of a large card.
+_ENOUGH_PROGRAMS = 512
+_MOST_REPEATED_MEANS = 8
+_MOST_ALONG_Y = 65_535
 
 
 class TritonKernel(Kernel):
-    """One launch on the current stream for each tensor."""
+    """One launch on the current stream for each tensor.
+
+    Triton's usual call works out anew which compiled kernel its arguments need, and that takes
+    longer than a GPU needs for a batch. So only the first launch goes that way. Later ones call
+    the compiled kernel that it returned.
+    """
 
     name = "triton"
 
     def __init__(self, output: Output, device: Device) -> None:
         super().__init__(output, device)
-        if isinstance(output, RowType):
-            self._code, self._blocks = copy_rows, math.ceil(output.nbytes / _BLOCK)
-            self._constants: dict[str, object] = {"SIZE": output.nbytes, "BLOCK": _BLOCK}
-        else:
-            self._code = augment_images if output.augment else assemble_images
-            self._blocks = 1 if output.augment else math.ceil(math.prod(output.shape) / _BLOCK)
-            self._constants = constants(output)
+        self.plan = _plan(output)
+        self._constants = [
+            self.plan.constants[name] for name in self.plan.code.arg_names if name.isupper()
+        ]
+        self.compiled: dict[bool, Any] = {}
+        """By whether the output starts on 16 bytes, which is all that Triton specialises on."""
 
     def write(self, given: KernelInput, step: int, out: torch.Tensor) -> None:
-        inputs = [tensor[step] for tensor in given.upload.tensors()]
-        out = out.view(-1).view(torch.uint8) if self._code is copy_rows else out
-        # Triton launches on the current device.
+        plan, is_aligned = self.plan, out.data_ptr() % 16 == 0
+        grid, arguments = plan.grid(given.count), plan.arguments(given, step)
+        # Triton loads and launches on the current device.
         with torch.cuda.device(out.get_device()):
-            self._code[(given.count * self._blocks,)](out, *inputs, **self._constants, **OPTIONS)
+            if (compiled := self.compiled.get(is_aligned)) is not None:
+                compiled[grid](out, *arguments, *self._constants)
+                return
+            if isinstance(self.output, RowType):
+                out = out.view(-1).view(torch.uint8)
+            launch = plan.code[grid]
+            self.compiled[is_aligned] = launch(out, *arguments, **plan.constants, **plan.options)
 
 
-def constants(pixels: Pixels) -> dict[str, object]:
+class _Plan:
+    """How one kernel is called for one kind of output."""
+
+    def __init__(self, code: Any, constants: Constants, programs: int, warps: int = _WARPS) -> None:
+        self.code, self.constants, self._programs_per_row = code, constants, programs
+        # Fusing a multiply with an add would round differently from the CPU.
+        self.options = {"num_warps": warps, "enable_fp_fusion": False}
+
+    def grid(self, count: int) -> Grid:
+        return count * self._programs_per_row, 1, 1
+
+    def arguments(self, given: KernelInput, step: int) -> tuple[Any, ...]:
+        """Those between the output and the constants."""
+        addresses, *draws = given.upload.tensors()
+        return addresses, step * given.count, *draws
+
+
+class _Copying(_Plan):
+    def __init__(self, size: int) -> None:
+        block = min(next_power_of_2(size), _BLOCK)
+        self._rows = _BLOCK // block
+        constants = {"SIZE": size, "ROWS": self._rows, "BLOCK": block}
+        super().__init__(copy_rows, constants, math.ceil(size / block))
+
+    def grid(self, count: int) -> Grid:
+        return math.ceil(count / self._rows) * self._programs_per_row, 1, 1
+
+    def arguments(self, given: KernelInput, step: int) -> tuple[Any, ...]:
+        return given.upload.tensors()[0], step * given.count, given.count
+
+
+class _Assembling(_Plan):
+    def __init__(self, pixels: Pixels) -> None:
+        planes = 1 if pixels.channels_last else pixels.shape[0]
+        length = math.prod(pixels.shape) // planes
+        block = min(max(next_power_of_2(length), _WARP_BLOCK), _BLOCK)
+        constants = _image_constants(pixels) | {"BLOCK": block}
+        programs = planes * math.ceil(length / block)
+        super().__init__(assemble_images, constants, programs, block // _WARP_BLOCK)
+
+
+class _Augmenting(_Plan):
+    def __init__(self, pixels: Pixels) -> None:
+        _, height, width = row_format(pixels).shape
+        constants = _image_constants(pixels) | {"WIDTH": pixels.shape[2], "BLOCK": _AUGMENT_BLOCK}
+        constants |= {"STORED_AREA": height * width, "STORED_WIDTH": width}
+        for name in ("brightness", "contrast", "saturation", "hue", "gray"):
+            constants[name.upper()] = bool(getattr(pixels.augment, name))
+        blocks = math.ceil(constants["AREA"] / _AUGMENT_BLOCK)
+        super().__init__(augment_images, constants, min(blocks, _MOST_ALONG_Y))
+
+    def grid(self, count: int) -> Grid:
+        programs = self._programs_per_row
+        # Each program repeats the crop's mean, which pays only while the card would stand idle.
+        if self.constants["CONTRAST"]:
+            wanted = math.ceil(_ENOUGH_PROGRAMS / max(count, 1))
+            programs = min(programs, wanted, _MOST_REPEATED_MEANS)
+        return count, programs, 1
+
+
+def _plan(output: Output) -> _Plan:
+    if isinstance(output, RowType):
+        return _Copying(output.nbytes)
+    return _Augmenting(output) if output.augment else _Assembling(output)
+
+
+def _image_constants(pixels: Pixels) -> Constants:
     channels, height, width = pixels.shape
-    divisor, mean, std = Scaling.of(pixels)
-    fixed: dict[str, object] = {
+    constants: Constants = {
         "AREA": height * width,
         "CHANNELS": channels,
         "REVERSED": pixels.color == "bgr",
         "CHANNELS_LAST": pixels.channels_last,
-        "SCALING": (
-            divisor,
-            *(v[c % channels] if v else None for v in (mean, std) for c in range(3)),
-        ),
-        "BLOCK": _BLOCK,
     }
-    if augment := pixels.augment:
-        _, stored_height, stored_width = row_format(pixels).shape
-        fixed |= {"WIDTH": width, "STORED_WIDTH": stored_width, "BLOCK": _BLOCK // 4}
-        fixed["STORED_AREA"] = stored_height * stored_width
-        for name in ("brightness", "contrast", "saturation", "hue", "gray"):
-            fixed[name.upper()] = bool(getattr(augment, name))
-    return fixed
+    constants |= dict.fromkeys(("DIVISOR", "MEAN", "STD"))
+    divisor, mean, std = Scaling.of(pixels)
+    # What each step can meet, by channel. Augmented levels are not whole, so nothing is proved.
+    possible = np.arange(256, dtype=np.float32)[:, None].repeat(3, axis=1)
+    is_proved = not pixels.augment
+    if divisor is not None:
+        constants["DIVISOR"] = _division([divisor] * 3, possible if is_proved else None)
+        possible /= np.float32(divisor)
+    if mean is not None:
+        constants["MEAN"] = (mean * 3)[:3]
+        possible -= np.array(constants["MEAN"], np.float32)
+    if std is not None:
+        constants["STD"] = _division((std * 3)[:3], possible if is_proved else None)
+    return constants
+
+
+def _division(
+    divisors: Sequence[float], possible: NDArray[np.float32] | None
+) -> tuple[float | None, ...]:
+    reciprocal = None if possible is None else exact_reciprocal(possible, divisors)
+    return (*divisors, *(reciprocal[0] + reciprocal[1] if reciprocal else [None] * 6))

@@ -1,0 +1,76 @@
+"""A Triton launch's time on the host, and kernels' sizes. On a stand-in driver, never a GPU."""
+
+import math
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import refgame as rg
+from refgame._assemble.augmenting import Params
+from refgame._assemble.kernel import KernelInput, Output
+from refgame._device.device import HOST
+from refgame._rows.located import LocatedRows, RowBlock
+from refgame._rows.producer import RowType
+
+from .measure import Figure, duration, race, speedup
+from .peers import installed
+from .stand_in import StandInDriver, instructions
+from .workload import Setting
+
+_ROWS, _STEPS = 64, 3
+_MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_JITTER = rg.Augment(crop=(0.08, 1), flip=0.5, brightness=0.4, contrast=0.4, saturation=0.4)
+_OUTPUTS: dict[str, Output] = {
+    "float32": rg.Pixels(64),
+    "normalised bfloat16": rg.Pixels(64, dtype=torch.bfloat16, mean=_MEAN, std=_STD),
+    "augmented": rg.Pixels(64, augment=_JITTER),
+    "64 floats": RowType((64,), torch.float32),
+}
+
+
+class Launcher:
+    """A kernel with all that a launch takes. The stand-in reads none of it."""
+
+    def __init__(self, output: Output) -> None:
+        from refgame._assemble.triton_launch import TritonKernel
+
+        block = RowBlock(torch.empty((1, 16), dtype=torch.uint8))
+        rows = LocatedRows(block.addresses(np.zeros((_STEPS, _ROWS), np.int64)), [block])
+        draws = np.zeros((_STEPS, _ROWS, len(Params._fields)), np.float32)
+        self.kernel = TritonKernel(output, HOST)
+        self.given = KernelInput(HOST, rows, draws if getattr(output, "augment", None) else None)
+        self.out = torch.empty(_ROWS * math.prod(output.shape), dtype=output.dtype)
+
+    def ours(self) -> None:
+        self.kernel.write(self.given, 1, self.out)
+
+    def usual(self) -> None:
+        """`kernel[grid](...)` with keyword constants, on tensors that are ready."""
+        plan, out = self.kernel.plan, self.out
+        out = out.view(torch.uint8) if isinstance(self.kernel.output, RowType) else out
+        with torch.cuda.device(-1):
+            launch = plan.code[plan.grid(_ROWS)]
+            launch(out, *plan.arguments(self.given, 1), **plan.constants, **plan.options)
+
+
+def run(setting: Setting) -> Iterator[Figure]:
+    if not (installed("triton") and shutil.which("gcc")) or setting.device.type != "cpu":
+        print("  skipped: needs Triton, gcc and --device=cpu")
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        driver = StandInDriver(Path(folder))
+        for name, output in _OUTPUTS.items():
+            launcher, before = Launcher(output), driver.launches.count
+            launcher.ours()
+            if driver.launches.count != before + 1:
+                raise RuntimeError("the launch did not reach the stand-in driver")
+            times = race({"ours": launcher.ours, "usual": launcher.usual}, setting.rounds)
+            yield duration(f"{name}: a launch", times["ours"], "µs")
+            yield duration(f"{name}: Triton's usual call", times["usual"], "µs")
+            yield speedup(f"{name}: against the usual call", times["ours"], times["usual"])
+            count = len(instructions(launcher.kernel.compiled[True]))
+            yield Figure(f"{name}: SASS instructions for sm_90", [count], "")

@@ -1,0 +1,128 @@
+"""The Triton kernels, without a GPU.
+
+A stand-in driver shows that they bind, compile and launch, and the interpreter gives their values.
+"""
+
+import json
+import shutil
+
+import pytest
+import torch
+
+import refgame as rg
+from helpers import run_python
+from refgame._rows.producer import RowType
+from test_augment import EVERYTHING
+
+pytestmark = pytest.mark.triton
+
+IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+CROP = rg.Augment(crop=(0.1, 1), flip=0.5)
+# Between them, these take each branch of each kernel, with each output type.
+CASES = {
+    "float32": (rg.Pixels(64), 90),
+    "bfloat16": (rg.Pixels(64, dtype=torch.bfloat16, **IMAGENET), 90),
+    "bfloat16 on an old card": (rg.Pixels(64, dtype=torch.bfloat16, **IMAGENET), 75),
+    "float16 bgr": (rg.Pixels(32, dtype=torch.float16, color="bgr", max_value=255, mean=127), 80),
+    "uint8 gray": (rg.Pixels(28, dtype=torch.uint8, color="gray"), 80),
+    "last bfloat16": (rg.Pixels(64, dtype=torch.bfloat16, channels_last=True, **IMAGENET), 80),
+    "last uint8": (rg.Pixels(64, dtype=torch.uint8, color="bgr", channels_last=True), 90),
+    "odd gray": (rg.Pixels((13, 21), color="gray", channels_last=True, std=1e-39), 90),
+    "one pixel": (rg.Pixels(1), 80),
+    "features": (RowType((64,), torch.float32), 90),
+    "long rows": (RowType((1002,), torch.complex64), 80),
+    "odd rows": (RowType((7,), torch.bool), 90),
+    "one byte": (RowType((), torch.uint8), 80),
+    "augmented": (rg.Pixels(64, augment=EVERYTHING, **IMAGENET), 90),
+    "augmented gray": (rg.Pixels(19, dtype=torch.bfloat16, color="gray", augment=EVERYTHING), 80),
+    "cropped": (rg.Pixels(128, dtype=torch.float16, color="bgr", augment=CROP), 80),
+    "cropped last": (rg.Pixels(64, dtype=torch.uint8, channels_last=True, augment=CROP), 90),
+}
+
+
+@pytest.fixture(scope="module")
+def found(tmp_path_factory):
+    """What came of launching each case for 64 rows: first step 1, and later step 2."""
+    if not shutil.which("gcc"):
+        pytest.skip("needs gcc")
+    code = "import sys, triton_rehearsal as r; r.launch_on_the_stand_in(sys.argv[1])"
+    return json.loads(run_python(code, tmp_path_factory.mktemp("driver")))
+
+
+def accesses(sass, kind):
+    return [name for name in sass if name.startswith(kind)]
+
+
+def test_values_equal_the_reference_in_the_interpreter():
+    code = "import triton_rehearsal as r; r.check_values_in_the_interpreter()"
+    run_python(code, TRITON_INTERPRET="1")
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_kept_kernel_is_launched_as_triton_launches_it(found, name):
+    (output, architecture), first, later = CASES[name], found[name]["first"], found[name]["later"]
+    last = [64] if isinstance(output, RowType) else ["draws"] if output.augment else []
+    for launch, step, stream in ((first, 1, 7), (later, 2, 8)):
+        assert (launch["count"], launch["stream"]) == (1, stream)
+        assert launch["parameters"][: 3 + len(last)] == ["out", "addresses", 64 * step, *last]
+    assert all(first[fact] == later[fact] for fact in ("function", "grid", "threads"))
+    assert found[name]["target"] == str(architecture)
+    # Only the output: the addresses start on 16 bytes here, but need not next time.
+    assert found[name]["taken_as_aligned"] == 1
+
+
+def test_an_unaligned_output_gets_a_kernel_of_its_own(found):
+    aligned, unaligned, *again = found["alignments"]
+    assert aligned != unaligned
+    assert again == [aligned, unaligned]
+    assert {name.endswith(".128") for name in accesses(found["unaligned"], "STG")} == {False}
+
+
+def test_the_rehearsal_catches_an_argument_named_params(found):
+    fine, clashing = found["params"]
+    assert fine is None
+    assert "dict" in clashing
+
+
+@pytest.mark.parametrize(
+    ("name", "grid"),
+    [
+        ("augmented", [64, 8, 1]),
+        ("cropped", [64, 32, 1]),
+        ("features", [8, 1, 1]),
+        ("float32", [64 * 3 * 2, 1, 1]),
+    ],
+)
+def test_grids(found, name, grid):
+    assert found[name]["later"]["grid"] == grid
+
+
+def test_a_batch_that_fills_the_card_takes_each_mean_once():
+    from refgame._assemble.triton_launch import TritonKernel
+    from refgame._device.device import HOST
+
+    assert TritonKernel(CASES["augmented"][0], HOST).plan.grid(1024) == (1024, 1, 1)
+
+
+@pytest.mark.parametrize(
+    "name", ["float32", "bfloat16", "float16 bgr", "uint8 gray", "features", "long rows"]
+)
+def test_planes_and_rows_are_read_16_bytes_at_a_time(found, name):
+    # The first load is the row's address.
+    _, *loads = accesses(found[name]["sass"], "LDG")
+    assert {".128" in load for load in loads} == {True}
+
+
+def test_outputs_are_written_16_bytes_at_a_time(found):
+    narrow = {"odd gray", "one pixel", "odd rows", "one byte"}
+    for name in CASES.keys() - narrow - {"augmented gray", "cropped", "cropped last"}:
+        assert {".128" in store for store in accesses(found[name]["sass"], "STG")} == {True}, name
+
+
+def test_normalised_bfloat16_takes_few_instructions(found):
+    assert len(found["bfloat16"]["sass"]) <= 256
+
+
+def test_augmenting_fuses_no_arithmetic(found):
+    assert not any(found[name]["fused"] for name in CASES if name.startswith(("aug", "crop")))
+    assert found["bfloat16"]["fused"]
