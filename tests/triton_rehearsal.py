@@ -95,7 +95,7 @@ def check_values_in_the_interpreter():
 
     # These have several programs for each image, and some of those take two blocks.
     shared = [rg.Pixels(67, augment=test_augment.EVERYTHING)]
-    shared += [rg.Pixels(24, dtype=torch.bfloat16, augment=rg.Augment(flip=0.5))]
+    shared += [rg.Pixels(24, dtype=torch.bfloat16, augment=rg.Augment(stored_size=9, flip=0.5))]
     shared += [rg.Pixels(33, augment=rg.Augment(stored_size=40, contrast=0.5, crop=(0.1, 1)))]
     for pixels in [*list(test_augment.every_augmented_pixels())[3::2], *shared]:
         test_augment.assert_equals_plain_torch(TritonKernel(pixels, HOST))
