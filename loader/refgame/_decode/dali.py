@@ -1,8 +1,10 @@
 """Decodes with NVIDIA DALI: on the GPU where the batches go there, and otherwise on the CPU."""
 
 import os
-import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from queue import LifoQueue
 from typing import Any
 
 import numpy as np
@@ -17,18 +19,26 @@ from .header import Encoded, probe
 from .row_format import RowFormat
 from .sample import sample_jpeg
 
+# One decodes while the other is fed or read out. Each more would cost its own working memory.
+_LANES = 2
+
 
 class DaliDecoder(Decoder):
+    """Gives each calling thread a pipeline of its own, so that chunks overlap.
+
+    One pipeline with a longer queue would overlap too, but a bad file in one chunk would destroy
+    the chunks behind it.
+    """
+
     name = "dali"
     chunk_size = 64
 
     def __init__(self, row_format: RowFormat, device: torch.device, threads: int) -> None:
         super().__init__(row_format)
         self._gpu = device.index if device.type == "cuda" else None
-        self._threads = threads
-        self._lock = threading.Lock()
-        # By process: a forked child can neither use nor free its parent's pipeline.
-        self._pipelines = {os.getpid(): self._build()}
+        self._define = partial(_define_pipeline, row_format, self._gpu, self.chunk_size, threads)
+        # By process: a forked child can neither use nor free its parent's pipelines.
+        self._idle_lanes: dict[int, LifoQueue[_Lane]] = {}
 
     @property
     def version(self) -> str:
@@ -37,43 +47,73 @@ class DaliDecoder(Decoder):
     def decode(self, images: Mapping[int, Encoded], out: Bytes) -> dict[int, str]:
         plain = {place: image for place, image in images.items() if image.plain}
         refused = dict.fromkeys(images.keys() - plain, "it takes only opaque 8-bit JPEG and PNG")
-        with self._lock:
-            if plain and self._try(plain, out):
-                if reason := self._try({0: probe(sample_jpeg(self.row_format))}, out[:1].copy()):
-                    raise BackendError(f"DALI has stopped working: {reason}. Try decoder='opencv'")
+        if not plain:
+            return refused
+        with self._lane() as lane:
+            if lane.run(plain, out):
+                if error := lane.run({0: probe(sample_jpeg(self.row_format))}, out[:1].copy()):
+                    raise BackendError(
+                        f"DALI cannot decode a sound file: {_reason(error)}. Try decoder='opencv'"
+                    ) from error
                 # One bad file fails them all, and DALI does not reliably say which.
                 for place, image in plain.items():
-                    if reason := self._try({place: image}, out):
-                        refused[place] = reason
+                    if error := lane.run({place: image}, out):
+                        refused[place] = _reason(error)
         return refused
 
-    def _try(self, images: Mapping[int, Encoded], out: Bytes) -> str | None:
-        process = os.getpid()
-        placements = [self.row_format.place(*image.upright_size) for image in images.values()]
+    @contextmanager
+    def _lane(self) -> Iterator["_Lane"]:
+        if (process := os.getpid()) not in self._idle_lanes:
+            # Last in, first out: a lone caller never has the second pipeline built.
+            lanes = LifoQueue[_Lane]()
+            for _ in range(_LANES):
+                lanes.put(_Lane(self.row_format, self._define))
+            self._idle_lanes.setdefault(process, lanes)
+        idle = self._idle_lanes[process]
+        lane = idle.get()
         try:
-            if process not in self._pipelines:
-                self._pipelines[process] = self._build()
-            (rows,) = self._pipelines[process].run(
+            yield lane
+        finally:
+            idle.put(lane)
+
+
+class _Lane:
+    """A pipeline for one thread at a time, which is built at first use and after each failure."""
+
+    def __init__(self, row_format: RowFormat, define: Callable[[], Any]) -> None:
+        self._row_format, self._define = row_format, define
+        self._pipeline: Any = None
+
+    def run(self, images: Mapping[int, Encoded], out: Bytes) -> Exception | None:
+        """Writes all of the rows, or returns the error that stopped it."""
+        placements = [self._row_format.place(*image.upright_size) for image in images.values()]
+        # It is put back only after a whole run. An error leaves it unusable, and after an
+        # interrupt it would hand this chunk's pixels to the next.
+        pipeline, self._pipeline = self._pipeline, None
+        try:
+            pipeline = pipeline or self._define()
+            (rows,) = pipeline.run(
                 encoded=[np.frombuffer(image.data, np.uint8) for image in images.values()],
                 size=np.array([placement[:2] for placement in placements], np.float32),
                 corner=np.array([placement[2:] for placement in placements], np.int32),
             )
         except Exception as error:  # DALI passes on many kinds, MemoryError among them.
-            self._pipelines.pop(process, None)  # An error leaves it unusable.
-            return str(error).strip().partition("\n")[0] or type(error).__name__
+            del pipeline
+            return error.with_traceback(None)  # Its frames would keep the pipeline's memory.
         for at, place in enumerate(images):
             out[place] = rows.at(at)
+        self._pipeline = pipeline
         return None
 
-    def _build(self) -> Any:
-        pipeline = _define_pipeline(self.row_format, self._gpu, self.chunk_size, self._threads)
-        pipeline.build()
-        return pipeline
+
+def _reason(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
 def _define_pipeline(row_format: RowFormat, gpu: int | None, batch_size: int, threads: int) -> Any:
-    # A queue depth of 1 lets `run` take its inputs as arguments.
-    pipeline = Pipeline(batch_size, threads, gpu, seed=0, prefetch_queue_depth=1)
+    # A queue depth of 1 lets `run` take its inputs as arguments. Only the dynamic executor can
+    # copy from the GPU to the host within a graph.
+    pipeline = Pipeline(batch_size, threads, gpu, seed=0, prefetch_queue_depth=1, exec_dynamic=True)
     with pipeline:
         images = fn.decoders.image(
             fn.external_source(name="encoded", dtype=types.UINT8, ndim=1),
