@@ -16,9 +16,13 @@ bench: .venv/.dev
 bench-guard: .venv/.core
 	$(BIN)/python -m benchmarks.guard $(ARGS)
 
+# Without a network, the installs fail and the report says what it skipped.
 gpu-report: .venv/.core
-	-$(BIN)/pip install --quiet pytest hypothesis
-	$(BIN)/python -m benchmarks.gpu_report
+	-$(BIN)/pip install --quiet pytest
+	-$(BIN)/pip install --quiet $(TORCH) torchvision
+	-cuda=$$($(BIN)/python -c 'import torch; print((torch.version.cuda or "").split(".")[0])'); \
+		test -z "$$cuda" || $(BIN)/pip install --quiet $(TORCH) --editable ".[dali-cuda$$cuda]"
+	$(BIN)/python -m benchmarks.gpu_report $(ARGS)
 
 bench-peers: .venv-peers/.ready
 	.venv-peers/bin/python -m benchmarks $(ARGS)

@@ -1,60 +1,126 @@
-"""Checks and times the CUDA path, and saves a report to send in. It needs no extras."""
+"""Checks and times a GPU in under 8 minutes, and saves a report to send in.
 
+It runs from a bare checkout. This file needs only the standard library: each step is a process of
+its own, so that none can take the report down with it.
+"""
+
+import argparse
+import os
+import re
+import signal
 import subprocess
 import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-import torch
-
-from .peers import installed
-
-_REPORT = Path("bench-results/gpu-report.txt")
-_OPTIONAL = ("triton", "nvidia.dali", "torchvision")
-# The test files that need more than pytest and hypothesis.
-_NEEDS = {
-    "test_client.py": "fastapi",
-    "test_layouts.py": "pyarrow",
-    "test_lightning.py": "lightning",
-    "test_service.py": "schemathesis",
+# A case is a function in this package that takes a `Setting` and yields figures. Beside each is
+# its share of the time, in about seconds. What one leaves over goes to those after it.
+CASES = {
+    "cuda.sketch_64": 35,
+    "cuda.kernels": 70,
+    "cuda.tiers": 20,
+    "cuda.imagenet_128": 20,
+    "cuda.feature_games": 25,
+    "cuda.decoding": 45,
 }
+TARGET = "target: "
+
+_SECONDS = 465
+_GRACE_SECONDS = 3
+_ROOT = Path(__file__).resolve().parent.parent
 
 
-def plan() -> tuple[dict[str, list[str]], list[str]]:
-    """The modules to run with their arguments, and what cannot run here."""
-    steps = {"doctor": ["refgame", "doctor"]}
-    skipped = [f"whatever needs {name}: not installed" for name in _OPTIONAL if not installed(name)]
-    if not torch.cuda.is_available():
-        return steps, [*skipped, "the gpu tests and the benchmarks: torch finds no CUDA device"]
-    if installed("pytest") and installed("hypothesis"):
-        left_out = [file for file, module in _NEEDS.items() if not installed(module)]
-        skipped += [f"{file}: it needs {_NEEDS[file]}" for file in left_out]
-        steps["gpu tests"] = ["pytest", "-q", "-m", "gpu"]
-        steps["gpu tests"] += [f"--ignore=tests/{file}" for file in left_out]
-    else:
-        skipped.append("the gpu tests: pip install pytest hypothesis")
-    return steps | {"benchmarks": ["benchmarks", "cuda", "--rounds", "5"]}, skipped
+class Step(NamedTuple):
+    name: str
+    share: float
+    arguments: Sequence[str]
+    """What follows `python`."""
+
+
+def plan(device: str, scratch: str, small: bool) -> list[Step]:
+    case = ["-m", "benchmarks.gpu_case", "--device", device, "--scratch", scratch]
+    case += ["--small"] * small
+    # Other test files may need extras, and cannot hold a `gpu` test.
+    tests = sorted(_ROOT.glob("tests/test_*.py"))
+    files = [str(f) for f in tests if re.search(rb"mark\.gpu|[( ]device[,)]", f.read_bytes())]
+    pytest = ["-m", "pytest", "-v", "-m", "gpu", "-p", "no:cacheprovider", "--tb=short"]
+    return [
+        Step("doctor", 50, ["-m", "refgame", "doctor"]),
+        *(Step(name, share, [*case, name]) for name, share in CASES.items()),
+        Step("gpu tests", 190, [*pytest, "--continue-on-collection-errors", *files]),
+    ]
+
+
+def run_steps(steps: Sequence[Step], report: Path, seconds: float) -> bool:
+    """Appends each step's output to the report as it comes. True if all of them passed."""
+    deadline, verdicts = time.monotonic() + seconds, []
+    for number, step in enumerate(steps):
+        began = time.monotonic()
+        budget = (deadline - began) * step.share / sum(later.share for later in steps[number:])
+        _say(report, f"\n== {step.name}, for at most {budget:.0f} s")
+        start = report.stat().st_size
+        verdicts.append(verdict := _run(step, report, budget))
+        print(report.read_bytes()[start:].decode(errors="replace"), end="")
+        _say(report, f"\n{verdict} after {time.monotonic() - began:.0f} s")
+    lines = report.read_text("utf-8", errors="replace").splitlines()
+    targets = [line for line in lines if line.startswith(TARGET)]
+    summary = [f"{step.name}: {verdict}" for step, verdict in zip(steps, verdicts, strict=True)]
+    _say(report, "\n".join(["\n== summary", *summary, *(targets or ["No target was measured."])]))
+    return set(verdicts) == {"passed"}
+
+
+def _run(step: Step, report: Path, budget: float) -> str:
+    paths = [str(_ROOT / "loader"), str(_ROOT / "service"), os.environ.get("PYTHONPATH")]
+    with report.open("ab") as output:
+        process = subprocess.Popen(
+            [sys.executable, "-u", "-X", "faulthandler", *step.arguments],
+            cwd=_ROOT,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))},
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    try:
+        status = process.wait(budget - _GRACE_SECONDS)
+        return f"FAILED with status {status}" if status else "passed"
+    except subprocess.TimeoutExpired:
+        # An interrupt first, which makes Python and pytest say where they were.
+        process.send_signal(signal.SIGINT)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_GRACE_SECONDS - 1)
+        return "OUT OF TIME"
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        with suppress(subprocess.TimeoutExpired):  # One that is stuck in the driver cannot die.
+            process.wait(1)
+
+
+def _say(report: Path, text: str) -> None:
+    print(text, flush=True)
+    with report.open("a", encoding="utf-8") as output:
+        print(text, file=output)
 
 
 def main() -> int:
-    steps, skipped = plan()
-    sections, failed = [], []
-    for name, command in steps.items():
-        print(f"Running {name} ...", file=sys.stderr, flush=True)
-        done = subprocess.run(
-            [sys.executable, "-m", *command],
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        )
-        sections.append(f"== {name}\n{done.stdout}")
-        if done.returncode:
-            failed.append(name)
-    for title, lines in (("skipped", skipped), ("failed", failed)):
-        sections.append("\n".join([f"== {title}", *(lines or ["nothing"]), ""]))
-    _REPORT.parent.mkdir(exist_ok=True)
-    _REPORT.write_text(report := "\n".join(sections), encoding="utf-8")
-    print(f"{report}\nSaved to {_REPORT}.")
-    return int(bool(failed))
+    parser = argparse.ArgumentParser("python -m benchmarks.gpu_report", description=__doc__)
+    parser.add_argument("--device", default="cuda", help="the cases' device; cpu rehearses them")
+    parser.add_argument("--small", action="store_true", help="tiny cases, whose times mean nothing")
+    parser.add_argument("--out", type=Path, default="bench-results/gpu-report.txt")
+    options = parser.parse_args()
+    options.out.parent.mkdir(parents=True, exist_ok=True)
+    options.out.write_bytes(b"")
+    _say(options.out, f"refgame's GPU report, with the cases on {options.device}")
+    with tempfile.TemporaryDirectory(prefix="refgame-report-") as scratch:
+        os.environ["REFGAME_CACHE_DIR"] = os.path.join(scratch, "cache")
+        passed = run_steps(plan(options.device, scratch, options.small), options.out, _SECONDS)
+    print(f"\nSaved to {options.out}.")
+    return int(not passed)
 
 
 if __name__ == "__main__":

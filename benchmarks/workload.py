@@ -1,4 +1,8 @@
-"""The workload sketch-64: 64 games of one sketch and 3 photos, at 128 px."""
+"""The workloads.
+
+sketch-64 is 64 games of one sketch and 3 photos, at 128 px. imagenet-128 is a pool of 128 photos,
+each in two random crops of 224 px.
+"""
 
 import os
 import shutil
@@ -8,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import cv2
+import numpy as np
 import torch
 
 import refgame as rg
@@ -17,6 +22,13 @@ BATCH_SIZE, CANDIDATES, SIZE = 64, 3, 128
 GAME = rg.Game(CANDIDATES)
 PIXELS = rg.Pixels.opencv(SIZE)
 ENDLESS = 10**12
+POOL = rg.Game(distractors="batch")
+IMAGENET_PIXELS = rg.Pixels(
+    224,
+    mean=(0.485, 0.456, 0.406),
+    std=(0.229, 0.224, 0.225),
+    augment=rg.Augment(stored_size=256, crop=(0.08, 1.0), flip=0.5),
+)
 
 
 @dataclass(frozen=True)
@@ -25,13 +37,16 @@ class Setting:
     scratch: Path
     device: torch.device
     rounds: int
+    small: bool = False
+    """Asks for a run that only shows that the code works."""
 
     def open(self, root: Path | None = None, **options: Any) -> rg.Catalog:
         options.setdefault("cache_dir", None)
         return rg.Catalog.open(root or self.root, **options)
 
     def loader(self, catalog: rg.Catalog, **options: Any) -> rg.GameLoader:
-        options = {"game": GAME, "batch_size": BATCH_SIZE, "pixels": PIXELS, **options}
+        size = 4 if self.small else BATCH_SIZE
+        options = {"game": GAME, "batch_size": size, "pixels": PIXELS, **options}
         return rg.GameLoader(catalog, **{"device": self.device, **options})
 
     def enlarged(self, items: int) -> Path:
@@ -51,6 +66,20 @@ class Setting:
                     folder.mkdir(parents=True)
                 os.link(originals / key, folder / f"image_{item:08}{Path(key).suffix}")
         return root
+
+
+def large_photos(setting: Setting) -> Path:
+    """The data set's photos at ImageNet's usual 500 x 375 px, with grain for its 110 kB a file."""
+    root, chance = setting.scratch / "large-photos", np.random.default_rng(0)
+    if not root.exists():
+        (aside := setting.scratch / "drawing" / "photos").mkdir(parents=True, exist_ok=True)
+        grain = chance.normal(0, 11, (375, 500, 1))
+        keys = [key for key in setting.open().keys if "_ske." not in key]
+        for number, key in enumerate(keys):
+            image = cv2.resize(read_with_opencv(setting.root / key, 256), (500, 375)) + grain
+            cv2.imwrite(str(aside / f"{number:06}.jpg"), image.clip(0, 255).astype(np.uint8))
+        aside.parent.rename(root)
+    return root
 
 
 class Trainer:

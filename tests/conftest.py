@@ -1,8 +1,10 @@
+import sys
 from importlib.metadata import distributions
+from importlib.util import find_spec
+from unittest.mock import MagicMock
 
 import pytest
 import torch
-from hypothesis import settings
 from packaging.version import Version
 
 import refgame as rg
@@ -11,8 +13,15 @@ from refgame._decode.choose import has_dali
 from refgame._demo.draw import draw_demo_set
 from serving import SERVED, service
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
-settings.load_profile("seeded")
+if find_spec("hypothesis"):
+    from hypothesis import settings
+
+    settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+    settings.load_profile("seeded")
+else:
+    # The GPU report runs without it, and needs the other tests in the property tests' files.
+    skips = MagicMock(return_value=pytest.mark.skip(reason="needs hypothesis"))
+    sys.modules["hypothesis"] = MagicMock(given=skips, settings=skips)
 
 NEEDS = {
     "gpu": (torch.cuda.is_available(), "needs a CUDA device"),
@@ -61,5 +70,6 @@ def demo_root(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def server(paired_root):
+    pytest.importorskip("fastapi")
     with service(f"toy={paired_root}", *SERVED, "--max-response=20MB") as running:
         yield running.wait()
