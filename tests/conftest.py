@@ -11,6 +11,7 @@ import refgame as rg
 from helpers import write_paired
 from refgame._decode.choose import has_dali
 from refgame._demo.draw import draw_demo_set
+from rehearsal import Rehearsal
 from serving import SERVED, service
 
 if find_spec("hypothesis"):
@@ -61,6 +62,12 @@ def catalog(paired_root):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+@pytest.fixture
+def rehearsal(monkeypatch):
+    """The tests' own accelerator. `rehearsal.adopt(loader)` moves a loader to it."""
+    return Rehearsal().install(monkeypatch)
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,11 @@
 """What only a GPU can show. Tests elsewhere that take `device` run on one too."""
 
+from collections import Counter
+
+import numpy as np
 import pytest
 import torch
+from torch.profiler import ProfilerActivity, profile
 
 import refgame as rg
 from helpers import assert_same_batches
@@ -61,3 +65,51 @@ def test_the_last_gpu_works_while_the_first_is_current(catalog):
     last = torch.device("cuda", torch.cuda.device_count() - 1)
     assert_same_batches(make(catalog, last, games=100), make(catalog, "cpu", games=100))
     assert torch.cuda.current_device() == 0
+
+
+def gpu_work(action):
+    """What the GPU itself reports of an action: its launches, uploads and downloads."""
+    torch.cuda.synchronize()
+    with profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA]) as profiled:
+        action()
+        torch.cuda.synchronize()
+    names = [e.name for e in profiled.events() if e.device_type == torch.autograd.DeviceType.CUDA]
+    kinds = {"Memcpy HtoD": "uploads", "Memcpy DtoH": "downloads"}
+    return Counter(kinds.get(name[:11], "launches") for name in names if "Sync" not in name)
+
+
+@pytest.mark.triton
+@pytest.mark.filterwarnings("ignore:.*Profiler")
+@pytest.mark.parametrize(("memory", "uploads"), [(None, 0), (30 * 3 * 64 * 64, 2)])
+def test_a_batch_takes_two_launches_and_a_copy_for_each_players_host_rows(
+    paired_root, memory, uploads
+):
+    loader = make(rg.Catalog.open(paired_root, memory=memory, cache_dir=None), "cuda", games=800)
+    list(loader)
+    batches = iter(loader)
+    assert gpu_work(lambda: next(batches)) == Counter(launches=3, uploads=4)
+    work = gpu_work(lambda: [next(batches) for _ in range(10)])
+    assert work == Counter(launches=20, uploads=10 * uploads)
+
+
+@pytest.mark.filterwarnings("ignore:.*Profiler")
+def test_a_chunk_takes_one_copy_and_host_tiers_take_none(paired_root):
+    catalog = rg.Catalog.open(paired_root, memory=20 * 3 * 64 * 64)
+    store = make(catalog, "cuda")._planner.gatherers[0].store
+    assert gpu_work(lambda: store.fill(np.arange(60))) == Counter(uploads=1)
+
+
+@pytest.mark.parametrize("decoder", ["opencv", pytest.param("dali", marks=pytest.mark.dali)])
+def test_a_graph_is_captured_while_rows_are_on_their_way(paired_root, decoder):
+    def fresh():
+        catalog = rg.Catalog.open(paired_root, cache_dir=None)
+        return make(catalog, "cuda", pixels=rg.Pixels(64), decoder=decoder, games=160)
+
+    loader, graph = fresh(), torch.cuda.CUDAGraph()
+    batches = iter(loader)
+    first = next(batches)
+    with loader.paused(), torch.cuda.graph(graph):
+        doubled = first.sender * 2
+    graph.replay()
+    assert torch.equal(doubled, first.sender * 2)
+    assert_same_batches([first, *batches], fresh())

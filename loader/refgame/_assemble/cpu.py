@@ -38,12 +38,14 @@ class CpuKernel(Kernel):
         return compile_kernel(self.output, False)
 
     def start(self, given: KernelInput, step: int = 0, *, is_early: bool = False) -> Finish:
-        return self._begin(given, step, self._allocate(given), is_early)
+        return self.start_into(given, step, self._allocate(given), is_early)
 
     def write(self, given: KernelInput, step: int, out: torch.Tensor) -> None:
-        self._begin(given, step, out, is_early=False)()
+        self.start_into(given, step, out, is_early=False)()
 
-    def _begin(self, given: KernelInput, step: int, out: torch.Tensor, is_early: bool) -> Finish:
+    def start_into(
+        self, given: KernelInput, step: int, out: torch.Tensor, is_early: bool
+    ) -> Finish:
         count, size, address, guard = given.count, out.nbytes, out.data_ptr(), given.guard
         job = Job(count, address, *[at + step * pace for at, pace in given.upload.host_pointers])
         job.memory = (given, out)  # It must outlive every thread that follows the job's pointers.

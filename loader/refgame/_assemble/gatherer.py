@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import torch
 
 from .._arrays import Ints
+from .._device.accelerator import Accelerator
 from .._device.device import HOST, Device
 from .._errors import OptionError
 from .._pixels import Pixels, for_kernel
@@ -12,8 +13,8 @@ from .._rows.located import RowsChanged
 from .._rows.producer import RowType
 from .._rows.store import Request, Store
 from .choose import make_kernel
-from .kernel import Draws, Finish, KernelInput, Output
-from .staging import staged
+from .kernel import Draws, Finish, Kernel, KernelInput, Output
+from .staging import Stager
 
 
 class Gatherer:
@@ -25,8 +26,10 @@ class Gatherer:
         if isinstance(output, Pixels):
             self.transform, output = getattr(output.augment, "transform", None), for_kernel(output)
         self.kernel = make_kernel(output, device, threads)
-        as_bytes = RowType((store.producer.row_type.nbytes,))
-        self._copier = None if device is HOST else make_kernel(as_bytes, HOST, threads)
+        self.writer: Kernel | Stager = self.kernel
+        if isinstance(device, Accelerator):
+            copier = make_kernel(RowType((store.producer.row_type.nbytes,)), HOST, threads)
+            self.writer = Stager(device, self.kernel, copier)
 
     def submit(self, records: Ints, draws: Draws = None) -> "PendingTensor":
         """Starts on a tensor of `[*records.shape, ...]`."""
@@ -39,11 +42,6 @@ class Gatherer:
         for step in range(len(records)):
             given = None if given and given.guard.is_stale else given
             yield PendingTensor(self, records, draws, step, given)
-
-    def start(self, given: KernelInput, step: int, is_early: bool) -> Finish:
-        if (copier := self._copier) and any(block.is_on_host for block in given.rows.blocks):
-            return lambda: self.kernel.start(staged(given, step, self.kernel, copier))()
-        return self.kernel.start(given, step, is_early=is_early)
 
 
 class PendingTensor:
@@ -93,4 +91,4 @@ class PendingTensor:
             draws = None if self._draws is None else self._draws[step, None]
             given, step = KernelInput(self._gatherer.device, given.wait(), draws), 0
         self._guard = given.guard
-        return self._gatherer.start(given, step, is_early)
+        return self._gatherer.writer.start(given, step, is_early=is_early)

@@ -34,6 +34,8 @@ class KernelInput:
         self.guard = max(rows.blocks, key=lambda block: block.can_change)
         """The block to enter while reading: the one that can change, if any."""
         self.upload = Upload(device, rows.addresses, *([] if draws is None else [draws]))
+        self.readable_on: int | None = None
+        """The accelerator's stream that was last made to wait for these rows."""
 
 
 class Kernel(ABC):
@@ -55,6 +57,12 @@ class Kernel(ABC):
     def start(self, given: KernelInput, step: int = 0, *, is_early: bool = False) -> Finish:
         """Gives a call that finishes the step's tensor. `is_early` says that it will come later."""
         return partial(self._run, given, step)
+
+    def start_into(
+        self, given: KernelInput, step: int, out: torch.Tensor, is_early: bool
+    ) -> Callable[[], object]:
+        """As `start`, into the caller's memory."""
+        return partial(self.write, given, step, out)
 
     @abstractmethod
     def write(self, given: KernelInput, step: int, out: torch.Tensor) -> None:

@@ -48,6 +48,10 @@ def list_gpus() -> Iterator[tuple[torch.device, str, int]]:
         yield torch.device("cuda", index), torch.cuda.get_device_name(index), free
 
 
+def current_gpu() -> torch.device | None:
+    return find_device(torch.device("cuda")) if torch.cuda.is_available() else None
+
+
 def _own_gpu() -> torch.device:
     index = torch.cuda.current_device()
     # Device 0 is also what a process has before it chooses. A launcher may show a rank one GPU.

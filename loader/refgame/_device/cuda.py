@@ -1,45 +1,65 @@
-"""An NVIDIA GPU."""
+"""An NVIDIA GPU. These lines run only on one, so they hold no logic."""
 
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
-from numpy.typing import NDArray
 
-from .._arrays import Bytes
-from .._system.buffers import BufferPool
-from .device import Device
-
-_SHARE_OF_FREE_MEMORY = 0.2
+from .._system.buffers import CPU
+from .accelerator import Accelerator, Stream
 
 
-class CudaDevice(Device):
-    """Rows are copied on a stream of their own, so that the trainer's never waits behind them."""
+class CudaDevice(Accelerator):
+    """The primitives of `Accelerator`, in `torch.cuda`'s words."""
+
+    out_of_memory = torch.cuda.OutOfMemoryError
 
     def __init__(self, index: int) -> None:
-        self.torch_device = torch.device("cuda", index)
-        self._copies = torch.cuda.Stream(index)  # type: ignore[no-untyped-call]
+        self.torch_device, self._index = torch.device("cuda", index), index
+        super().__init__()
 
-    def default_budget(self) -> int:
-        return int(torch.cuda.mem_get_info(self.torch_device)[0] * _SHARE_OF_FREE_MEMORY)
+    def free_memory(self) -> int:
+        return torch.cuda.mem_get_info(self._index)[0]
 
-    def allocate(self, size: int) -> torch.Tensor:
-        # Under Lightning's validation this would be an inference tensor, closed to other threads.
-        with torch.inference_mode(False), torch.cuda.stream(self._copies):
-            return torch.empty(size, dtype=torch.uint8, device=self.torch_device)
+    def as_current(self) -> AbstractContextManager[object]:
+        return torch.cuda.device(self._index)
 
-    def write(self, target: torch.Tensor, rows: Bytes) -> None:
-        with torch.cuda.stream(self._copies):
-            target.copy_(torch.from_numpy(rows))
+    def new_stream(self) -> Stream:
+        return torch.cuda.Stream(self._index)  # type: ignore[no-untyped-call]
 
-    def output(
-        self, shape: tuple[int, ...], dtype: torch.dtype, buffers: BufferPool
-    ) -> torch.Tensor:
+    def current_stream(self) -> Stream:
+        return torch.cuda.current_stream(self._index)
+
+    def stream_id(self) -> int:
+        # The driver's handle, as Triton and Inductor get it: no `Stream` object is built.
+        return torch._C._cuda_getCurrentRawStream(self._index)
+
+    def on_stream(self, stream: Any) -> AbstractContextManager[object]:
+        return torch.cuda.stream(stream)
+
+    def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         return torch.empty(shape, dtype=dtype, device=self.torch_device)
 
-    def upload(self, *arrays: NDArray[Any]) -> list[torch.Tensor]:
-        # torch keeps a pinned block from reuse until the copy has read it.
-        pinned = (torch.from_numpy(array).pin_memory() for array in arrays)
-        return [tensor.to(self.torch_device, non_blocking=True) for tensor in pinned]
+    def record_stream(self, tensor: torch.Tensor, stream: Any) -> None:
+        tensor.record_stream(stream)
 
-    def current_stream(self) -> torch.cuda.Stream:
-        return torch.cuda.current_stream(self.torch_device)
+    def pinned(self, size: int) -> torch.Tensor:
+        return torch.empty(size, dtype=torch.uint8, device=CPU, pin_memory=True)
+
+    def copy(self, target: torch.Tensor, pinned: torch.Tensor) -> None:
+        target.copy_(pinned, non_blocking=True)
+
+    def split(self, source: torch.Tensor, sizes: list[int], targets: list[torch.Tensor]) -> None:
+        # With `out` of one type, this is one kernel and a copy of its table of pointers.
+        torch.split_with_sizes_copy(source, sizes, out=targets)
+
+
+def gpu_generator_state() -> torch.Tensor | None:
+    """Only of this process's own GPU, since asking would start CUDA on every other."""
+    is_used = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
+    return torch.cuda.get_rng_state() if is_used else None
+
+
+def restore_gpu_generator(state: torch.Tensor | None) -> None:
+    if state is not None and torch.cuda.is_available():
+        torch.cuda.set_rng_state(state)

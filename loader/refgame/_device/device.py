@@ -1,6 +1,7 @@
 """The interface of all devices, and the host's own."""
 
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -19,6 +20,7 @@ class Device(ABC):
     """Where batches are written: the host, or an accelerator with memory of its own."""
 
     torch_device: torch.device
+    out_of_memory: type[Exception] = MemoryError
 
     @abstractmethod
     def default_budget(self) -> int:
@@ -42,15 +44,24 @@ class Device(ABC):
     def upload(self, *arrays: NDArray[Any]) -> list[torch.Tensor]:
         """Small arrays as tensors for the current stream, without waiting for the device."""
 
+    @abstractmethod
+    def cut(self, arrays: "Upload", step: int) -> list[torch.Tensor]:
+        """Each array's `[step]`, as a tensor with storage of its own."""
+
     def __str__(self) -> str:
         return str(self.torch_device)
 
-    def current_stream(self) -> Any:
-        return None
+    def as_current(self) -> AbstractContextManager[object]:
+        """Makes it this thread's device, which is the one that a kernel is launched on."""
+        return nullcontext()
 
-    def cut(self, arrays: "Upload", step: int) -> list[torch.Tensor]:
-        """Each array's `[step]`, as a tensor with storage of its own."""
-        return [torch.select_copy(tensor, 0, step) for tensor in arrays.tensors()]
+    def stream_id(self) -> int:
+        """Tells this thread's current stream from the device's others. It is quick."""
+        return 0
+
+    def drop_buffers(self) -> None:
+        """Lets go of the idle buffers that rows travel through."""
+        return
 
 
 class Upload:
@@ -59,8 +70,10 @@ class Upload:
     def __init__(self, device: Device, *arrays: NDArray[Any]) -> None:
         # Kernels see only pointers, so this is where their arrays are made contiguous.
         self.arrays, self._device = list(map(np.ascontiguousarray, arrays)), device
-        self._stream: object = self
+        self._stream: int | None = None
         self._tensors: list[torch.Tensor] = []
+        self.cuts: dict[tuple[int, int], list[torch.Tensor]] | None = None
+        """What an accelerator has cut ahead of time, by stream and step."""
 
     @cached_property
     def host_pointers(self) -> list[tuple[int, int]]:
@@ -69,9 +82,13 @@ class Upload:
 
     def tensors(self) -> list[torch.Tensor]:
         # Another stream gets a copy of its own, and so need not wait for the first.
-        if (stream := self._device.current_stream()) != self._stream:
+        if (stream := self._device.stream_id()) != self._stream:
             self._tensors, self._stream = self._device.upload(*self.arrays), stream
         return self._tensors
+
+    def adopt(self, tensors: list[torch.Tensor]) -> None:
+        """Takes the arrays as they came with another copy, for the current stream."""
+        self._tensors, self._stream = tensors, self._device.stream_id()
 
 
 class _Host(Device):

@@ -3,6 +3,7 @@
 import weakref
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -18,6 +19,7 @@ from .._games.game import Game
 from .._options import instance_of, one_of, whole
 from .._pixels import Pixels, row_format
 from .._system.ranks import find_rank
+from .._system.workers import paused
 from .batch import Batch
 from .epoch import EpochIterator
 from .planner import Planner
@@ -175,11 +177,16 @@ class GameLoader:
         """Continues from a saved position, with any batch size and number of ranks."""
         self._position.load(state, self._identity())
 
+    def paused(self) -> AbstractContextManager[None]:
+        """A `with` block in which no loader's threads work, as capturing a CUDA graph requires."""
+        return paused()
+
     def close(self) -> None:
         """Ends all passes, and lets go of buffers and threads. The catalog keeps its rows."""
         for batches in list(self._passes):
             batches.close()
-        self.__dict__.pop("_planner", None)
+        if planner := self.__dict__.pop("_planner", None):
+            planner.gatherers[0].device.drop_buffers()
         self.catalog._pipeline.workers.stop()
 
     def __enter__(self) -> Self:

@@ -3,7 +3,6 @@
 import threading
 
 import numpy as np
-import torch
 
 from .._arrays import Bytes, Ints
 from .._device.device import HOST, Device
@@ -40,7 +39,7 @@ class MemoryTier(Tier):
         self.is_on_host, capacity = device is HOST, min(most, budget.left // row_bytes)
         try:
             memory = device.allocate(capacity * row_bytes)
-        except (MemoryError, torch.cuda.OutOfMemoryError) as error:
+        except device.out_of_memory as error:
             raise BackendError(
                 f"{device} has no room for {capacity * row_bytes:,} bytes of images: "
                 "open the catalog with a lower `memory`"

@@ -1,12 +1,15 @@
 """The unit of work in filling a store."""
 
+import logging
 import threading
+import traceback
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 from .._arrays import Ints
+from .._errors import DataError, ServiceError
 from .located import LocatedRows
 
 
@@ -22,19 +25,41 @@ class FillTask:
     def __init__(self, records: Ints, fill: Callable[[Ints], Outcome]) -> None:
         self.records, self._fill, self._lock = records, fill, threading.Lock()
         self.outcome: Outcome | None = None
+        # As text, since an exception's frames would keep the task and its buffers alive.
+        self._first_failure: tuple[str, str] | None = None
 
     def complete(self, *, wait: bool) -> Outcome | None:
         if not self.outcome and self._lock.acquire(blocking=wait):
             try:
                 self.outcome = self.outcome or self._fill(self.records)
+            except Exception as error:
+                self._explain(error)
+                raise
             finally:
                 self._lock.release()
         return self.outcome
+
+    def _explain(self, error: Exception) -> None:
+        """A second try may fail only because the first broke something, such as a GPU's context."""
+        self._first_failure = self._first_failure or (repr(error), traceback.format_exc())
+        summary, trace = self._first_failure
+        if summary != repr(error):
+            error.add_note(f"An earlier try at these rows had failed with:\n{trace}")
 
 
 def help_with(reference: "weakref.ref[FillTask]") -> None:
     # A task that no batch wants any more is gone. After an error, whoever waits for the task tries
     # it again, and so gets the error in their own thread.
     if task := reference():
-        with suppress(Exception):
+        try:
             task.complete(wait=False)
+        except (DataError, ServiceError):
+            pass
+        except Exception:
+            _log_once(traceback.format_exc())
+
+
+@lru_cache(maxsize=16)
+def _log_once(trace: str) -> None:
+    # A broken GPU may stop the trainer's own code before anyone waits for the task.
+    logging.getLogger("refgame").warning("a helper thread of refgame failed:\n%s", trace)

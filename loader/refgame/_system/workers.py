@@ -9,7 +9,8 @@ import atexit
 import os
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from queue import SimpleQueue
 
 Task = Callable[[], object]
@@ -61,6 +62,16 @@ def _serve(tasks: SimpleQueue[Task | None]) -> None:
             busy.release()
     _busy_locks.discard(busy)
     tasks.put(None)
+
+
+@contextmanager
+def paused() -> Iterator[None]:
+    """No helper of this process works inside the block. Whoever needs a result still gets it."""
+    with _gate:
+        for busy in _busy_locks.copy():
+            with busy:
+                pass
+        yield
 
 
 def _pause() -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._device.choose import find_device
+from .._device.choose import current_gpu
 from .._errors import BackendError
 from .._system.buffers import CPU
 
@@ -79,6 +79,6 @@ def parse_arguments(args: Sequence[str] | None = None) -> argparse.Namespace:
 def device_of(opt: Any) -> torch.device:
     if not opt.cuda:
         return CPU
-    if not torch.cuda.is_available():
+    if (gpu := current_gpu()) is None:
         raise BackendError(f"opt.cuda is {opt.cuda}, but torch finds no CUDA device: pass --cuda 0")
-    return find_device(torch.device("cuda"))
+    return gpu

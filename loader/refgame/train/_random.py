@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from .._device.cuda import gpu_generator_state, restore_gpu_generator
 from .._options import whole
 
 
@@ -25,13 +26,11 @@ def seed_everything(seed: int, deterministic: bool = False) -> None:
 def generator_states() -> dict[str, Any]:
     """In types that `weights_only` loads."""
     kind, key, *rest = np.random.get_state()
-    # Only this process's own GPU, since asking would start CUDA on every other.
-    uses_cuda = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
     return {
         "python": random.getstate(),
         "numpy": (kind, np.asarray(key).tolist(), *rest),
         "torch": torch.get_rng_state(),
-        "cuda": torch.cuda.get_rng_state() if uses_cuda else None,
+        "cuda": gpu_generator_state(),
     }
 
 
@@ -44,5 +43,4 @@ def restore_generators(by_rank: list[dict[str, Any]], rank: int) -> None:
     random.setstate(states["python"])
     np.random.set_state(states["numpy"])
     torch.set_rng_state(states["torch"])
-    if states["cuda"] is not None and torch.cuda.is_available():
-        torch.cuda.set_rng_state(states["cuda"])
+    restore_gpu_generator(states["cuda"])
