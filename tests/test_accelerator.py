@@ -4,6 +4,7 @@ import ast
 import gc
 import threading
 import time
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ import rehearsal as parts
 from helpers import assert_same_batches
 from refgame._assemble import choose
 from refgame._device import accelerator
+from refgame._device.device import Upload
 from refgame._rows import task
 from refgame._rows.decoding import DecodingProducer
 from refgame._rows.disk import DiskTier
@@ -37,6 +39,13 @@ def warmed(loader):
     for batch in loader:
         batch.candidates.cpu()
     assert loader.stats.decoded + loader.stats.from_disk >= 60
+    return loader
+
+
+def filled(loader):
+    """All rows have been offered to the tiers, in order, and no stream has waited for them."""
+    for chunk in np.arange(60).reshape(6, 10):
+        loader._planner.gatherers[0].store.fill(chunk)
     return loader
 
 
@@ -77,8 +86,8 @@ def test_vectors_keep_their_values(rehearsal, memory):
 
 
 def test_helpers_gather_host_rows_before_the_batch_is_asked_for(rehearsal, paired_root):
-    pixels = rg.Pixels(192)
-    loader = warmed(rehearsal.adopt(make(paired_root, 30 * 144 * ROW, pixels=pixels, games=240)))
+    pixels = rg.Pixels(256)
+    loader = filled(rehearsal.adopt(make(paired_root, 30 * 256 * ROW, pixels=pixels)))
     buffers, usual = [], rehearsal.pinned_buffer
 
     def blank_buffer(size):
@@ -92,30 +101,30 @@ def test_helpers_gather_host_rows_before_the_batch_is_asked_for(rehearsal, paire
     while not buffers[0].any():  # The first to be started is the second batch's candidates.
         assert time.monotonic() < deadline
         time.sleep(0.001)
-    assert_same_batches(
-        [next(batches)], [make(paired_root, pixels=pixels, games=240).batch(1, epoch=1)]
-    )
+    assert_same_batches([next(batches)], [make(paired_root, pixels=pixels).batch(1)])
 
 
-def play_on_changing_streams(rehearsal, root, memory):
-    """No stream runs until the loader and its rows are gone."""
+def play_on_changing_streams(rehearsal, root, memory, is_warm=False):
+    """No stream runs until the loader and its rows are gone. Then the last to begin runs first."""
     streams, played = [rehearsal.new_stream() for _ in range(3)], []
     loader = rehearsal.adopt(make(root, memory))
-    batches = iter(loader)
+    batches = iter(filled(loader) if is_warm else loader)
     for step in range(len(loader)):
         with rehearsal.on_stream(stream := streams[step // 2 % 3]):
             played.append((stream, next(batches)))
     with loader.paused():
         del loader, batches
         gc.collect()
-    for (stream, batch), expected in zip(played, make(root), strict=True):
+    pairs = zip(played, make(root), strict=True)
+    for (stream, batch), expected in sorted(pairs, key=lambda pair: -streams.index(pair[0][0])):
         with rehearsal.on_stream(stream):
             assert_same_batches([batch], [expected])
 
 
 @pytest.mark.parametrize("memory", MEMORIES)
-def test_streams_may_change_and_outlive_the_loader(rehearsal, paired_root, memory):
-    play_on_changing_streams(rehearsal, paired_root, memory)
+@pytest.mark.parametrize("is_warm", [False, True], ids=["cold", "warm"])
+def test_streams_may_change_and_outlive_the_loader(rehearsal, paired_root, memory, is_warm):
+    play_on_changing_streams(rehearsal, paired_root, memory, is_warm)
 
 
 SAFEGUARDS = {
@@ -234,7 +243,9 @@ def test_host_tiers_get_their_rows_without_the_device(rehearsal, paired_root, ca
     assert again.stats.decoded == 0
 
 
-def test_rows_are_staged_from_the_mapped_disk_cache(rehearsal, paired_root, cache_dir):
+@pytest.fixture
+def mapped_loader(rehearsal, paired_root, cache_dir):
+    """All of its rows lie in the mapped disk cache."""
     warmed(make(paired_root, None, cache_dir, games=240)).close()
     loader = rehearsal.adopt(make(paired_root, 20 * ROW, cache_dir))
     store, deadline = loader._planner.gatherers[0].store, time.monotonic() + 10
@@ -245,8 +256,37 @@ def test_rows_are_staged_from_the_mapped_disk_cache(rehearsal, paired_root, cach
             pytest.skip("this file system gives no leases")
         store.tiers[2].fill(np.arange(60), np.empty((60, ROW), np.uint8))
         time.sleep(0.01)
-    assert_same_batches(loader, make(paired_root))
-    assert loader.stats.decoded == loader.stats.from_disk == 0
+    return loader
+
+
+def test_rows_are_staged_from_the_mapped_disk_cache(mapped_loader, paired_root):
+    assert_same_batches(mapped_loader, make(paired_root))
+    assert mapped_loader.stats.decoded == mapped_loader.stats.from_disk == 0
+
+
+def test_a_disk_cache_that_is_damaged_under_staging_gives_no_wrong_pixel(
+    mapped_loader, paired_root
+):
+    batches, file = (
+        iter(mapped_loader),
+        Path(mapped_loader._planner.gatherers[0].store.tiers[2]._file.path),
+    )
+    first = next(batches)
+    with file.open("r+b") as opened:
+        opened.write(bytes(file.stat().st_size))
+    assert_same_batches([first, *batches], make(paired_root))
+    assert mapped_loader.stats.decoded
+
+
+@pytest.mark.parametrize("dtype", [bool, np.float16, np.int32])
+@pytest.mark.parametrize("shape", [(3, 1), (1, 5, 3), (3, 5, 0)])
+def test_fields_of_any_type_and_shape_are_cut(rehearsal, shape, dtype):
+    odd = (np.arange(np.prod(shape)) % 3).reshape(shape).astype(dtype)
+    arrays = odd, np.arange(len(odd) * 2).reshape(-1, 2)
+    upload = Upload(rehearsal, *arrays)
+    for step in [*range(len(odd)), 0]:
+        for tensor, array in zip(rehearsal.cut(upload, step), arrays, strict=True):
+            torch.testing.assert_close(tensor.cpu(), torch.from_numpy(array[step]), rtol=0, atol=0)
 
 
 def test_the_services_replies_never_visit_the_device(rehearsal, catalog, monkeypatch):
@@ -290,6 +330,13 @@ def test_paused_helpers_leave_a_capture_alone(rehearsal, busy_helpers, paired_ro
         time.sleep(0.05)
         assert not request.is_ready
         assert_same_batches(loader, make(paired_root))
+
+
+def test_batches_taken_in_a_pause_are_not_kept(paired_root):
+    loader = warmed(make(paired_root, pixels=rg.Pixels(128), games=160))
+    with loader.paused():
+        outputs = [weakref.ref(batch.candidates) for batch in loader]
+        assert not any(output() is not None for output in outputs)
 
 
 def test_a_helpers_error_keeps_its_cause(rehearsal, paired_root, caplog):

@@ -54,7 +54,7 @@ class TritonKernel(Kernel):
         plan, is_aligned = self.plan, out.data_ptr() % 16 == 0
         grid, arguments = plan.grid(given.count), plan.arguments(given, step)
         # Triton loads and launches on the current device.
-        with torch.cuda.device(out.get_device()):
+        with self.device.as_current():
             if (compiled := self.compiled.get(is_aligned)) is not None:
                 compiled[grid](out, *arguments, *self._constants)
                 return

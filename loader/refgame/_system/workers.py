@@ -18,6 +18,7 @@ Task = Callable[[], object]
 _PAUSE_SECONDS = 10
 _gate = threading.RLock()
 _busy_locks: set[threading.Lock] = set()
+_is_paused = False
 
 
 class Workers:
@@ -30,6 +31,8 @@ class Workers:
 
     def offer(self, task: Task) -> None:
         """Queues a task, which must not raise."""
+        if _is_paused:  # It would keep its batch's buffers until the pause ends.
+            return
         if self._process != os.getpid():
             self._start()
         self._tasks.put(task)
@@ -67,11 +70,16 @@ def _serve(tasks: SimpleQueue[Task | None]) -> None:
 @contextmanager
 def paused() -> Iterator[None]:
     """No helper of this process works inside the block. Whoever needs a result still gets it."""
+    global _is_paused
     with _gate:
         for busy in _busy_locks.copy():
             with busy:
                 pass
-        yield
+        was_paused, _is_paused = _is_paused, True
+        try:
+            yield
+        finally:
+            _is_paused = was_paused
 
 
 def _pause() -> None:
@@ -87,8 +95,8 @@ def _pause() -> None:
 
 
 def _resume_in_child() -> None:
-    global _gate
-    _gate = threading.RLock()
+    global _gate, _is_paused
+    _gate, _is_paused = threading.RLock(), False
     _busy_locks.clear()
 
 
