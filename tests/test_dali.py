@@ -72,9 +72,9 @@ def test_a_broken_pipeline_keeps_its_cause(decoder, monkeypatch):
         raise MemoryError("no room\nfor the second line")
 
     monkeypatch.setattr(dali.Pipeline, "outputs", fail)
-    with pytest.raises(rg.BackendError, match="no room") as caught:
+    with pytest.raises(rg.BackendError, match="no room\nfor the second line") as caught:
         rows_of(decoder, CHUNKS[0])
-    assert "second line" in str(caught.value.__cause__)
+    assert isinstance(caught.value.__cause__, MemoryError)
 
 
 def test_auto_takes_dali_away_from_the_host_except_for_opencvs_pixels():

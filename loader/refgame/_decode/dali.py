@@ -53,7 +53,7 @@ class DaliDecoder(Decoder):
             if lane.run(plain, out):
                 if error := lane.run({0: probe(sample_jpeg(self.row_format))}, out[:1].copy()):
                     raise BackendError(
-                        f"DALI cannot decode a sound file: {_reason(error)}. Try decoder='opencv'"
+                        f"DALI fails on a sound file, so try decoder='opencv': {error}"
                     ) from error
                 # One bad file fails them all, and DALI does not reliably say which.
                 for place, image in plain.items():
