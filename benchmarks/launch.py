@@ -52,7 +52,7 @@ class Launcher:
         """`kernel[grid](...)` with keyword constants, on tensors that are ready."""
         plan, out = self.kernel.plan, self.out
         out = out.view(torch.uint8) if isinstance(self.kernel.output, RowType) else out
-        with torch.cuda.device(-1):
+        with HOST.as_current():
             launch = plan.code[plan.grid(_ROWS)]
             launch(out, *plan.arguments(self.given, 1), **plan.constants, **plan.options)
 
