@@ -1,11 +1,13 @@
 """Small data sets, and references that share no code with the library."""
 
 import os
+import resource
 import socket
 import subprocess
 import sys
 import textwrap
 import zlib
+from contextlib import contextmanager
 from pathlib import Path
 
 import cv2
@@ -97,6 +99,22 @@ def run_python(code, *arguments, **environment):
     output, errors = finish(process)
     assert process.returncode == 0, errors
     return output
+
+
+@contextmanager
+def limited(kind, most):
+    before = resource.getrlimit(kind)
+    resource.setrlimit(kind, (most, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(kind, before)
+
+
+def memory_to_spare(megabytes):
+    """Allocations fail once the process has grown by this much."""
+    used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    return limited(resource.RLIMIT_AS, used + megabytes * 2**20)
 
 
 def assert_uniform(values, kinds):

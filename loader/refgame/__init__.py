@@ -9,6 +9,7 @@ from ._errors import (
     OptionError,
     RefgameError,
     RefgameWarning,
+    ResourceError,
     ServiceError,
     StateError,
 )
@@ -35,6 +36,7 @@ __all__ = [
     "Pixels",
     "RefgameError",
     "RefgameWarning",
+    "ResourceError",
     "ServiceError",
     "StateError",
     "pairwise_cosine",

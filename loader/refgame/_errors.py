@@ -27,6 +27,18 @@ class ImageError(DataError):
         self._record = record
 
 
+class ResourceError(RefgameError):
+    """The machine lacks memory or descriptors, or its storage fails. Trying again may work."""
+
+
+class OutOfMemory(ResourceError, MemoryError):
+    pass
+
+
+class ReadFault(ResourceError, DataError):
+    """Not an `OSError`, which readers take for a bad file."""
+
+
 class StateError(RefgameError, ValueError):
     """A saved state is damaged, or belongs to other data or rules."""
 

@@ -7,7 +7,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from refgame import OptionError
+from refgame import OptionError, ResourceError
 from refgame._serving import VERSION, default_threads
 
 from . import metrics, page
@@ -67,6 +67,11 @@ def make_app(settings: Settings) -> FastAPI:
     @app.exception_handler(OptionError)
     async def invalid_option(_: Request, error: OptionError) -> Response:
         return JSONResponse({"detail": str(error)}, 422)
+
+    @app.exception_handler(ResourceError)
+    async def passing_fault(_: Request, error: ResourceError) -> Response:
+        detail = str(error).encode(errors="replace").decode()
+        return JSONResponse({"detail": detail}, 503, {"Retry-After": "1"})
 
     @app.exception_handler(RequestValidationError)
     async def invalid_request(_: Request, error: RequestValidationError) -> Response:

@@ -7,6 +7,7 @@ import xxhash
 
 from .._arrays import Ints
 from .._sources.files import FileSource
+from .._system.faults import passing_faults
 from .._system.parallel import in_parallel
 from .._system.stamps import Stamp
 from .folder import CacheFolder
@@ -46,6 +47,6 @@ class PinnedFiles(FileSource):
     def _digest(self, records: Ints) -> list[int]:
         digests = [0] * len(records)
         for place, record in enumerate(records.tolist()):
-            with suppress(OSError):
+            with suppress(OSError), passing_faults(f"read {self.describe(record)}"):
                 digests[place] = xxhash.xxh3_64_intdigest(self._files.read(record))
         return digests

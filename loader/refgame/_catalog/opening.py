@@ -11,6 +11,7 @@ from .._errors import DataError, OptionError, some, warn
 from .._options import instance_of, one_of, whole
 from .._sources.files import FileSource
 from .._sources.registry import LAYOUT_NAMES, source_of
+from .._system.faults import passing_faults
 from .._system.limits import default_threads
 from .._table.class_list import class_names
 from .._table.narrow import first_of_each_class, in_classes, without_photo
@@ -25,13 +26,14 @@ _NAMES_IN_A_WARNING = 20
 def open_files(
     root: PathLike, layout: str, class_column: str | None, cache: CacheFolder | None
 ) -> FileSource:
-    if not isinstance(root, str | os.PathLike) or not os.fspath(root):
+    if not isinstance(root, str | os.PathLike) or not os.fspath(root) or "\0" in str(root):
         raise OptionError(f"root must be a path; got {root!r}")
     one_of("layout", layout, LAYOUT_NAMES)
     if class_column is not None:
         instance_of("class_column", class_column, str)
     path = os.path.abspath(os.path.expanduser(root))
-    scan = cached_scan(cache, path, layout, class_column)
+    with passing_faults(f"scan {path}"):
+        scan = cached_scan(cache, path, layout, class_column)
     for note in scan.findings.notes:
         warn(note)
     return source_of(scan, path, class_column)

@@ -10,6 +10,7 @@ from .._catalog.checking import unreadable
 from .._catalog.opening import open_files
 from .._progress import progress_bar
 from .._sources.source import Source
+from .._system.faults import passing_faults
 from .._system.limits import default_threads
 from .._system.parallel import in_parallel
 from .._table.narrow import without_photo
@@ -42,7 +43,7 @@ def _duplicates(source: Source) -> list[list[str]]:
     def digests(records: Ints) -> dict[int, bytes]:
         found = {}
         for record in records.tolist():
-            with suppress(OSError):
+            with suppress(OSError), passing_faults(f"read {source.describe(record)}"):
                 if data := source.read(record):
                     found[record] = xxhash.xxh3_128_digest(data)
         return found

@@ -7,7 +7,8 @@ import numpy as np
 
 from .._arrays import Bytes
 from .decoder import Decoder
-from .header import Encoded, Unreadable, probe
+from .failures import Unreadable
+from .header import Encoded, probe
 from .opencv import OpenCVDecoder
 from .pillow import PillowDecoder, upright_picture
 
@@ -32,7 +33,9 @@ class DecoderChain:
         images, failed = {}, {}
         for place, data in files.items():
             try:
-                images[place] = probe(data)
+                images[place] = image = probe(data)
+                if self.first.row_format.is_sliver(*image.upright_size):
+                    images[place] = image._replace(plain=False)  # DALI would enlarge it whole.
             except Unreadable as reason:
                 failed[place] = str(reason)
 

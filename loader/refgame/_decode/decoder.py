@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from functools import partial
 from typing import ClassVar
 
 import cv2
@@ -9,7 +10,8 @@ import PIL
 import torch
 
 from .._arrays import Bytes
-from .header import Encoded, Unreadable
+from .failures import Unreadable, confirmed
+from .header import Encoded
 from .resize import write_row
 from .row_format import Placement, RowFormat
 
@@ -50,7 +52,8 @@ class HostDecoder(Decoder):
         refused = {}
         for place, image in images.items():
             try:
-                write_row(out[place], self.row_format, *self.resized(image), self.channel_order)
+                resized = confirmed(partial(self.resized, image), image.height * image.width)
+                write_row(out[place], self.row_format, *resized, self.channel_order)
             except Unreadable as reason:
                 refused[place] = str(reason)
         return refused

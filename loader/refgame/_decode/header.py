@@ -6,6 +6,7 @@ JPEG and PNG are parsed here, since Pillow's parser holds the GIL for a tenth of
 import io
 import struct
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from PIL import (
@@ -19,8 +20,12 @@ from PIL import (
     WebPImagePlugin,
 )
 
+from .failures import Undecodable, Unreadable as Unreadable, confirmed
+
 # The largest cameras reach about 400 million.
 MOST_PIXELS = 500_000_000
+# As in libpng. Much further, the weights of a resampling filter round to nothing.
+_LONGEST_SIDE = 1_000_000
 _WIDTH_TAG, _HEIGHT_TAG, _ORIENTATION_TAG = 256, 257, 274
 _SHORT = 3
 _JPEG_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
@@ -34,10 +39,6 @@ PILLOW_READERS: dict[str, type[ImageFile.ImageFile]] = {
     "TIFF": TiffImagePlugin.TiffImageFile,
     "GIF": GifImagePlugin.GifImageFile,
 }
-
-
-class Unreadable(Exception):
-    """Why one image, or one decoder's attempt at it, failed."""
 
 
 class Encoded(NamedTuple):
@@ -60,14 +61,12 @@ class Encoded(NamedTuple):
 def probe(data: bytes) -> Encoded:
     """Tells the format by content. Refuses what is cut short or too large."""
     kind = _kind(data)
+    parse = {"JPEG": _jpeg, "PNG": _png, "TIFF": _tiff, "WebP": _webp}.get(kind, _other)
     try:
-        image = {"JPEG": _jpeg, "PNG": _png, "TIFF": _tiff}.get(kind, _other)(data, kind)
+        image = parse(data, kind)
     except (struct.error, IndexError):
         raise Unreadable(f"the {kind} file is truncated") from None
-    if image.height * image.width > MOST_PIXELS:
-        raise Unreadable(
-            f"it has {image.width} x {image.height} pixels, and the limit is {MOST_PIXELS:,}"
-        )
+    _require_within_limits(image.height, image.width)
     if min(image.height, image.width) < 1:
         raise Unreadable(f"the {kind} header gives no size")
     return image
@@ -75,6 +74,13 @@ def probe(data: bytes) -> Encoded:
 
 def has_alpha(image: Image.Image) -> bool:
     return image.mode in ("RGBA", "RGBa", "LA", "La", "PA") or "transparency" in image.info
+
+
+def _require_within_limits(height: int, width: int) -> None:
+    if height * width > MOST_PIXELS:
+        raise Unreadable(f"it has {width} x {height} pixels, and the limit is {MOST_PIXELS:,}")
+    if max(height, width) > _LONGEST_SIDE:
+        raise Unreadable(f"it has {width} x {height} pixels, and a side may have {_LONGEST_SIDE:,}")
 
 
 def _kind(data: bytes) -> str:
@@ -141,6 +147,21 @@ def _tiff(data: bytes, kind: str) -> Encoded:
         return Encoded(data, kind, tags[_HEIGHT_TAG], tags[_WIDTH_TAG], False, floats=True)
 
 
+def _webp(data: bytes, kind: str) -> Encoded:
+    """Pillow allocates the whole picture to open it, so its size must be known before."""
+    if data[12:16] == b"VP8X":
+        width, height = (int.from_bytes(data[at : at + 3], "little") + 1 for at in (24, 27))
+    elif data[12:16] == b"VP8L":
+        (bits,) = struct.unpack_from("<I", data, 21)
+        width, height = (bits & 0x3FFF) + 1, (bits >> 14 & 0x3FFF) + 1
+    else:
+        width, height = (side & 0x3FFF for side in struct.unpack_from("<HH", data, 26))
+    _require_within_limits(height, width)
+    if len(data) < 8 + int.from_bytes(data[4:8], "little"):
+        raise Unreadable("the WebP file is truncated")
+    return confirmed(partial(_other, data, kind), height * width)
+
+
 def _other(data: bytes, kind: str) -> Encoded:
     try:
         with PILLOW_READERS[kind](io.BytesIO(data)) as image:
@@ -149,8 +170,8 @@ def _other(data: bytes, kind: str) -> Encoded:
             height, width, floats = image.height, image.width, image.mode == "F"
             return Encoded(data, kind, height, width, has_alpha(image), False, orientation, floats)
     except Exception as error:  # Pillow's parsers raise many kinds.
-        raise Unreadable(
-            f"the {kind} file is truncated, damaged or unsupported ({error})"
+        raise Undecodable.of(
+            error, f"the {kind} file is truncated, damaged or unsupported ({error})"
         ) from error
 
 

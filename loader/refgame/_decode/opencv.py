@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from .._arrays import Bytes
 from .decoder import HostDecoder
-from .header import Encoded, Unreadable
+from .failures import Undecodable, Unreadable
+from .header import Encoded
 from .resize import BGR, resize
 from .row_format import Placement
 
@@ -26,9 +27,9 @@ class OpenCVDecoder(HostDecoder):
         try:
             decoded: NDArray[Any] | None = cv2.imdecode(np.frombuffer(image.data, np.uint8), flags)
         except cv2.error as error:
-            raise Unreadable(error.err) from error
+            raise Undecodable.of(error, error.err) from error
         if decoded is None:
-            raise Unreadable(f"the {image.kind} data is damaged or of an unsupported kind")
+            raise Undecodable(f"the {image.kind} data is damaged or of an unsupported kind")
         return resize(_from_floats(decoded) if image.floats else decoded, self.row_format)
 
 

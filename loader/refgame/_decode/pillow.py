@@ -7,7 +7,8 @@ from PIL import Image
 
 from .._arrays import Bytes
 from .decoder import HostDecoder
-from .header import PILLOW_READERS, Encoded, Unreadable, has_alpha
+from .failures import Undecodable, Unreadable
+from .header import PILLOW_READERS, Encoded, has_alpha
 from .resize import RGB, resize
 from .row_format import Placement
 
@@ -47,8 +48,8 @@ class PillowDecoder(HostDecoder):
                     Image.new("RGBA", picture.size, background), picture
                 )
             picture = picture.convert("RGB")
-        if self.row_format.resample == "linear":
-            # Pillow has no filter that skips pixels as this one does.
+        # Pillow has no filter that skips pixels as the linear one does.
+        if self.row_format.resample == "linear" or self.row_format.is_sliver(*picture.size[::-1]):
             return resize(np.asarray(picture), self.row_format)
         placement = self.row_format.place(picture.height, picture.width)
         size = (placement.width, placement.height)
@@ -73,10 +74,10 @@ def upright_picture(image: Encoded) -> Image.Image:
             picture.info["transparency"] = _clear_color(image.data)
         mode = "RGBA" if has_alpha(picture) else "RGB"
         return picture if picture.mode == mode else picture.convert(mode)
-    except MemoryError:
+    except Unreadable:
         raise
     except Exception as error:  # Pillow's decoders raise many kinds.
-        raise Unreadable(str(error)) from error
+        raise Undecodable.of(error, str(error)) from error
 
 
 def _from_16_bit_grey(picture: Image.Image) -> Image.Image:

@@ -1,10 +1,12 @@
 """Fits a picture on the host into a row."""
 
+import math
 from typing import cast
 
 import cv2
 import numpy as np
 import torch
+from PIL import Image
 
 from .._arrays import Bytes
 from .row_format import Placement, RowFormat
@@ -15,6 +17,8 @@ RGB, BGR = (0, 1, 2), (2, 1, 0)
 def resize(picture: Bytes, row_format: RowFormat) -> tuple[Bytes, Placement]:
     """Takes and gives `[height, width, 3]`."""
     placement = row_format.place(*picture.shape[:2])
+    if row_format.is_sliver(*picture.shape[:2]):
+        return _resize_sliver(picture, row_format, placement)
     if row_format.resample == "linear":
         size = (placement.width, placement.height)
         return cast(Bytes, cv2.resize(picture, size, interpolation=cv2.INTER_LINEAR)), placement
@@ -22,6 +26,34 @@ def resize(picture: Bytes, row_format: RowFormat) -> tuple[Bytes, Placement]:
     batch = torch.from_numpy(picture[None]).permute(0, 3, 1, 2)
     resized = torch.nn.functional.interpolate(batch, placement[:2], mode="bilinear", antialias=True)
     return np.ascontiguousarray(resized.numpy()[0].transpose(1, 2, 0)), placement
+
+
+def _resize_sliver(
+    picture: Bytes, row_format: RowFormat, placement: Placement
+) -> tuple[Bytes, Placement]:
+    """Makes only the part that the row shows, the height first.
+
+    With the linear filter, a sliver is always being enlarged, where both filters are the same.
+    """
+    height, width, top, left = placement
+    rows, y0, y1 = _span(picture.shape[0], height, top, row_format.height)
+    columns, x0, x1 = _span(picture.shape[1], width, left, row_format.width)
+    height, width = min(height, row_format.height), min(width, row_format.width)
+    part, bilinear = Image.fromarray(picture[rows, columns]), Image.Resampling.BILINEAR
+    part = part.resize((part.width, height), bilinear, (0, y0, part.width, y1))
+    part = part.resize((width, height), bilinear, (x0, 0, x1, height))
+    return np.asarray(part), Placement(height, width, min(top, 0), min(left, 0))
+
+
+def _span(length: int, resized: int, start: int, shown: int) -> tuple[slice, float, float]:
+    """Along one axis, the pixels that bear on the row, and where it begins and ends among them.
+
+    Cutting first keeps those two numbers small, as Pillow holds them in single precision.
+    """
+    begin, end = (at * length / resized for at in (max(start, 0), min(start + shown, resized)))
+    reach = math.ceil(length / resized) + 1
+    first = max(0, int(begin) - reach)
+    return slice(first, math.ceil(end) + reach), begin - first, end - first
 
 
 def write_row(

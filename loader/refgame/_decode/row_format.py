@@ -7,6 +7,9 @@ from typing import Literal, NamedTuple
 Resample = Literal["antialias", "linear"]
 Fit = Literal["stretch", "crop", "pad"]
 
+# Resizing may always take this many pixels, or this many rows' worth, on its way to a row.
+_SPARE_PIXELS, _SPARE_ROWS = 2**22, 8
+
 
 class Placement(NamedTuple):
     """An image's size after resizing, and where the row starts in it: negative when padded."""
@@ -64,3 +67,11 @@ class RowFormat:
             height, width = self.height, max(1, round(width / height * self.height))
         top, left = round((height - self.height) / 2), round((width - self.width) / 2)
         return Placement(height, width, top, left)
+
+    def is_sliver(self, height: int, width: int) -> bool:
+        """Whether an image is so thin that the usual resizing would dwarf both it and its row."""
+        placed = self.place(height, width)
+        # The antialiasing filters change the width first, at the full height.
+        first_pass = height * placed.width if self.resample == "antialias" else 0
+        allowed = max(_SPARE_PIXELS, _SPARE_ROWS * self.height * self.width, height * width)
+        return max(first_pass, placed.height * placed.width) > allowed

@@ -3,7 +3,9 @@
 from .._arrays import Bytes, Ints
 from .._decode.chain import DecoderChain
 from .._decode.decoder import Decoder
+from .._sources.files import FileSource
 from .._sources.source import Source
+from .._system.faults import raise_if_passing, require_mounted
 from .producer import Filled, Producer, RowType
 
 
@@ -22,9 +24,19 @@ class DecodingProducer(Producer):
         for place, record in enumerate(numbers):
             try:
                 encoded[place] = self._source.read(record)
-            except OSError as error:
+            except Exception as error:
+                raise_if_passing(error, f"read the image {describe(record)}")
+                if not isinstance(error, OSError):
+                    raise
                 failed[place] = error.strerror or str(error)
-        outcome = self._chain.decode(encoded, out.reshape(-1, *self.row_type.shape))
+        if failed and isinstance(self._source, FileSource):
+            require_mounted(self._source.scan.root)
+        try:
+            outcome = self._chain.decode(encoded, out.reshape(-1, *self.row_type.shape))
+        except Exception as error:
+            others = f" and {len(numbers) - 1} more" * (len(numbers) > 1)
+            raise_if_passing(error, f"decode {describe(numbers[0])}{others}")
+            raise
         failed |= outcome.failed
         reasons = ((numbers[place], reason) for place, reason in failed.items())
         errors = {bad: f"cannot read the image {describe(bad)}: {why}" for bad, why in reasons}

@@ -3,12 +3,12 @@
 import os
 from abc import abstractmethod
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 
 import numpy as np
 
-from .._errors import DataError
+from .._errors import DataError, ReadFault
+from .._system.faults import mode_of, raise_if_passing
 from .._system.stamps import MISSING, Renames, Stamp, Version, stamp_of, wait_a_tick
 from .scan import Scan
 from .source import Source
@@ -71,6 +71,8 @@ class Shards(FileSource):
     def require_unchanged(self, record: int, file: int | str) -> None:
         """Call it after reading. In another file, the record's place would hold another image."""
         now, before = stamp_of(file), self.stamp(record)
+        if now == MISSING and mode_of(self.path(record)):
+            raise ReadFault(f"cannot look at the shard of {self.table.keys[record]} just now")
         # `chmod` and `ln` change a stamp just as copying another shard over this one can.
         if now != before and (now[:2] != before[:2] or not self._scans_alike(record, now)):
             raise OSError("its shard has changed or gone since the catalog was opened")
@@ -82,9 +84,12 @@ class Shards(FileSource):
             return [names, scan.locations[own, 1:].tolist()]
 
         shard, path = int(self.scan.locations[record, 0]), self.path(record)
-        with suppress(DataError):
+        try:
             again = self.rescan(self.scan.shards[shard])
-            if again.findings.watched[path] == stamp and items(again, 0) == items(self.scan, shard):
-                self.scan.findings.watched[path] = stamp
-                return True
+        except DataError as error:
+            raise_if_passing(error, f"scan {self.scan.shards[shard]}")
+            return False
+        if again.findings.watched[path] == stamp and items(again, 0) == items(self.scan, shard):
+            self.scan.findings.watched[path] = stamp
+            return True
         return False

@@ -4,9 +4,11 @@ import csv
 import os
 import re
 from collections.abc import Callable, Iterator
+from stat import S_ISDIR, S_ISREG
 from typing import Any
 
 from .._errors import DataError, some
+from .._system.faults import mode_of
 from .._table.build import ONLY_CLASS, Place, build_table, numbers_first
 from .._table.table import VIEWS, composed
 from .._text import read_lines
@@ -51,6 +53,8 @@ def scan_listed(
     findings: Findings,
 ) -> Scan:
     """From files by their absolute paths. The root is the folder, or rises to hold them all."""
+    if impossible := [file for file in places if "\0" in file]:
+        raise DataError(f"a file's name cannot hold a zero byte, as in {some(impossible)}")
     root = os.path.commonpath([folder, *places])
     start = len(os.path.join(root, ""))
     keyed = ((file[start:].replace(os.sep, "/"), place) for file, place in places.items())
@@ -141,17 +145,17 @@ class _Listings:
 
     def find(self, folder: str, written: str) -> str:
         path = os.path.normpath(os.path.join(folder, written.replace("\\", "/")))
-        if not is_image(path) and not os.path.isfile(path):
+        if "\0" in path or (not is_image(path) and not S_ISREG(mode_of(path))):
             raise ValueError(f"{written!r} is not an image file")
         return self._as_on_disk(path)
 
     def _as_on_disk(self, path: str) -> str:
-        if path.isascii() or os.path.lexists(path):
+        if path.isascii() or mode_of(path, follow_links=False):
             return path
         folder, name = os.path.split(path)
         folder = self._as_on_disk(folder)
         if folder not in self._names:
             self._findings.watch(folder)
-            present = os.listdir(folder) if os.path.isdir(folder) else []
+            present = os.listdir(folder) if S_ISDIR(mode_of(folder)) else []
             self._names[folder] = {composed(entry): entry for entry in present}
         return os.path.join(folder, self._names[folder].get(composed(name), name))

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import BackendError, DataError, some
+from .._errors import BackendError, DataError, ReadFault, some
 from .._table.build import ONLY_CLASS, Place, build_table, numbers_first, split_in
 from .._table.table import PHOTO, SKETCH, composed
 from .files import Shards
@@ -60,7 +60,8 @@ class ParquetShards(Shards):
     def _read_group(self, record: int, group: int, column: str) -> list[bytes]:
         self.require_unchanged(record, path := self.path(record))
         try:
-            with ParquetFile(path) as file:
+            # Python's own file keeps the number of a system error, which tells whose fault it is.
+            with open(path, "rb") as raw, ParquetFile(raw, pre_buffer=False) as file:
                 values = file.read_row_group(group, [column], use_threads=False).column(0)
         except pyarrow.ArrowException as error:
             raise OSError(str(error)) from error
@@ -74,7 +75,10 @@ class ParquetShards(Shards):
 class _Spool:
     def __init__(self) -> None:
         self.locks: dict[object, threading.Lock] = defaultdict(threading.Lock)
-        self._file = tempfile.TemporaryFile(buffering=0, prefix="refgame-")  # noqa: SIM115
+        try:
+            self._file = tempfile.TemporaryFile(buffering=0, prefix="refgame-")  # noqa: SIM115
+        except OSError as error:  # Whatever its number, the image is not at fault.
+            raise ReadFault(f"cannot unpack Parquet images to $TMPDIR: {error.strerror}") from error
         weakref.finalize(self, self._file.close)
         self._room = shutil.disk_usage(tempfile.gettempdir()).free // 2
         self._offsets: dict[object, list[int]] = {}
@@ -190,10 +194,11 @@ def _classes(file: Any, column: str | None, class_numbers: dict[str, int]) -> li
         raise ValueError(f"it has no column {column!r} with one class in each row")
 
     names: dict[object, str] = {None: _UNLABELLED, -1: _UNLABELLED}
-    listed = named.get(column, [])
-    for number, name in enumerate(listed):
+    first_number: dict[str, int] = {}
+    for number, name in enumerate(named.get(column, [])):
         # ImageNet has two classes called "crane".
-        names[number] = name if listed.index(name) == number else f"{name} ({number})"
+        is_first = first_number.setdefault(name, number) == number
+        names[number] = name if is_first else f"{name} ({number})"
         class_numbers.setdefault(composed(names[number]), number)
     values = file.read([column], use_threads=False).column(0).to_pylist()
     return [names.get(value) or str(value) for value in values]

@@ -4,9 +4,11 @@ import os
 from collections import Counter
 from functools import partial
 from importlib import import_module
+from stat import S_ISDIR
 from typing import cast
 
 from .._errors import DataError, OptionError, some
+from .._system.faults import mode_of
 from .files import FileSource, ImageFiles, Shards
 from .folder import scan_images
 from .layouts import LAYOUTS
@@ -24,9 +26,9 @@ LAYOUT_NAMES = ("auto", *LAYOUTS, "manifest", *_SHARD_EXTENSIONS)
 
 def scan(path: str, layout: str, class_column: str | None) -> Scan:
     findings = Findings()
-    if os.path.isdir(path):
+    if S_ISDIR(mode := mode_of(path)):
         root, names = path, list_files(path, findings)
-    elif not os.path.exists(path):
+    elif not mode:
         raise DataError(f"{path} does not exist")
     elif layout == "manifest" or (layout == "auto" and extension(path) in ("csv", "tsv")):
         return scan_manifest(path, class_column, findings)

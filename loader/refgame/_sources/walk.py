@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .._errors import DataError, some
+from .._system.faults import is_passing, mode_of
 from .._table.table import composed
 from .scan import Findings
 
@@ -88,6 +89,7 @@ def _kind(entry: os.DirEntry[str]) -> str:
             return "file"
         if entry.is_dir():
             return "folder"
-    except OSError:  # A link that points at itself.
-        pass
-    return "other" if os.path.exists(entry.path) else "dead link"
+    except OSError as error:  # Such as a link that points at itself.
+        if is_passing(error):
+            raise
+    return "other" if mode_of(entry.path) else "dead link"

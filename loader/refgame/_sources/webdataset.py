@@ -81,7 +81,7 @@ def _images(
             "sample's name ends at its first dot, and it is unclear which is its photo"
         )
     extras.update(dict.fromkeys(field for field in others if field not in photos))
-    kept = (field for field in fields if field in photos or field not in others)
+    kept = (field for field in fields if field in photos or field.startswith("ske"))
     return [(sample[field], PHOTO if field in photos else SKETCH) for field in kept]
 
 
@@ -105,7 +105,7 @@ def _samples(path: str, class_field: str | None) -> Iterator[tuple[str, _Sample,
                 raise ValueError("it is truncated or damaged")
             for name, sample in samples.items():
                 yield name, sample, _class_of(file, sample, class_field)
-    except (OSError, ValueError, tarfile.TarError) as error:
+    except (OSError, ValueError, RecursionError, tarfile.TarError) as error:
         raise DataError(f"cannot read {path} as an uncompressed tar file: {error}") from error
 
 

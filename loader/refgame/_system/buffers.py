@@ -10,6 +10,8 @@ from collections import deque
 import numpy as np
 import torch
 
+from .faults import passing_faults
+
 CPU = torch.device("cpu")
 _ALIGNMENT = 64
 # Below this size, malloc reuses its memory anyway.
@@ -47,7 +49,8 @@ class BufferPool:
                 pass
         except IndexError:
             # NumPy asks for huge pages where the kernel offers them.
-            memory = np.empty(size + _ALIGNMENT, np.uint8)
+            with passing_faults(f"hold {size:,} bytes of images"):
+                memory = np.empty(size + _ALIGNMENT, np.uint8)
             start = -memory.ctypes.data % _ALIGNMENT
             return memory.data[start : start + size]
         return buffer

@@ -15,6 +15,7 @@ ONLY_CLASS = "all"
 SPLIT_NAME = re.compile(
     r"(train(ing)?|val(id(ation)?)?|test(ing)?|dev|eval)[-_]?(set|data)?(20\d\d)?", re.IGNORECASE
 )
+_MOST_DIGITS = 4300  # `int` refuses more.
 
 
 class Place(NamedTuple):
@@ -59,7 +60,8 @@ def build_table(
 
 def numbers_first(name: str) -> tuple[float, str]:
     """Orders numbered classes by value, so that classes 0 to n keep their numbers."""
-    return (int(name) if name.removeprefix("-").isdecimal() else float("inf"), name)
+    is_number = name.removeprefix("-").isdecimal() and len(name) <= _MOST_DIGITS
+    return (int(name) if is_number else float("inf"), name)
 
 
 def split_in(path: str) -> str:
