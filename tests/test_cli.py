@@ -15,6 +15,7 @@ def test_the_public_names():
         "Catalog",
         "DataError",
         "Deal",
+        "Features",
         "FixedGames",
         "Game",
         "GameLoader",

@@ -42,6 +42,7 @@ class Script:
             deal = loader._dealer.deal(0, numbers)
             items.append([*deal.sender.ravel().tolist(), *deal.candidates.ravel().tolist()])
         paths = [str(root / key) for key in loader.catalog.keys]
+        assert isinstance(loader.pixels, rg.Pixels)
         return cls(paths, items, loader.batch_size, loader.pixels.shape[-1], setting.device)
 
     def steps(self) -> Iterator[list[int]]:

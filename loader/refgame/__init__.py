@@ -13,6 +13,7 @@ from ._errors import (
     ServiceError,
     StateError,
 )
+from ._features import Features
 from ._fixed.games import FixedGames
 from ._games.dealer import Deal
 from ._games.game import Game
@@ -28,6 +29,7 @@ __all__ = [
     "Catalog",
     "DataError",
     "Deal",
+    "Features",
     "FixedGames",
     "Game",
     "GameLoader",

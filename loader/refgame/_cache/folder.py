@@ -21,7 +21,7 @@ from .._text import PathLike
 
 VERSION = 1
 _OWN_FILE = re.compile(
-    r"\.?(?P<entry>v\d+-[0-9a-f]{16})\.(json|rows|index|origins|scan|checked|digests)"
+    r"\.?(?P<entry>v\d+-[0-9a-f]{16})\.(json|rows|index|origins|claims|scan|checked|digests)"
     r"(\.[0-9a-f]{8}\.partial)?"
 )
 _DEFAULT_LIMIT = "50GB"

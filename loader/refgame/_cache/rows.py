@@ -94,11 +94,11 @@ class RowFile:
             self.mark_used()
         return Reading(slots, known_rows, stamp, is_settled)
 
-    def write(self, misses: Sequence[Miss | None], rows: Bytes) -> None:
-        """Adds `rows[i]` for each `misses[i]`. After a failure, it sets `problem` and stops."""
+    def write(self, misses: Sequence[Miss | None], rows: Bytes) -> bool:
+        """Adds `rows[i]` for each `misses[i]`, if it can. A failure sets `problem` for good."""
         pairs = zip(misses, rows, strict=True)
         if self.problem or not (new := [_NewRow.of(miss, row) for miss, row in pairs if miss]):
-            return
+            return False
         try:
             with self._lock:
                 self._reserve(len(new) * (self._row_bytes + ENTRY.itemsize + ORIGIN.size))
@@ -106,6 +106,7 @@ class RowFile:
         except OSError as error:
             reason = error.strerror or error
             self.problem = f"nothing more is added to the cache in {self._cache.path}: {reason}"
+        return not (self.problem or self._is_blocked)
 
     def mark_used(self) -> None:
         if time.monotonic() - self._marked_at > IN_USE_SECONDS / 10:

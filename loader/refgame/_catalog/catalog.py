@@ -1,22 +1,33 @@
 """The handle that joins an item table to its decoded rows."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from numbers import Number
 from types import EllipsisType
 from typing import Any, Literal, Self
 
+import numpy as np
+import torch
+
 from .._arrays import Flags, Ints
+from .._assemble.gatherer import Gatherer
 from .._cache.folder import CacheFolder
-from .._errors import OptionError
+from .._device.choose import device_at, find_device, parse_device
+from .._errors import OptionError, some
+from .._features import Features, pixels_of
 from .._games.holdout import held_out_classes, held_out_instances
-from .._options import one_of, whole
+from .._options import instance_of, one_of, whole
+from .._pixels import Pixels
 from .._sources.arrays import ArraySource
 from .._table.class_list import class_names
 from .._table.narrow import in_classes
 from .._table.table import Table, View
 from .._text import PathLike
+from .encoding import gatherer_for
 from .opening import narrowed, open_files, require_photos, without_bad_images
+from .passes import item_numbers, one_tensor, require_no_draws, tensors_of
 from .pipeline import Pipeline, Resources
+
+_DEFAULT_PIXELS = Pixels()
 
 
 class Catalog:
@@ -183,6 +194,64 @@ class Catalog:
                 f"{amount} holds out {'all' if held.any() else 'nothing'} of {self!r}"
             )
         return self._part(~held), self._part(held)
+
+    def select(self, mask_or_items: Any) -> Self:
+        """A part with the marked or numbered items, in this catalog's order, like a split's."""
+        keep = np.zeros(len(self), bool)
+        keep[item_numbers("mask_or_items", mask_or_items, len(self))] = True
+        if not keep.any():
+            raise OptionError(f"the selection holds nothing of {self!r}")
+        return self._part(keep)
+
+    def index_of(self, part: "Catalog") -> Ints:
+        """Each of a part's items' number in this catalog, for arrays that are in its order."""
+        instance_of("part", part, Catalog)
+        records, wanted = self._table.records, part._table.records
+        sources = (catalog._pipeline.source for catalog in (self, part))
+        if len({(source.location, source.table.fingerprint) for source in sources}) > 1:
+            raise OptionError(f"{part!r} is from another data set than {self!r}")
+        found = np.searchsorted(records, wanted)
+        if (absent := records.take(found, mode="clip") != wanted).any():
+            raise OptionError(f"{self!r} lacks {some(part._table.select(absent).keys)}")
+        return found
+
+    def load(
+        self,
+        pixels: Pixels | Features = _DEFAULT_PIXELS,
+        items: Any = None,
+        *,
+        device: str | torch.device = "auto",
+    ) -> torch.Tensor:
+        """The images or features of some items, by default all, as one tensor in their order."""
+        records = self._table.records
+        if items is not None:
+            records = records[item_numbers("items", items, len(self))]
+        if not records.size:  # The shape of features is known only from an example.
+            return self.load(pixels, [0], device=device)[:0]
+        return one_tensor(self._gatherer(pixels, records, device), records)
+
+    def batches(
+        self,
+        batch_size: int,
+        *,
+        pixels: Pixels | Features = _DEFAULT_PIXELS,
+        device: str | torch.device = "auto",
+    ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        """Each item once, in order: their numbers, and their images or features."""
+        size, records = whole("batch_size", batch_size, 1), self._table.records
+        gatherer = self._gatherer(pixels, records, device)
+        return (
+            (torch.arange(n * size, n * size + len(tensor), device=tensor.device), tensor)
+            for n, tensor in enumerate(tensors_of(gatherer, records, size))
+        )
+
+    def _gatherer(
+        self, pixels: Pixels | Features, records: Ints, device: str | torch.device
+    ) -> Gatherer:
+        require_no_draws(pixels)
+        self._pipeline.require(pixels_of("pixels", pixels), "auto")
+        where = device_at(find_device(parse_device(device)))
+        return gatherer_for(self._pipeline, pixels, records, where)
 
     def _part(self, keep: Flags) -> Self:
         return type(self)(self._table.select(keep), self._pipeline)

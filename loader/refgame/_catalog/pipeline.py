@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from .._assemble.gatherer import Gatherer
+from .._assemble.kernel import Output
 from .._cache.folder import CacheFolder
 from .._decode.choose import DecoderName, make_decoder, require_decoder
 from .._decode.row_format import RowFormat
@@ -52,7 +53,7 @@ class Pipeline:
         self.workers = Workers(self.threads, "refgame-decode")
         self._holds_vectors = isinstance(source, ArraySource) and not source.holds_images
         self._producers: dict[Hashable, Producer] = {}
-        self._stores: dict[Hashable, Store] = {}
+        self.stores: dict[Hashable, Store] = {}
         self._budgets: dict[Device, Budget] = {}
         self._lock = threading.RLock()
 
@@ -82,13 +83,14 @@ class Pipeline:
         wanted = row_format(pixels)
         with self._lock:
             producer = self.producer(wanted, decoder, decode_on or device.torch_device)
-            if (key := (device, wanted, producer.name)) not in self._stores:
-                # On the host this is one tier. Under a GPU's, it takes what does not fit there.
-                sizes = {device: needed or self._items} | {HOST: self._items}
-                tiers = [self._memory_tier(producer, *size) for size in sizes.items()]
-                self._stores[key] = self.store(producer, *tiers)
-        output = producer.row_type if self._holds_vectors else pixels
-        return Gatherer(self._stores[key], output, device, threads or self.threads)
+            if (key := (device, wanted, producer.name)) not in self.stores:
+                tiers = self.memory_tiers(producer, device, needed) + self.disk_tiers(producer)
+                self.stores[key] = Store(producer, tiers, self.workers)
+        output = self.output(pixels, producer)
+        return Gatherer(self.stores[key], output, device, threads or self.threads)
+
+    def output(self, pixels: Pixels, producer: Producer) -> Output:
+        return producer.row_type if self._holds_vectors else pixels
 
     def producer(self, wanted: RowFormat, decoder: DecoderName, device: torch.device) -> Producer:
         if not isinstance(source := self.source, Source):
@@ -100,19 +102,22 @@ class Pipeline:
             self._producers[key] = DecodingProducer(source, chosen)
         return self._producers[key]
 
-    def store(self, producer: Producer, *tiers: Tier) -> Store:
-        """A new store with these tiers, and under them the disk cache."""
+    def memory_tiers(self, producer: Producer, device: Device, needed: int) -> list[Tier]:
+        """On the host this is one tier. Under a GPU's, it takes what does not fit there."""
+        tiers, records, size = list[Tier](), len(self.source.table), self.resources.memory
+        for where, most in ({device: needed or self._items} | {HOST: self._items}).items():
+            if where not in self._budgets:
+                self._budgets[where] = Budget(where.default_budget() if size is None else size)
+            budget = self._budgets[where]
+            tiers.append(MemoryTier(where, budget, producer.row_type.nbytes, records, most))
+        return tiers
+
+    def disk_tiers(self, producer: Producer, **more: str) -> list[Tier]:
+        """The disk cache, if it is on and these rows can be told apart there."""
         source, cache, row_bytes = self.source, self.resources.cache, producer.row_type.nbytes
-        if cache and source.location and producer.cache_key:
-            from .._rows.disk import DiskTier  # It needs `fcntl`, which Windows lacks.
+        if not (cache and source.location and producer.cache_key):
+            return []
+        from .._rows.disk import DiskTier  # It needs `fcntl`, which Windows lacks.
 
-            about = {"data": source.location, **producer.cache_key}
-            tiers += (DiskTier(cache, about, row_bytes, len(source.table), source.version),)
-        return Store(producer, tiers, self.workers)
-
-    def _memory_tier(self, producer: Producer, device: Device, most: int) -> Tier:
-        if device not in self._budgets:
-            size = self.resources.memory
-            self._budgets[device] = Budget(device.default_budget() if size is None else size)
-        budget, records = self._budgets[device], len(self.source.table)
-        return MemoryTier(device, budget, producer.row_type.nbytes, records, most)
+        about = {"data": source.location, **producer.cache_key, **more}
+        return [DiskTier(cache, about, row_bytes, len(source.table), source.version)]

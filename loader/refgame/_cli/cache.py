@@ -55,7 +55,8 @@ def _build(options: argparse.Namespace, cache: CacheFolder) -> int:
     pipeline.resources.cache = replace(cache, patience=math.inf)  # Writing is its whole job.
     failed = False
     for wanted in formats:
-        store = pipeline.store(pipeline.producer(wanted, options.decoder, device))
+        producer = pipeline.producer(wanted, options.decoder, device)
+        store = Store(producer, pipeline.disk_tiers(producer), None)
         progress = progress_bar(f"{wanted.height}x{wanted.width}", len(records))
         failed |= not _fill(store, records, pipeline.threads, progress)
     return int(failed)
@@ -93,6 +94,7 @@ def _list(options: argparse.Namespace, cache: CacheFolder) -> int:
         about = entry.about()
         used = time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.last_used))
         details = f"{about.get('format', '')} {about.get('decoder', '').partition(' ')[0]}"
+        details += f", features {about['type']}" if "features" in about else ""
         what = f"{about.get('kind', '?'):<8}{about.get('data', '?')}  {details}"
         print(f"{readable_size(entry.size):>9}  {used}  {what}".rstrip())
     print(f"{_total(entries)} of {readable_size(cache.limit)} in {cache.path}")

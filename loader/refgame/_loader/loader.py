@@ -10,10 +10,13 @@ from typing import Any, Self
 
 import torch
 
+from .._assemble.gatherer import Gatherer
 from .._catalog.catalog import Catalog
+from .._catalog.encoding import gatherer_for
 from .._decode.choose import DECODERS, DecoderName
 from .._device.choose import device_at, find_device, parse_device
 from .._errors import OptionError
+from .._features import Features, pixels_of
 from .._games.cast import items_of_view
 from .._games.game import Game
 from .._options import instance_of, one_of, whole
@@ -26,7 +29,7 @@ from .planner import Planner
 from .position import Identity, Position
 from .sampler import Sampler, bind
 from .schedule import Schedule
-from .stats import Stats
+from .stats import COUNTS, Stats
 
 _DEFAULT_PIXELS = Pixels()
 
@@ -38,7 +41,7 @@ class GameLoader:
         catalog: The data set.
         game: The rules, `FixedGames` or a sampler.
         batch_size: The games in a batch, on each rank.
-        pixels: How images become tensors.
+        pixels: How images become tensors: as `Pixels`, or as a frozen model's `Features`.
         sender_pixels: Overrides `pixels` for the sender.
         device: `"auto"` is this rank's GPU if there is one, else the CPU.
         decoder: `"auto"` is DALI on a GPU that has it, else OpenCV.
@@ -58,8 +61,8 @@ class GameLoader:
         game: Game | Sampler,
         batch_size: int,
         *,
-        pixels: Pixels = _DEFAULT_PIXELS,
-        sender_pixels: Pixels | None = None,
+        pixels: Pixels | Features = _DEFAULT_PIXELS,
+        sender_pixels: Pixels | Features | None = None,
         device: str | torch.device = "auto",
         decoder: DecoderName = "auto",
         seed: int = 0,
@@ -72,11 +75,10 @@ class GameLoader:
         self.pixels = pixels
         self.sender_pixels = pixels if sender_pixels is None else sender_pixels
         instance_of("catalog", catalog, Catalog)
-        instance_of("pixels", pixels, Pixels)
-        instance_of("sender_pixels", self.sender_pixels, Pixels)
+        images = [pixels_of("pixels", pixels), pixels_of("sender_pixels", self.sender_pixels)]
         one_of("drop_last", drop_last, (False, True))
         one_of("decoder", decoder, DECODERS)
-        for wanted in (pixels, self.sender_pixels):
+        for wanted in images:
             catalog._pipeline.require(wanted, decoder)
         self.batch_size = whole("batch_size", batch_size, 1)
         self._decoder, self._asked_device = decoder, parse_device(device)
@@ -147,7 +149,7 @@ class GameLoader:
             kernel=gatherers[1].kernel.name,
             batches=self._position.batches,
             wait_seconds=self._position.wait_seconds,
-            **{name: counts[name] for name in ("decoded", "fallbacks", "from_disk", "downloaded")},
+            **{name: counts[name] for name in COUNTS},
             kept_bytes=sum(store.tiers[0].kept_bytes for store in stores),
         )
 
@@ -216,11 +218,20 @@ class GameLoader:
 
     @cached_property
     def _planner(self) -> Planner:
-        pixels, needed = (self.sender_pixels, self.pixels), [0, 0]
-        if isinstance(game := self.game, Game) and len(set(map(row_format, pixels))) > 1:
-            # Then there are two stores, and the first must leave GPU memory to the second.
+        table, pipeline = self.catalog._table, self.catalog._pipeline
+        players, device = (self.sender_pixels, self.pixels), device_at(self.device)
+        records, needed = [table.records] * 2, [0, 0]
+        kinds = {row_format(one) if isinstance(one, Pixels) else one for one in players}
+        if isinstance(game := self.game, Game) and len(kinds) > 1:
+            # Each of two stores then encodes, and takes GPU memory for, only its player's view.
             views = (game.sender, game.receiver)
-            needed = [len(items_of_view(self.catalog._table, "", view)) for view in views]
-        make, device = self.catalog._pipeline.gatherer, device_at(self.device)
-        first, second = (make(pixels[i], device, self._decoder, needed=needed[i]) for i in (0, 1))
-        return Planner(self.catalog._table, self._dealer, self.seed, (first, second))
+            records = [table.records[items_of_view(table, "", view)] for view in views]
+            needed = list(map(len, records))
+        first = gatherer_for(pipeline, players[0], records[0], device, self._decoder, needed[0])
+        if isinstance(self.pixels, Features) and len(kinds) == 1:
+            second = Gatherer(first.store, first.kernel.output, device, pipeline.threads)
+        else:
+            second = gatherer_for(
+                pipeline, players[1], records[1], device, self._decoder, needed[1]
+            )
+        return Planner(table, self._dealer, self.seed, (first, second))

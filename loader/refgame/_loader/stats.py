@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+COUNTS = ("decoded", "fallbacks", "from_disk", "downloaded", "encoded")
+
 
 @dataclass(frozen=True)
 class Stats:
@@ -23,3 +25,5 @@ class Stats:
     """Rows fetched from a service."""
     kept_bytes: int
     """The size of the rows that are kept on the loader's device."""
+    encoded: int = 0
+    """Items whose features were made."""

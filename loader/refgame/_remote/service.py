@@ -43,6 +43,9 @@ class Service:
         self.client.require_agreement()
         self.location = f"service:{address.dataset}:{self.client.fingerprint}"
 
+    def describe(self, record: int) -> str:
+        return self.table.keys[record]
+
     def version(self, record: int) -> Version:
         return Version(f"{self.location}\0{record}")
 

@@ -15,7 +15,8 @@ from .._arrays import Bytes, Ints
 from .._cache.folder import CacheFolder
 from .._cache.lease import Lease
 from .._cache.rows import Miss, Reading, RowFile
-from .._system.stamps import Version, file_clock
+from .._system.stamps import Version, file_clock, stamp_of
+from .claims import Claims
 from .located import LocatedRows, RowBlock, RowsChanged
 from .producer import Filled
 from .tier import Tier
@@ -55,6 +56,12 @@ class DiskTier(Tier):
             return LocatedRows(mapped.checked.take(records), [mapped])
         return None
 
+    def is_empty(self) -> bool:
+        return stamp_of(self._file.path).size <= 0
+
+    def claims(self) -> Claims:
+        return Claims(self._file.path.with_suffix(".claims"))
+
     def fill(self, records: Ints, out: Bytes) -> Filled:
         # Versions are taken before the producer reads, so a later change cannot hide behind them.
         numbers, began = records.tolist(), file_clock()
@@ -70,9 +77,10 @@ class DiskTier(Tier):
         return Filled(found, counts={"from_disk": len(found)}, is_shared=is_shared)
 
     def offer(self, records: Ints, rows: Bytes) -> int:
-        self._file.write(list(map(self._miss_if_unchanged, records.tolist())), rows)
+        misses = list(map(self._miss_if_unchanged, records.tolist()))
+        is_kept = self._file.write(misses, rows) and all(misses)
         self.problem = self._file.problem
-        return 0 if self.problem else len(records)
+        return len(records) if is_kept else 0
 
     def _miss_if_unchanged(self, record: int) -> Miss | None:
         """A folder that was swapped while the producer read might be swapped back."""

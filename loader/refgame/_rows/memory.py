@@ -55,6 +55,9 @@ class MemoryTier(Tier):
     def locate(self, records: Ints) -> LocatedRows | None:
         return LocatedRows(self._addresses.take(records), [self._block]) if self._count else None
 
+    def is_empty(self) -> bool:
+        return not self._count
+
     def offer(self, records: Ints, rows: Bytes) -> int:
         with self._lock:
             start, room = self._count, len(self._block.rows) - self._count

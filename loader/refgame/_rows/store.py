@@ -22,10 +22,10 @@ class Store:
     """One producer's rows, each from the first of `tiers` that has it.
 
     A row that none has is made on a helper thread and offered to the tiers. If they are full, it
-    lives only as long as the requests for it.
+    lives only as long as the requests for it. Without `workers`, whoever waits for it makes it.
     """
 
-    def __init__(self, producer: Producer, tiers: Sequence[Tier], workers: Workers) -> None:
+    def __init__(self, producer: Producer, tiers: Sequence[Tier], workers: Workers | None) -> None:
         self.producer, self.tiers, self._workers = producer, tiers, workers
         self.counts: Counter[str] = Counter()
         self._chunk_size = producer.chunk_size
@@ -64,7 +64,8 @@ class Store:
                 task = FillTask(np.array(chunk), partial(self.fill, buffers=buffers))
                 tasks[task], reference = None, weakref.ref(task)
                 self._pending.update(dict.fromkeys(chunk, reference))
-                self._workers.offer(partial(help_with, reference))
+                if self._workers:
+                    self._workers.offer(partial(help_with, reference))
         return Request(self, records, rows, list(tasks))
 
     def give_warnings(self) -> None:
@@ -74,12 +75,23 @@ class Store:
                 self._notices[topic] = None
                 warn(notice)
 
-    def fill(self, records: Ints, buffers: BufferPool | None = None) -> Outcome:
+    def load(self, records: Ints) -> Ints:
+        """Readies those of the sorted records that some tier has, and gives the others."""
+        records = records[self.locate(records).addresses == 0]
+        if len(records) and self.tiers:
+            records = records[self.fill(records, produce=False).rows.addresses == 0]
+        return records
+
+    def fill(
+        self, records: Ints, buffers: BufferPool | None = None, *, produce: bool = True
+    ) -> Outcome:
         """Asks each tier in turn for these sorted records' rows, and then the producer."""
         buffers = buffers or BufferPool()
         block = RowBlock(buffers.lease((len(records), self.producer.row_type.nbytes)))
         out, missing, steps = block.rows.numpy(), records, list[Filled]()
-        for depth, supplier in enumerate[Tier | Producer]([*self.tiers, self.producer]):
+        for depth, supplier in enumerate[Tier | Producer](
+            [*self.tiers, *[self.producer] * produce]
+        ):
             steps.append(filled := supplier.fill(missing, out))
             if count := len(filled.records):
                 _offer(self.tiers[:depth], filled, out[:count])
@@ -107,7 +119,7 @@ def _offer(tiers: Sequence[Tier], filled: Filled, rows: Bytes) -> None:
     kept = 0
     for tier in tiers:
         if tier.is_durable:
-            tier.offer(filled.records, rows)
+            kept = max(kept, tier.offer(filled.records, rows))
         elif not (filled.is_shared and tier.is_on_host):
             kept += tier.offer(filled.records[kept:], rows[kept:])
 

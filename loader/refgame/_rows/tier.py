@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 
 from .._arrays import Bytes, Ints
+from .claims import Claims
 from .located import LocatedRows
 from .producer import Filled
 
@@ -26,6 +27,13 @@ class Tier(ABC):
     @abstractmethod
     def offer(self, records: Ints, rows: Bytes) -> int:
         """Keeps rows from the front while there is room, and gives their number."""
+
+    @abstractmethod
+    def is_empty(self) -> bool: ...
+
+    def claims(self) -> Claims:
+        """For sharing dear work with other processes that fill this tier."""
+        return Claims()
 
     def fill(self, records: Ints, out: Bytes) -> Filled:
         """As a producer's, for the rows that it has but cannot locate."""

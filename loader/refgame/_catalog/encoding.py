@@ -1,0 +1,72 @@
+"""The wiring of `Features`: pixels to a model, and its outputs to a store."""
+
+import numpy as np
+
+from .._arrays import Ints
+from .._assemble.gatherer import Gatherer
+from .._decode.choose import DecoderName
+from .._device.choose import device_at
+from .._device.device import HOST, Device
+from .._encode.encoder import Encoder
+from .._encode.producer import EncodingProducer
+from .._encode.upfront import current_generation, encode_all, spread
+from .._features import Features
+from .._pixels import Pixels, row_format
+from .._rows.spill import SpillTier
+from .._rows.store import Store
+from .pipeline import Pipeline
+
+
+def gatherer_for(
+    pipeline: Pipeline,
+    wanted: Pixels | Features,
+    records: Ints,
+    device: Device,
+    decoder: DecoderName = "auto",
+    needed: int = 0,
+) -> Gatherer:
+    """A gatherer of these records. For features, all of them are encoded when it returns."""
+    if isinstance(wanted, Pixels):
+        return pipeline.gatherer(wanted, device, decoder, needed=needed)
+    records = np.unique(records)
+    encoder = Encoder(wanted, device.torch_device)
+    images = _images_for(pipeline, encoder, device, decoder)
+    producer = EncodingProducer(encoder, images, spread(records), pipeline.source.describe)
+    row_type, threads = producer.row_type, pipeline.threads
+    # A store holds its producer and so the model, whose id therefore stays its own.
+    identity = (producer.fingerprint, encoder.is_known or id(wanted.model))
+    key = (device, images.store.producer.name, row_type, identity)
+
+    def kept_in(generation: int) -> Gatherer:
+        if store := pipeline.stores.get((key, generation)):
+            return Gatherer(store, row_type, device, threads)
+        on_disk = pipeline.disk_tiers(producer, generation=str(generation))
+        return Gatherer(Store(producer, on_disk, None), row_type, HOST, threads)
+
+    everything = np.concatenate([records, np.setdiff1d(pipeline.source.table.records, records)])
+    generation = current_generation(kept_in, producer, everything)
+    if not (store := pipeline.stores.get((key, generation))):
+        tiers = [
+            *pipeline.memory_tiers(producer, device, needed),
+            *pipeline.disk_tiers(producer, generation=str(generation)),
+            SpillTier(row_type.nbytes, len(pipeline.source.table)),
+        ]
+        store = pipeline.stores[key, generation] = Store(producer, tiers, None)
+    store.producer = producer
+    store.counts.update(images.store.counts)
+    images.store.counts = store.counts
+    encode_all(store, producer, records)
+    producer.is_watched = True
+    return Gatherer(store, row_type, device, threads)
+
+
+def _images_for(
+    pipeline: Pipeline, encoder: Encoder, device: Device, decoder: DecoderName
+) -> Gatherer:
+    """Each image is needed once, so none is kept."""
+    pixels = encoder.features.pixels
+    producer = pipeline.producer(row_format(pixels), decoder, device.torch_device)
+    is_ours = encoder.device.type == device.torch_device.type
+    where = device_at(encoder.device) if is_ours else HOST
+    store = Store(producer, [], pipeline.workers)
+    return Gatherer(store, pipeline.output(pixels, producer), where, pipeline.threads)
