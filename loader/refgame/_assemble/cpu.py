@@ -1,6 +1,7 @@
 """Runs the compiled CPU kernel on several threads."""
 
 import ctypes
+import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,6 +20,8 @@ from .kernel import Finish, Kernel, KernelInput, Output
 _BYTES_PER_THREAD = 1 << 20
 # An output this large leaves the caches anyway, and streaming it saves reading it first.
 _STREAM_FROM_BYTES = min(cpu_cache_bytes() // 6, 8 << 20)
+# Small outputs are written together up to this size, which is what holding one of them then keeps.
+_BYTES_PER_RUN = 2 << 20
 _POLLS_BEFORE_SLEEP = 200
 
 
@@ -39,6 +42,9 @@ class CpuKernel(Kernel):
 
     def start(self, given: KernelInput, step: int = 0, *, is_early: bool = False) -> Finish:
         return self.start_into(given, step, self._allocate(given), is_early)
+
+    def steps_per_run(self, count: int) -> int:
+        return _BYTES_PER_RUN // (count * math.prod(self.output.shape) * self.output.dtype.itemsize)
 
     def write(self, given: KernelInput, step: int, out: torch.Tensor) -> None:
         self.start_into(given, step, out, is_early=False)()

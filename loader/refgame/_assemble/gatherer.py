@@ -1,19 +1,22 @@
 """The one route from records to a tensor."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 
 from .._arrays import Ints
 from .._device.accelerator import Accelerator
 from .._device.device import HOST, Device
 from .._errors import OptionError
 from .._pixels import Pixels, for_kernel
-from .._rows.located import RowsChanged
+from .._rows.located import LocatedRows, RowsChanged
 from .._rows.producer import RowType
 from .._rows.store import Request, Store
 from .choose import make_kernel
 from .kernel import Draws, Finish, Kernel, KernelInput, Output
+from .runs import PendingPart, parts_of
 from .staging import Stager
 
 
@@ -35,13 +38,36 @@ class Gatherer:
         """Starts on a tensor of `[*records.shape, ...]`."""
         return PendingTensor(self, records[None], None if draws is None else draws[None])
 
-    def submit_each(self, records: Ints, draws: Draws = None) -> Iterator["PendingTensor"]:
+    def submit_each(self, records: Ints, draws: Draws = None) -> Iterator["Pending"]:
         """`submit` for each of `records[i]` in turn. Rows at hand are located once for all."""
-        rows = self.store.locate(records)
-        given = KernelInput(self.device, rows, draws) if rows.addresses.all() else None
-        for step in range(len(records)):
+        rows, done = self.store.locate(records), 0
+        steps = min(self.kernel.steps_per_run(records[0].size), len(records))
+        if (is_at_hand := rows.addresses.all()) and steps > 1 and not self.transform:
+            done = len(records) // steps * steps
+            yield from parts_of(self._each(*_in_runs(steps, records, rows, draws)), steps)
+        if done < len(records):
+            yield from self._each(records, rows if is_at_hand else None, draws, done)
+
+    def _each(
+        self, records: Ints, rows: LocatedRows | None, draws: Draws, first: int = 0
+    ) -> Iterator["PendingTensor"]:
+        given = KernelInput(self.device, rows, draws) if rows else None
+        for step in range(first, len(records)):
             given = None if given and given.guard.is_stale else given
             yield PendingTensor(self, records, draws, step, given)
+
+
+def _in_runs(
+    steps: int, records: Ints, rows: LocatedRows, draws: Draws
+) -> tuple[Ints, LocatedRows, Draws]:
+    def split(array: NDArray[Any]) -> NDArray[Any]:
+        return array[: len(array) // steps * steps].reshape(-1, steps, *array.shape[1:])
+
+    return (
+        split(records),
+        rows._replace(addresses=split(rows.addresses)),
+        None if draws is None else split(draws),
+    )
 
 
 class PendingTensor:
@@ -85,6 +111,11 @@ class PendingTensor:
             raise OptionError(f"transform must return a tensor of {len(flat)} images; got {got}")
         return changed.view(*tensor.shape[:-3], *changed.shape[1:])
 
+    def part(self, index: int) -> "PendingTensor":
+        """The same for `[index]` of this tensor alone."""
+        draws = None if self._draws is None else self._draws[self._step, index]
+        return self._gatherer.submit(self._records[self._step, index], draws)
+
     def _begin(self, is_early: bool) -> Finish:
         given, step = self._input, self._step
         if isinstance(given, Request):
@@ -92,3 +123,6 @@ class PendingTensor:
             given, step = KernelInput(self._gatherer.device, given.wait(), draws), 0
         self._guard = given.guard
         return self._gatherer.writer.start(given, step, is_early=is_early)
+
+
+Pending = PendingTensor | PendingPart

@@ -64,6 +64,10 @@ class Kernel(ABC):
         """As `start`, into the caller's memory."""
         return partial(self.write, given, step, out)
 
+    def steps_per_run(self, count: int) -> int:
+        """How many steps of `count` rows each it would rather write at once."""
+        return 1
+
     @abstractmethod
     def write(self, given: KernelInput, step: int, out: torch.Tensor) -> None:
         """Fills `out`, which is contiguous: `[..., H, W, C]` if channels are last."""

@@ -135,11 +135,16 @@ class Cast:
 
 def matches(table: Table, match: Match, senders: Ints, candidates: Ints) -> Flags:
     """Whether each candidate could have been its sender's target."""
-    same_thing: Flags = table.instances[senders] == table.instances[candidates]
-    if match == "instance":
-        return same_thing
-    same_class: Flags = table.labels[senders] == table.labels[candidates]
-    return same_class if match == "class" else same_class & ~same_thing
+
+    def same(column: Ints) -> Flags:
+        # A pool compares all pairs, which is several times faster on narrow numbers.
+        narrow = np.min_scalar_type(len(table))
+        equal: Flags = column[senders].astype(narrow) == column[candidates].astype(narrow)
+        return equal
+
+    if match == "other_instance":
+        return same(table.labels) & ~same(table.instances)
+    return same(table.instances if match == "instance" else table.labels)
 
 
 def items_of_view(table: Table, player: str, view: View | None) -> Ints:

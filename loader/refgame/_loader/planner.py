@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._assemble.gatherer import Gatherer, PendingTensor
+from .._assemble.gatherer import Gatherer, Pending
 from .._assemble.kernel import Draws
 from .._device.device import Upload
 from .._games.dealer import Dealer
@@ -87,8 +87,8 @@ class PendingBatch(NamedTuple):
 
     plan: BatchPlan
     step: int
-    sender: PendingTensor
-    candidates: PendingTensor
+    sender: Pending
+    candidates: Pending
 
     def start(self, has_time: bool) -> None:
         self.candidates.start(has_time)
