@@ -1,10 +1,12 @@
+import pickle
+
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
 import refgame as rg
-from helpers import as_tensor
+from helpers import as_tensor, assert_same_batches
 
 LABELS = np.arange(40) % 5
 IMAGES = np.random.default_rng(0).integers(0, 256, (40, 12, 10, 3), np.uint8)
@@ -17,10 +19,10 @@ def assert_rows(loader, expected, tolerance=0):
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
-@pytest.mark.parametrize("memory", [None, "50kB"])
-def test_vectors_keep_their_values(dtype, memory, device):
+@pytest.mark.parametrize(("memory", "step"), [(None, 1), (None, 2), ("50kB", 2)])
+def test_vectors_keep_their_values(dtype, memory, step, device):
     vectors = torch.linspace(-1e4, 1e4, 40 * 2048, dtype=torch.float64).view(40, -1).to(dtype)
-    catalog = rg.Catalog.from_arrays(vectors, LABELS, memory=memory)
+    catalog = rg.Catalog.from_arrays(vectors := vectors[:, ::step], LABELS, memory=memory)
     assert_rows(rg.GameLoader(catalog, rg.Game(), 16, device=device), vectors)
 
 
@@ -67,9 +69,8 @@ def test_labels_become_classes(labels, classes, numbers):
 @pytest.mark.parametrize(
     ("data", "labels", "message"),
     [
-        (IMAGES / 255, LABELS, "must be float vectors .* got float64"),
-        (np.ones((40, 3), int), LABELS, "must be float vectors"),
-        (np.ones((0, 3)), [], "must be float vectors"),
+        (np.full((40, 3), "a"), LABELS, "must hold numbers; got <U1"),
+        (np.ones((0, 3)), [], "a row for each item"),
         (IMAGES[:, :3], LABELS, "could be first or last"),
         (IMAGES[..., :2], LABELS, "1 or 3 channels"),
         (IMAGES, LABELS[1:], r"labels must have shape \[40\]"),
@@ -79,6 +80,76 @@ def test_labels_become_classes(labels, classes, numbers):
 def test_unclear_arrays_are_refused(data, labels, message):
     with pytest.raises(rg.OptionError, match=message):
         rg.Catalog.from_arrays(data, labels)
+
+
+@pytest.mark.parametrize("shape", [(), (3,), (5, 4), (2, 3, 2, 2)])
+@pytest.mark.parametrize(
+    "dtype", [torch.bool, torch.uint8, torch.int16, torch.int64, torch.bfloat16, torch.complex128]
+)
+def test_rows_have_any_shape_and_number_type(shape, dtype, device):
+    data = torch.randint(0, 3, (40, *shape), generator=torch.Generator().manual_seed(0)).to(dtype)
+    catalog = rg.Catalog.from_arrays(data, LABELS, images=False)
+    assert_rows(rg.GameLoader(catalog, rg.Game(), 4, device=device, games=50), data)
+
+
+def test_arrays_can_keep_a_catalogs_views_instances_and_keys(catalog):
+    pixels = rg.Pixels(8, dtype=torch.uint8)
+    names = [catalog.classes[label] for label in catalog.labels]
+    for views, instances in (
+        (catalog.views, catalog.instances),
+        (["photo", "sketch"] * 30, [key[7:10] for key in catalog.keys]),
+    ):
+        data = catalog.load(pixels)
+        same = rg.Catalog.from_arrays(
+            data, names, views=views, instances=instances, keys=catalog.keys
+        )
+        loaders = [
+            rg.GameLoader(one.split(instances=2)[1], rg.Game(), 5, pixels=pixels)
+            for one in (catalog, same)
+        ]
+        assert loaders[0].state_dict() == loaders[1].state_dict()
+        assert_same_batches(*loaders)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"views": ["photo", "drawing"]}, "'photo' or 'sketch', or 0 or 1; got 'drawing'"),
+        ({"instances": [1]}, r"instances must have shape \[2\]"),
+        ({"instances": [1, np.nan]}, "none missing"),
+        ({"keys": ["a", "a"]}, "'a' stand more than once"),
+        ({"images": True}, "images must be uint8"),
+    ],
+)
+def test_unclear_options_are_refused(options, message):
+    with pytest.raises(rg.OptionError, match=message):
+        rg.Catalog.from_arrays(np.ones((2, 3)), **options)
+
+
+def test_images_of_zeros_and_ones_are_not_silently_black():
+    shapes = IMAGES[..., 0] // 128
+    with pytest.warns(rg.RefgameWarning, match=r"only 0 and 1.*astype\(bool\)"):
+        rg.Catalog.from_arrays(shapes)
+    got = rg.Catalog.from_arrays(shapes.astype(bool)).load(rg.Pixels((12, 10)), device="cpu")
+    assert torch.equal(got, torch.from_numpy(shapes)[:, None].expand(-1, 3, -1, -1).float())
+
+
+def test_an_hdf5_data_set_is_read_as_needed(tmp_path):
+    h5py = pytest.importorskip("h5py")
+    tokens = np.random.default_rng(0).random((40, 5, 6), np.float32)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        # Far larger than any memory, though the file holds only what is written.
+        file.create_dataset("huge", (100_000, 1 << 20), "f4", chunks=(1, 1 << 20))[7] = 1
+        file.update(tokens=tokens, shapes=IMAGES[..., 0] // 128, names=list("abcde") * 8)
+    with h5py.File(tmp_path / "a.h5") as file:
+        assert rg.Catalog.from_arrays(file["huge"]).load(items=[7, 8]).mean(1).tolist() == [1, 0]
+        catalog = rg.Catalog.from_arrays(file["tokens"], file["names"])
+        assert catalog.classes == list("abcde")
+        assert_rows(rg.GameLoader(catalog, rg.Game(), 4), torch.from_numpy(tokens))
+        shapes = pickle.dumps(rg.Catalog.from_arrays(file["shapes"].astype(bool)))
+        with pytest.raises(rg.OptionError, match=r"one of the HDF5 file's data sets: .*'tokens'"):
+            rg.Catalog.from_arrays(file)
+    assert pickle.loads(shapes).load(rg.Pixels((12, 10))).unique().tolist() == [0, 1]
 
 
 def test_vectors_take_no_pixels():

@@ -9,13 +9,13 @@ from hypothesis import given, strategies as st
 import refgame as rg
 from helpers import assert_same_batches, assert_uniform, make_table
 from refgame import samplers
-from refgame._catalog.pipeline import Pipeline, Resources
-from refgame._sources.arrays import ArraySource
 from test_games import all_distinct
 
 TABLE = make_table([[2] * 8] * 10)
 VECTORS = np.sin(np.arange(len(TABLE) * 6.0) ** 1.5).round(3).reshape(-1, 6)
-CATALOG = rg.Catalog(TABLE, Pipeline(ArraySource(VECTORS, None, None), len(TABLE), Resources()))
+CATALOG = rg.Catalog.from_arrays(
+    VECTORS, TABLE.labels, views=TABLE.views, instances=TABLE.instances, keys=TABLE.keys
+)
 TRAIN, TEST = CATALOG.split(instances=2)
 LABELS, INSTANCES = TABLE.labels, TABLE.instances
 SAMPLERS = {

@@ -90,7 +90,7 @@ def peak_bytes(work):
 
 
 def test_rows_beyond_the_budget_cost_in_proportion():
-    vectors = np.random.default_rng(0).random((100_000, 16), np.float32)
+    vectors = np.random.default_rng(0).random((16, 100_000), np.float32).T  # So they are copied.
     catalog = rg.Catalog.from_arrays(vectors, memory="1MB")
     loader = rg.GameLoader(catalog, rg.Game(16, distractors="any"), 4096, device="cpu")
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 import numpy as np
 import torch
 
-from .._arrays import Flags, Ints
+from .._arrays import Bytes, Flags, Ints
 from .._assemble.gatherer import Gatherer
 from .._cache.folder import CacheFolder
 from .._device.choose import device_at, find_device, parse_device
@@ -17,6 +17,7 @@ from .._features import Features, pixels_of
 from .._games.holdout import held_out_classes, held_out_instances
 from .._options import instance_of, one_of, whole
 from .._pixels import Pixels
+from .._sources.array_table import array_table
 from .._sources.arrays import ArraySource
 from .._table.class_list import class_names
 from .._table.narrow import in_classes
@@ -118,22 +119,33 @@ class Catalog:
         data: Any,
         labels: Any = None,
         *,
+        views: Any = None,
+        instances: Any = None,
+        keys: Any = None,
+        images: bool | None = None,
         channels_first: bool | None = None,
         memory: int | str | None = None,
         threads: int | None = None,
     ) -> Self:
-        """A catalog whose item i is `data[i]`, with the key `str(i)`. All items count as photos.
+        """A catalog whose item i is `data[i]`.
 
         Args:
-            data: Float vectors `[N,D]`, which keep their values, or uint8 RGB or grey images. An
-                array, a tensor or a memory map, which is read as needed and must not change.
+            data: RGB or grey images as uint8 or bool, or rows of any shape and number type, which
+                keep their values. An array, a tensor, a memory map or an HDF5 data set, which is
+                read as needed and must not change.
             labels: A whole number or a name for each item. Without them, there is one class.
+            views: `"photo"` or `"sketch"`, or 0 or 1, for each item. By default, all are photos.
+            instances: A number or name that the items of one thing share within their class.
+            keys: A name for each item. By default, `str(i)`.
+            images: False keeps the values of uint8 or bool rows that have the axes of images.
             channels_first: Whether images are `[N,C,H,W]`, where their shape leaves that open.
             memory: As for `open`.
             threads: As for `open`.
         """
+        one_of("images", images, (None, False, True))
         one_of("channels_first", channels_first, (None, False, True))
-        source = ArraySource(data, labels, channels_first)
+        source = ArraySource(data, channels_first, images)
+        source.table = array_table(source.data.shape[0], labels, views, instances, keys)
         return cls(source.table, Pipeline(source, len(source.table), Resources(memory, threads)))
 
     @property
@@ -155,6 +167,11 @@ class Catalog:
     def instances(self) -> Ints:
         """A number for each item, which a photo shares with its sketches."""
         return self._table.instances
+
+    @property
+    def views(self) -> Bytes:
+        """0 for each photo, and 1 for each sketch."""
+        return self._table.views
 
     @property
     def splits(self) -> dict[str, Self]:

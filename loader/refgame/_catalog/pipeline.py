@@ -4,6 +4,7 @@ import threading
 from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 
 from .._assemble.gatherer import Gatherer
@@ -15,7 +16,7 @@ from .._device.device import HOST, Device
 from .._errors import OptionError
 from .._options import byte_count, whole
 from .._pixels import Pixels, row_format
-from .._rows.arrays import ArrayProducer
+from .._rows.arrays import ArrayProducer, ArrayTier
 from .._rows.decoding import DecodingProducer
 from .._rows.memory import Budget, MemoryTier
 from .._rows.producer import Producer
@@ -63,7 +64,7 @@ class Pipeline:
     def require(self, pixels: Pixels, decoder: DecoderName) -> None:
         """Raises if these cannot be had. It starts no device."""
         if self._holds_vectors and pixels != Pixels():
-            raise OptionError("feature vectors keep their values: leave out pixels")
+            raise OptionError("rows that are no uint8 images keep their values: leave out pixels")
         if not isinstance(self.source, Source):
             self.source.producer(row_format(pixels), decoder)
         elif not isinstance(self.source, ArraySource):
@@ -84,7 +85,11 @@ class Pipeline:
         with self._lock:
             producer = self.producer(wanted, decoder, decode_on or device.torch_device)
             if (key := (device, wanted, producer.name)) not in self.stores:
-                tiers = self.memory_tiers(producer, device, needed) + self.disk_tiers(producer)
+                source = self.source
+                if device is HOST and isinstance(source, ArraySource) and ArrayTier.suits(source):
+                    tiers: list[Tier] = [ArrayTier(np.asarray(source.data))]
+                else:
+                    tiers = self.memory_tiers(producer, device, needed) + self.disk_tiers(producer)
                 self.stores[key] = Store(producer, tiers, self.workers)
         output = self.output(pixels, producer)
         return Gatherer(self.stores[key], output, device, threads or self.threads)

@@ -1,4 +1,4 @@
-"""Rows that come from an array: feature vectors, or images that need no decoding."""
+"""Rows that come from an array: features, or images that need no decoding."""
 
 from typing import Any
 
@@ -9,20 +9,22 @@ from .._arrays import Bytes, Ints
 from .._decode.resize import RGB, resize, write_row
 from .._decode.row_format import RowFormat
 from .._sources.arrays import ArraySource
+from .located import LocatedRows, RowBlock, read_only_tensor
 from .producer import Filled, Producer, RowType
+from .tier import Tier
 
 _BYTES_PER_CHUNK = 1 << 20
 
 
 class ArrayProducer(Producer):
-    """Copies vectors as they are, and fits images to a row format."""
+    """Copies features as they are, and fits images to a row format."""
 
     name = "array"
 
     def __init__(self, source: ArraySource, row_format: RowFormat) -> None:
         self._source, self._row_format = source, row_format
-        shape = row_format.shape if source.holds_images else source.data.shape[1:]
-        self.row_type = RowType(shape, source.dtype)
+        kept = RowType(source.data.shape[1:], source.dtype)
+        self.row_type = RowType(row_format.shape) if source.holds_images else kept
         self.chunk_size = max(1, _BYTES_PER_CHUNK // self.row_type.nbytes)
 
     def fill(self, records: Ints, out: Bytes) -> Filled:
@@ -40,3 +42,26 @@ class ArrayProducer(Producer):
             return
         for row, image in zip(rows, images, strict=True):
             write_row(row, self._row_format, *resize(image.copy(), self._row_format), RGB)
+
+
+class ArrayTier(Tier):
+    """An array in RAM whose rows already are what a kernel reads, so that they need no copy."""
+
+    def __init__(self, data: NDArray[Any]) -> None:
+        self._block = RowBlock(read_only_tensor(data.reshape(len(data), -1).view(np.uint8)))
+
+    @staticmethod
+    def suits(source: ArraySource) -> bool:
+        data = source.data
+        is_plain = isinstance(data, np.ndarray) and data.flags.c_contiguous and data.dtype.isnative
+        # A mapped file may be slow to read, so helpers copy its rows ahead of time.
+        return is_plain and not (source.holds_images or source.is_mapped)
+
+    def locate(self, records: Ints) -> LocatedRows:
+        return LocatedRows(self._block.addresses(records), [self._block])
+
+    def is_empty(self) -> bool:
+        return False
+
+    def offer(self, records: Ints, rows: Bytes) -> int:
+        return 0

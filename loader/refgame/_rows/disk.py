@@ -1,15 +1,12 @@
 """Rows kept in the disk cache."""
 
-import ctypes
 import math
 import mmap
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
-import torch
 
 from .._arrays import Bytes, Ints
 from .._cache.folder import CacheFolder
@@ -17,7 +14,7 @@ from .._cache.lease import Lease
 from .._cache.rows import Miss, Reading, RowFile
 from .._system.stamps import Version, file_clock, stamp_of
 from .claims import Claims
-from .located import LocatedRows, RowBlock, RowsChanged
+from .located import LocatedRows, RowBlock, RowsChanged, read_only_tensor
 from .producer import Filled
 from .tier import Tier
 
@@ -107,7 +104,10 @@ class _MappedRows(RowBlock):
     def __init__(self, file: RowFile, row_bytes: int, records: int) -> None:
         self._file, self.lease = file, Lease(file.path)
         count = self.lease.stamp.size // row_bytes
-        super().__init__(_mapped_tensor(self.lease.file, count, row_bytes))
+        mapped = mmap.mmap(self.lease.file, count * row_bytes, access=mmap.ACCESS_READ)
+        super().__init__(
+            read_only_tensor(np.frombuffer(mapped, np.uint8).reshape(count, row_bytes))
+        )
         self.checked = np.zeros(records, np.int64)
         """The address of each record whose row has passed its checksum."""
 
@@ -126,11 +126,3 @@ class _MappedRows(RowBlock):
         if not is_sound:
             self.is_stale = True
             raise RowsChanged
-
-
-def _mapped_tensor(file: int, rows: int, row_bytes: int) -> torch.Tensor:
-    mapped = np.frombuffer(mmap.mmap(file, rows * row_bytes, access=mmap.ACCESS_READ), np.uint8)
-    # torch takes only memory that claims to be writable. Kernels never write to their rows.
-    memory: Any = (ctypes.c_uint8 * len(mapped)).from_address(mapped.ctypes.data)
-    memory.owner = mapped
-    return torch.from_numpy(np.frombuffer(memory, np.uint8).reshape(rows, row_bytes))

@@ -1,12 +1,13 @@
 """Where rows lie in memory."""
 
+import ctypes
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from .._arrays import Ints
+from .._arrays import Bytes, Ints
 
 
 class RowsChanged(Exception):
@@ -54,3 +55,10 @@ class LocatedRows(NamedTuple):
             )
             if len(places := order[first:end]):
                 yield block, places, (flat[places] - block.start) // block.rows.shape[1]
+
+
+def read_only_tensor(rows: Bytes) -> torch.Tensor:
+    """torch takes only memory that claims to be writable. Kernels never write to their rows."""
+    memory: Any = (ctypes.c_uint8 * rows.size).from_address(rows.ctypes.data)
+    memory.owner = rows
+    return torch.from_numpy(np.frombuffer(memory, np.uint8).reshape(rows.shape))

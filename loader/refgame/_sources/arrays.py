@@ -1,5 +1,6 @@
-"""A source that is an array."""
+"""A source that is an array: in memory, mapped, or an HDF5 data set."""
 
+import os
 from typing import Any
 
 import numpy as np
@@ -7,64 +8,88 @@ import torch
 from numpy.typing import NDArray
 
 from .._arrays import Ints
-from .._errors import OptionError
+from .._errors import OptionError, warn
 from .._table.table import Table
 from .source import Source
 
-_VECTOR_TYPES = {2: torch.float16, 4: torch.float32, 8: torch.float64}
+# Types that NumPy lacks are kept as their bits.
+_BITS = {1: torch.uint8, 2: torch.int16}
+_IMAGES_SAMPLED = 64
 
 
 class ArraySource(Source):
-    """An array whose record i is `data[i]`: images as `[N, H, W, 1 or 3]`, or feature vectors.
-
-    NumPy lacks bfloat16, so such vectors are kept as their bits, and `dtype` tells.
-    """
+    """Record i is `data[i]`: an image, or a row of any shape that keeps its values."""
 
     layout = "arrays"
+    table: Table
 
-    def __init__(self, data: Any, labels: Any, channels_first: bool | None) -> None:
-        is_bfloat16 = isinstance(data, torch.Tensor) and data.dtype == torch.bfloat16
-        array = as_array("data", data.detach().view(torch.int16) if is_bfloat16 else data)
-        is_float = is_bfloat16 or (array.dtype.kind == "f" and array.itemsize in _VECTOR_TYPES)
-        self.holds_images = array.ndim in (3, 4) and array.dtype == np.uint8
-        if not array.size or not (self.holds_images or (array.ndim == 2 and is_float)):
-            raise OptionError(
-                "data must be float vectors [N,D], or uint8 images [N,H,W,C], [N,C,H,W] or "
-                f"[N,H,W]; got {getattr(data, 'dtype', array.dtype)} of shape {list(array.shape)}"
+    def __init__(self, data: Any, channels_first: bool | None, images: bool | None = None) -> None:
+        own_type = None
+        if isinstance(data, torch.Tensor) and data.is_floating_point() and data.itemsize in _BITS:
+            data, own_type = data.detach().view(_BITS[data.itemsize]), data.dtype
+        self.is_mapped = isinstance(data, np.memmap)
+        is_hdf5 = type(data).__module__.startswith("h5py")
+        self.data = array = _Hdf5Rows(data) if is_hdf5 else as_array("data", data)
+        found = f"got {own_type or array.dtype} of shape {list(array.shape)}"
+        try:
+            self.dtype = (
+                own_type or torch.from_numpy(np.empty(0, array.dtype.newbyteorder("="))).dtype
             )
-        self.data = _channels_last(array, channels_first) if self.holds_images else array
-        self.dtype = (
-            torch.bfloat16 if is_bfloat16 else _VECTOR_TYPES.get(array.itemsize, torch.uint8)
-        )
-        self.table = labelled_table(labels, len(array))
+        except TypeError:
+            raise OptionError(f"data must hold numbers; {found}") from None
+        if not array.shape or not all(array.shape):
+            raise OptionError(f"data must hold a row for each item; {found}")
+
+        may_be_images = len(array.shape) in (3, 4) and self.dtype in (torch.uint8, torch.bool)
+        if images and not may_be_images:
+            raise OptionError(f"images must be uint8 [N,H,W,C], [N,C,H,W] or [N,H,W]; {found}")
+        self.holds_images = may_be_images and images is not False
+        if self.holds_images:
+            self._is_channels_first = _is_channels_first(array.shape, channels_first)
+            sample = np.unique(np.linspace(0, array.shape[0] - 1, _IMAGES_SAMPLED).astype(np.int64))
+            if self.dtype == torch.uint8 and self.data[sample].max() == 1:
+                warn(
+                    "these images seem to hold only 0 and 1, which is all but black out of 255: "
+                    "if 1 is white, pass data.astype(bool)"
+                )
 
     def read(self, record: int | Ints) -> Any:
-        return self.data[record]
+        """Of sorted records. Images come as uint8 `[N, H, W, 1 or 3]`."""
+        rows = self.data[np.atleast_1d(record)]
+        if self.holds_images:
+            rows = rows * np.uint8(255) if rows.dtype == bool else rows
+            rows = rows[..., None] if rows.ndim == 3 else rows
+            rows = rows.transpose(0, 2, 3, 1) if self._is_channels_first else rows
+        return rows if np.ndim(record) else rows[0]
 
 
-def labelled_table(labels: Any, count: int) -> Table:
-    values = np.zeros(count, np.int64) if labels is None else as_array("labels", labels)
-    if values.shape != (count,):
-        raise OptionError(f"labels must have shape [{count}], like data; got {list(values.shape)}")
-    if values.dtype.kind == "f" and np.isfinite(values).all() and (values % 1 == 0).all():
-        values = values.astype(np.int64)
-    elif values.dtype.kind == "O" and all(isinstance(value, str) for value in values):
-        values = values.astype(str)
-    if values.dtype.kind not in "biuU":
-        raise OptionError(
-            f"labels must be whole numbers or names, none missing; got {values.dtype}"
+class _Hdf5Rows:
+    """Reads only the rows that are asked for. Another process opens the file anew."""
+
+    def __init__(self, data: Any) -> None:
+        self._stored = getattr(data, "_dset", data)  # What `astype` wraps.
+        if not hasattr(self._stored, "dtype"):
+            raise OptionError(f"data must be one of the HDF5 file's data sets: {list(data)}")
+        self.shape, self.dtype = self._stored.shape, data[:0].dtype
+
+    def __getitem__(self, records: Ints) -> NDArray[Any]:
+        # By slices, as h5py's own lists of indices cost quadratically.
+        runs = np.split(records, np.flatnonzero(np.diff(records) != 1) + 1)
+        rows = [self._stored[run[0] : run[-1] + 1] for run in runs]
+        return np.concatenate(rows).astype(self.dtype, copy=False)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _reopen_hdf5, (
+            os.path.abspath(self._stored.file.filename),
+            self._stored.name,
+            self.dtype,
         )
-    classes, numbers = np.unique(values, return_inverse=True)
-    return Table(
-        keys=tuple(map(str, range(count))),
-        classes=tuple(map(str, classes.tolist())),
-        split_names=("",),
-        splits=np.zeros(count, np.int64),
-        records=np.arange(count),
-        labels=numbers,
-        instances=np.arange(count),
-        views=np.zeros(count, np.uint8),
-    )
+
+
+def _reopen_hdf5(path: str, name: str, dtype: np.dtype[Any]) -> _Hdf5Rows:
+    import h5py
+
+    return _Hdf5Rows(h5py.File(path, "r")[name].astype(dtype))
 
 
 def as_array(name: str, given: Any) -> NDArray[Any]:
@@ -74,17 +99,17 @@ def as_array(name: str, given: Any) -> NDArray[Any]:
         raise OptionError(f"{name} must be an array: {error}") from error
 
 
-def _channels_last(images: NDArray[Any], channels_first: bool | None) -> NDArray[Any]:
-    if images.ndim == 3:
-        return images[..., None]
-    fits = {True: images.shape[1] in (1, 3), False: images.shape[3] in (1, 3)}
-    if channels_first is None:
-        if all(fits.values()):
-            raise OptionError(
-                f"the channels of shape {list(images.shape)} could be first or last: "
-                "pass channels_first"
-            )
-        channels_first = fits[True]
-    if not fits[channels_first]:
-        raise OptionError(f"images need 1 or 3 channels; got shape {list(images.shape)}")
-    return images.transpose(0, 2, 3, 1) if channels_first else images
+def _is_channels_first(shape: tuple[int, ...], given: bool | None) -> bool:
+    if len(shape) == 3:
+        return False
+    fits = {True: shape[1] in (1, 3), False: shape[3] in (1, 3)}
+    if given is None and all(fits.values()):
+        raise OptionError(
+            f"the channels of shape {list(shape)} could be first or last: pass channels_first"
+        )
+    if not fits[first := fits[True] if given is None else given]:
+        raise OptionError(
+            f"images need 1 or 3 channels; got shape {list(shape)}. For rows that are no images, "
+            "pass images=False"
+        )
+    return first
