@@ -207,8 +207,9 @@ def test_ranks_share_the_work(paired_root, tmp_path):
 
 
 def test_work_that_another_process_never_finishes_is_taken_over(paired_root, monkeypatch):
-    monkeypatch.setattr("refgame._rows.claims.Claims.take", lambda _, number: number != 10)
+    monkeypatch.setattr("refgame._rows.claims.Claims.take", lambda _, n: n not in (10, 60))
     monkeypatch.setattr(upfront, "_SECONDS_OF_GRACE", 0.05)
+    monkeypatch.setattr(upfront, "_SECONDS_FOR_A_TURN", 0.05)
     assert play(paired_root, Eye(), batch_size=10) == 60
 
 

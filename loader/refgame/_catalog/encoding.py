@@ -9,7 +9,7 @@ from .._device.choose import device_at
 from .._device.device import HOST, Device
 from .._encode.encoder import Encoder
 from .._encode.producer import EncodingProducer
-from .._encode.upfront import current_generation, encode_all, spread
+from .._encode.upfront import current_generation, encode_all, spread, taking_turns
 from .._features import Features
 from .._pixels import Pixels, row_format
 from .._rows.spill import SpillTier
@@ -37,24 +37,34 @@ def gatherer_for(
     identity = (producer.fingerprint, encoder.is_known or id(wanted.model))
     key = (device, images.store.producer.name, row_type, identity)
 
-    def kept_in(generation: int) -> Gatherer:
-        if store := pipeline.stores.get((key, generation)):
-            return Gatherer(store, row_type, device, threads)
-        on_disk = pipeline.disk_tiers(producer, generation=str(generation))
-        return Gatherer(Store(producer, on_disk, None), row_type, HOST, threads)
+    def on_disk(generation: int) -> Store:
+        return Store(producer, pipeline.disk_tiers(producer, generation=str(generation)), None)
 
-    everything = np.concatenate([records, np.setdiff1d(pipeline.source.table.records, records)])
-    generation = current_generation(kept_in, producer, everything)
-    if not (store := pipeline.stores.get((key, generation))):
-        tiers = [
-            *pipeline.memory_tiers(producer, device, needed),
-            *pipeline.disk_tiers(producer, generation=str(generation)),
-            SpillTier(row_type.nbytes, len(pipeline.source.table)),
-        ]
-        store = pipeline.stores[key, generation] = Store(producer, tiers, None)
-    store.producer = producer
-    store.counts.update(images.store.counts)
-    images.store.counts = store.counts
+    def kept_in(generation: int) -> Gatherer:
+        if store := pipeline.feature_stores.get((key, generation)):
+            return Gatherer(store, row_type, device, threads)
+        return Gatherer(on_disk(generation), row_type, HOST, threads)
+
+    table = pipeline.source.table
+    everything = np.concatenate([records, np.setdiff1d(table.records, records)])
+    # The first to find a generation empty leaves rows there before another looks. Processes that
+    # start together, with models that differ unseen, would otherwise mix their rows.
+    with taking_turns(on_disk(0), claim=len(table)):
+        generation = current_generation(kept_in, producer, everything)
+        if not (store := pipeline.feature_stores.get((key, generation))):
+            tiers = [
+                *pipeline.memory_tiers(producer, device, needed),
+                *on_disk(generation).tiers,
+                SpillTier(row_type.nbytes, len(table)),
+            ]
+            store = pipeline.feature_stores[key, generation] = Store(producer, tiers, None)
+        store.producer = producer
+        store.counts.update(images.store.counts)
+        images.store.counts = store.counts
+        if len(unkept := store.load(producer.samples)):
+            store.fill(unkept)
+    pipeline.keep_for_later(store)
+    pipeline.last_encoded[wanted] = (device, decoder)
     encode_all(store, producer, records)
     producer.is_watched = True
     return Gatherer(store, row_type, device, threads)

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Hashable
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from .._decode.choose import DecoderName, make_decoder, require_decoder
 from .._decode.row_format import RowFormat
 from .._device.device import HOST, Device
 from .._errors import OptionError
+from .._features import Features
 from .._options import byte_count, whole
 from .._pixels import Pixels, row_format
 from .._rows.arrays import ArrayProducer, ArrayTier
@@ -29,6 +31,8 @@ from .._system.workers import Workers
 
 if TYPE_CHECKING:
     from .._remote.service import Service
+
+_RECENT_FEATURE_STORES = 4
 
 
 class Resources:
@@ -55,6 +59,10 @@ class Pipeline:
         self._holds_vectors = isinstance(source, ArraySource) and not source.holds_images
         self._producers: dict[Hashable, Producer] = {}
         self.stores: dict[Hashable, Store] = {}
+        self.feature_stores = WeakValueDictionary[Hashable, Store]()
+        self._recent: list[Store] = []
+        self.last_encoded = WeakKeyDictionary[Features, tuple[Device, DecoderName]]()
+        """Where each was last asked for, so that a sampler finds the rows that its loader made."""
         self._budgets: dict[Device, Budget] = {}
         self._lock = threading.RLock()
 
@@ -93,6 +101,11 @@ class Pipeline:
                 self.stores[key] = Store(producer, tiers, self.workers)
         output = self.output(pixels, producer)
         return Gatherer(self.stores[key], output, device, threads or self.threads)
+
+    def keep_for_later(self, store: Store) -> None:
+        """Older features go once nothing uses them, as a model in training has ever new ones."""
+        others = [other for other in self._recent if other is not store]
+        self._recent = [store, *others][:_RECENT_FEATURE_STORES]
 
     def output(self, pixels: Pixels, producer: Producer) -> Output:
         return producer.row_type if self._holds_vectors else pixels

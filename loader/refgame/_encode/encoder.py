@@ -1,11 +1,9 @@
 """Calls the user's model, and tells it from other models."""
 
-import inspect
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import fields
-from functools import partial
 from itertools import chain
 
 import torch
@@ -15,8 +13,8 @@ from torch import nn
 from .._errors import OptionError
 from .._features import Features
 from .._pixels import Pixels
+from .modules import evaluating, guarding_statistics, modules_in, watching_calls
 
-_DEEPEST_WRAPPING = 3
 # How far two runs of one model may differ. GPUs multiply float32 with 10 bits by default.
 _TOLERANCE_ON_CPU, _TOLERANCE_ELSEWHERE = 1e-4, 5e-3
 
@@ -26,7 +24,8 @@ class Encoder:
 
     def __init__(self, features: Features, fallback: torch.device) -> None:
         self.features, model = features, features.model
-        self._modules = list(dict.fromkeys(_modules_in(model, _DEEPEST_WRAPPING)))
+        self._modules = list(dict.fromkeys(modules_in(model)))
+        self._has_run = False
         weights = [w for m in self._modules for w in chain(m.parameters(), m.buffers())]
         self.device = weights[0].device if weights else fallback
         self._dtypes = {weight.dtype for weight in weights} | {features.pixels.dtype}
@@ -37,7 +36,14 @@ class Encoder:
     def __call__(self, images: torch.Tensor) -> torch.Tensor:
         """The features, on the host."""
         with self._running():
-            output = self.features.model(images.to(self.device))
+            try:
+                output = self.features.model(images.to(self.device))
+            except (RuntimeError, TypeError, ValueError) as error:
+                error.add_note(
+                    f"Features gave the model {images.dtype} images of shape {list(images.shape)} "
+                    f"on {self.device}. Its Pixels set their size and dtype."
+                )
+                raise
         if not isinstance(output, torch.Tensor):
             raise OptionError(_not_one_tensor(output))
         if output.shape[:1] != images.shape[:1] or not output.numel():
@@ -76,43 +82,31 @@ class Encoder:
 
     @contextmanager
     def _running(self) -> Iterator[None]:
-        modes = {inner: inner.training for module in self._modules for inner in module.modules()}
-        training = [m for m in self._modules if any(inner.training for inner in m.modules())]
-        try:
-            for module in training:
-                module.eval()
+        with ExitStack() as stack:
             # The same features, whether or not a trainer's step is around the first batch.
-            with (
-                torch.inference_mode(False),
-                torch.no_grad(),
-                torch.autocast(self.device.type, enabled=False),
-            ):
-                yield
-        finally:
-            for module in training:
-                module.train(modes[module])  # Some modules do more here than set a flag.
-            for module, mode in modes.items():
-                module.training = mode
+            stack.enter_context(torch.inference_mode(False))
+            stack.enter_context(torch.no_grad())
+            stack.enter_context(torch.autocast(self.device.type, enabled=False))
+            ready = set[nn.Module]()
 
+            def prepare(module: nn.Module) -> None:
+                ready.update(module.modules())
+                stack.enter_context(evaluating(module))
+                if not self._has_run:
+                    stack.enter_context(guarding_statistics(module))
 
-def _modules_in(thing: object, depth: int) -> Iterator[nn.Module]:
-    """The modules that a callable is, or that it can be seen to use."""
-    inner: list[object] = []
-    if isinstance(thing, nn.Module):
-        yield thing
-    elif inspect.ismethod(thing):
-        inner = [thing.__self__]
-    elif isinstance(thing, partial):
-        inner = [thing.func, *thing.args, *thing.keywords.values()]
-    elif inspect.isfunction(thing):
-        inner = [*(thing.__defaults__ or ())]
-        with suppress(ValueError):  # A variable of its closure may not be set yet.
-            outer, own_globals, _, _ = inspect.getclosurevars(thing)
-            inner += [*outer.values(), *own_globals.values()]
-    elif not (inspect.ismodule(thing) or isinstance(thing, type)):
-        inner = [v for v in getattr(thing, "__dict__", {}).values() if isinstance(v, nn.Module)]
-    for one in inner if depth else ():
-        yield from _modules_in(one, depth - 1)
+            def adopt(module: nn.Module) -> None:
+                if module not in ready:
+                    self._modules.append(module)
+                    self._dtypes.update(weight.dtype for weight in module.parameters())
+                    prepare(module)
+
+            for module in self._modules:
+                prepare(module)
+            if not self._has_run:  # Modules may also be kept in a dict, or behind other code.
+                stack.enter_context(watching_calls(adopt))
+            yield
+        self._has_run = True
 
 
 def _pieces(value: object) -> Iterator[bytes | memoryview]:

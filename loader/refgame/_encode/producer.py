@@ -1,5 +1,7 @@
 """Rows that are a model's outputs."""
 
+import pickle
+import random
 from collections.abc import Callable
 
 import numpy as np
@@ -13,6 +15,8 @@ from .encoder import Encoder
 
 # Raised whenever a change to this package alters any feature, so that cached rows are not reused.
 _REVISION = "1"
+# A coin that is tossed once for each call shows the same side this often in 1 of 1,000 runs.
+_TRIES_OF_A_DRAWING_MODEL = 10
 
 
 class EncodingProducer(Producer):
@@ -32,13 +36,13 @@ class EncodingProducer(Producer):
         self.is_watched = False
         """Whether the model may have changed, since the user's own code has run in between."""
 
-        random_before = torch.get_rng_state()
+        random_before = _random_state()
         self.sample_rows = rows = self._run(samples)
         self.row_type = RowType(tuple(rows.shape[1:]), rows.dtype)
         # A GPU has a generator of its own, so there a second call is the only way to tell.
-        has_drawn = not torch.equal(random_before, torch.get_rng_state())
-        may_be_random = has_drawn or encoder.device.type != "cpu"
-        if may_be_random and not encoder.agrees(self._run(samples), rows):
+        has_drawn = random_before != _random_state()
+        tries = _TRIES_OF_A_DRAWING_MODEL if has_drawn else int(encoder.device.type != "cpu")
+        if not all(encoder.agrees(self._run(samples), rows) for _ in range(tries)):
             raise OptionError(
                 "the model gives other features each time, and its first random draw would be kept "
                 "for good: take out its augmentation or dropout, or call eval() on what it wraps"
@@ -61,7 +65,10 @@ class EncodingProducer(Producer):
         places = self.samples.searchsorted(records[is_sample])
         _as_bytes(rows)[is_sample] = _as_bytes(self.sample_rows)[places]
         if len(new := np.setdiff1d(records, self.samples)):
-            if ((output := self._run(new)).shape[1:], output.dtype) != self.row_type:
+            # How many rows were cached must not shift the run's later random numbers.
+            with torch.random.fork_rng([]):
+                output = self._run(new)
+            if (output.shape[1:], output.dtype) != self.row_type:
                 raise OptionError(
                     f"the model must give rows of one shape and type; got {list(shape)} {dtype}, "
                     f"and then {list(output.shape[1:])} {output.dtype}"
@@ -88,6 +95,11 @@ class EncodingProducer(Producer):
                 f"{rows.dtype}: use a wider dtype, or check the model and its pixels"
             )
         return rows
+
+
+def _random_state() -> bytes:
+    states = (torch.get_rng_state().numpy(), random.getstate(), np.random.get_state())
+    return pickle.dumps(states)
 
 
 def _as_bytes(rows: torch.Tensor) -> Bytes:

@@ -2,8 +2,8 @@
 
 import time
 from collections import deque
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from itertools import chain
 
 import numpy as np
@@ -12,6 +12,7 @@ from .._arrays import Ints
 from .._assemble.gatherer import Gatherer
 from .._errors import warn
 from .._progress import progress_bar
+from .._rows.claims import Claims
 from .._rows.store import Store
 from .._system.ranks import find_rank
 from .producer import EncodingProducer
@@ -19,12 +20,23 @@ from .producer import EncodingProducer
 SAMPLES = 4
 # Another process is waited for this much longer than twice our own time for a chunk.
 _SECONDS_OF_GRACE = 2.0
+_SECONDS_FOR_A_TURN = 10.0
 _SECONDS_BETWEEN_LOOKS = 0.02
 
 
 def spread(records: Ints) -> Ints:
     """A few from all over, so that each view and class has its chance."""
     return records[np.unique(np.linspace(0, len(records) - 1, SAMPLES).astype(np.int64))]
+
+
+@contextmanager
+def taking_turns(store: Store, claim: int) -> Iterator[None]:
+    """One process of those that share the store at a time, unless that one has stopped."""
+    with closing(store.tiers[0].claims() if store.tiers else Claims()) as claims:
+        deadline = time.monotonic() + _SECONDS_FOR_A_TURN
+        while not claims.take(claim) and time.monotonic() < deadline:
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+        yield
 
 
 def current_generation(

@@ -1,6 +1,7 @@
 """Rows kept in RAM or in GPU memory."""
 
 import threading
+import weakref
 
 import numpy as np
 
@@ -16,7 +17,7 @@ class Budget:
 
     def __init__(self, size: int) -> None:
         self.left = size
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # The garbage collector gives bytes back at any moment.
 
     def take(self, rows: int, row_bytes: int) -> int:
         """Grants as many of the rows as fit."""
@@ -24,6 +25,10 @@ class Budget:
             granted = min(rows, self.left // row_bytes)
             self.left -= granted * row_bytes
             return granted
+
+    def give_back(self, sizes: list[int]) -> None:
+        with self._lock:
+            self.left += sum(sizes)
 
 
 class MemoryTier(Tier):
@@ -44,9 +49,12 @@ class MemoryTier(Tier):
                 f"{device} has no room for {capacity * row_bytes:,} bytes of images: "
                 "open the catalog with a lower `memory`"
             ) from error
+        self._taken = [0]
+        weakref.finalize(self, budget.give_back, self._taken)
         if not self.is_on_host:
             # GPU memory is taken at once, but RAM only as its pages are first written.
             budget = Budget(budget.take(capacity, row_bytes) * row_bytes)
+            self._taken[0] = budget.left
         self._device, self._budget, self._row_bytes = device, budget, row_bytes
         self._block = RowBlock(memory.view(capacity, row_bytes), self.is_on_host)
         self._addresses = np.zeros(records, np.int64)
@@ -64,6 +72,7 @@ class MemoryTier(Tier):
             count = self._budget.take(min(len(records), room), self._row_bytes)
             self._count += count
             self.kept_bytes += count * self._row_bytes
+            self._taken[0] = max(self._taken[0], self.kept_bytes)
         if count:
             self._device.write(self._block.rows[start : start + count], rows[:count])
             self._addresses[records[:count]] = self._block.addresses(start + np.arange(count))
