@@ -62,7 +62,8 @@ def test_autograd_keeps_the_pixels_that_it_saved(catalog):
 
 
 def test_a_dropped_batchs_memory_is_reused(paired_root):
-    batches = iter(make(rg.Catalog.open(paired_root, threads=1), device="cpu"))
+    list(loader := make(rg.Catalog.open(paired_root, threads=1), device="cpu"))
+    batches = iter(loader)
     next(batches)
     tracemalloc.start()
     for _ in range(3):

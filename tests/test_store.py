@@ -5,6 +5,7 @@ import fcntl
 import gc
 import mmap
 import os
+import shutil
 import sys
 import tracemalloc
 
@@ -184,3 +185,15 @@ def test_rows_that_vanish_between_request_and_result_are_made_again(paired_root,
     os.truncate(*cache_dir.glob("*.rows"), 0)
     expected = [opencv_image(paired_root / key, 32) for key in loader.catalog.keys]
     assert torch.equal(pending.result(), torch.stack(expected))
+
+
+def test_a_bad_image_among_lost_rows_fails_only_its_own_step(paired_root, tmp_path, cache_dir):
+    root = shutil.copytree(paired_root, tmp_path / "data")
+    wait_a_tick()
+    list(loader := second_run(root))
+    parts = list(loader._planner.gatherers[0].submit_each(np.arange(54).reshape(18, 3)))
+    os.truncate(*cache_dir.glob("*.rows"), 0)
+    (root / loader.catalog.keys[10]).unlink()
+    with pytest.raises(rg.ImageError):
+        parts[3].result()
+    assert torch.equal(parts[4].result()[0], opencv_image(root / loader.catalog.keys[12], 32))

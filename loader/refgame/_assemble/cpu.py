@@ -20,8 +20,8 @@ from .kernel import Finish, Kernel, KernelInput, Output
 _BYTES_PER_THREAD = 1 << 20
 # An output this large leaves the caches anyway, and streaming it saves reading it first.
 _STREAM_FROM_BYTES = min(cpu_cache_bytes() // 6, 8 << 20)
-# Small outputs are written together up to this size, which is what holding one of them then keeps.
-_BYTES_PER_RUN = 2 << 20
+# Small outputs are written together. These bound what holding one of them keeps in memory.
+_BYTES_PER_RUN, _STEPS_PER_RUN = 8 << 20, 16
 _POLLS_BEFORE_SLEEP = 200
 
 
@@ -44,7 +44,8 @@ class CpuKernel(Kernel):
         return self.start_into(given, step, self._allocate(given), is_early)
 
     def steps_per_run(self, count: int) -> int:
-        return _BYTES_PER_RUN // (count * math.prod(self.output.shape) * self.output.dtype.itemsize)
+        size = count * math.prod(self.output.shape) * self.output.dtype.itemsize
+        return min(_BYTES_PER_RUN // size, _STEPS_PER_RUN) if size <= 2 * _BYTES_PER_THREAD else 1
 
     def write(self, given: KernelInput, step: int, out: torch.Tensor) -> None:
         self.start_into(given, step, out, is_early=False)()

@@ -22,6 +22,8 @@ CACHE_LINE = 64
 _BYTES_AHEAD, _LONGEST_ROW_AHEAD = 2048, 16_384
 # Threads take small rows several at a time, since each claim passes a cache line between them.
 _BYTES_PER_CLAIM = 1 << 16
+# One core reads almost twice as fast from several places as from one.
+_ROWS_AT_ONCE = 4
 Levels = dict[int, Value]
 """A strip's grey levels, by output channel."""
 Possible = NDArray[np.float32] | None
@@ -54,43 +56,63 @@ def compile_kernel(output: Output, streaming: bool) -> Callable[[int], int]:
     job = {name: code.argument + getattr(Job, name).offset for name, *_ in Job._fields_}
     count, out, addresses = (job[name].load(I64) for name in ("count", "out", "addresses"))
     size = math.prod(output.shape) * output.dtype.itemsize
-    with code.claiming(job["claimed"], count, max(1, _BYTES_PER_CLAIM // size)) as (first, claimed):
-        with code.each(claimed) as offset:
-            index = first + offset
-            row, start = (addresses + index * 8).load(I64), out + index * size
-            if isinstance(output, RowType):
-                # Rows are often too short for the CPU to see them coming.
-                following = (addresses + minimum(index + 1, count - 1) * 8).load(I64)
-                ahead = following if size <= _LONGEST_ROW_AHEAD else row + _BYTES_AHEAD
-                for at, lanes in code.strips(size, CACHE_LINE):
-                    (ahead + at).prefetch()
-                    (start + at).store((row + at).load(U8, lanes), streaming=streaming)
-            elif output.augment:
-                draws = job["draws"].load(I64) + index * (4 * len(Params._fields))
-                for pixel, levels in augmented_strips(code, output, row, draws):
-                    _write_strip(output, start, pixel, dict(enumerate(levels)), streaming)
-            else:
-                for pixel, planes in _plain_strips(code, output, row):
-                    _write_strip(output, start, pixel, planes, streaming)
+    most = max(1, _BYTES_PER_CLAIM // size)
+    if isinstance(output, RowType):
+        most += -most % _ROWS_AT_ONCE
+    with code.claiming(job["claimed"], count, most) as (first, claimed):
+        if isinstance(output, RowType):
+            with code.each(claimed, _ROWS_AT_ONCE) as offset:
+                _copy_rows(code, size, addresses, out, first + offset, count - 1, streaming)
+        else:
+            with code.each(claimed) as offset:
+                index = first + offset
+                row, start = (addresses + index * 8).load(I64), out + index * size
+                if output.augment:
+                    draws = job["draws"].load(I64) + index * (4 * len(Params._fields))
+                    for pixel, levels in augmented_strips(code, output, row, draws):
+                        _write_strip(output, start, pixel, dict(enumerate(levels)), streaming)
+                else:
+                    for pixel, planes in _plain_strips(code, output, row):
+                        _write_strip(output, start, pixel, planes, streaming)
         if streaming:
             code.finish_streaming()
         job["finished"].fetch_add(claimed)
     return code.compile(job["finished"].fetch_add(0))
 
 
+def _copy_rows(
+    code: Function,
+    size: int,
+    addresses: Value,
+    out: Value,
+    first: Value,
+    last: Value,
+    streaming: bool,
+) -> None:
+    """Several rows side by side. Past the job's end, its last row is just copied again."""
+    indices = [minimum(first + n, last) for n in range(2 * _ROWS_AT_ONCE)]
+    found = [(addresses + index * 8).load(I64) for index in indices]
+    rows, starts = found[:_ROWS_AT_ONCE], [out + index * size for index in indices[:_ROWS_AT_ONCE]]
+    # Short rows end before the CPU sees them coming, so the next ones are fetched meanwhile.
+    aheads = (
+        found[_ROWS_AT_ONCE:] if size <= _LONGEST_ROW_AHEAD else [r + _BYTES_AHEAD for r in rows]
+    )
+    for at, lanes in code.strips(size, CACHE_LINE):
+        for row, start, ahead in zip(rows, starts, aheads, strict=True):
+            (ahead + at).prefetch()
+            (start + at).store((row + at).load(U8, lanes), streaming=streaming)
+
+
 def _plain_strips(code: Function, pixels: Pixels, row: Value) -> Iterator[tuple[Value, Levels]]:
-    channels, height, width = pixels.shape
+    _, height, width = pixels.shape
     area, order = height * width, (2, 1, 0) if pixels.color == "bgr" else (0, 1, 2)
-    # One plane after another if the output has planes, which keeps reads and writes in order.
-    groups = [range(channels)] if pixels.channels_last else [[c] for c in range(channels)]
-    for group in groups:
-        for pixel, lanes in code.strips(area, CACHE_LINE // pixels.dtype.itemsize):
-            read = range(3) if pixels.color == "gray" else group
-            planes = {c: _load_ahead(row + pixel + order[c] * area, lanes) for c in read}
-            if pixels.color == "gray":
-                red, green, blue = (planes[c].to(I32) * GRAY_WEIGHTS[c] for c in read)
-                planes = {0: (red + green + blue + 0x8000) >> 16}
-            yield pixel, planes
+    # All planes side by side, since one core reads faster from several places than from one.
+    for pixel, lanes in code.strips(area, CACHE_LINE // pixels.dtype.itemsize):
+        planes = {c: _load_ahead(row + pixel + order[c] * area, lanes) for c in range(3)}
+        if pixels.color == "gray":
+            red, green, blue = (planes[c].to(I32) * GRAY_WEIGHTS[c] for c in range(3))
+            planes = {0: (red + green + blue + 0x8000) >> 16}
+        yield pixel, planes
 
 
 def _load_ahead(address: Value, lanes: int) -> Value:

@@ -19,6 +19,9 @@ from .kernel import Draws, Finish, Kernel, KernelInput, Output
 from .runs import PendingPart, parts_of
 from .staging import Stager
 
+# Whoever takes just one batch of a pass should not pay for a run of them.
+_STEPS_ALONE = 2
+
 
 class Gatherer:
     """Joins a store to a kernel: it has records' rows located, and writes them as one tensor."""
@@ -40,34 +43,27 @@ class Gatherer:
 
     def submit_each(self, records: Ints, draws: Draws = None) -> Iterator["Pending"]:
         """`submit` for each of `records[i]` in turn. Rows at hand are located once for all."""
-        rows, done = self.store.locate(records), 0
-        steps = min(self.kernel.steps_per_run(records[0].size), len(records))
-        if (is_at_hand := rows.addresses.all()) and steps > 1 and not self.transform:
-            done = len(records) // steps * steps
-            yield from parts_of(self._each(*_in_runs(steps, records, rows, draws)), steps)
-        if done < len(records):
-            yield from self._each(records, rows if is_at_hand else None, draws, done)
+        rows, singles = self.store.locate(records), len(records)
+        is_at_hand, steps = rows.addresses.all(), self.kernel.steps_per_run(records[0].size)
+        if is_at_hand and 1 < steps <= len(records) - _STEPS_ALONE and not self.transform:
+            singles = _STEPS_ALONE + (len(records) - _STEPS_ALONE) % steps
+        yield from self._each(records, rows if is_at_hand else None, draws, singles)
+        if runs := (len(records) - singles) // max(steps, 1):
+
+            def in_runs(array: NDArray[Any]) -> NDArray[Any]:
+                return array[singles:].reshape(runs, steps, *array.shape[1:])
+
+            rows = rows._replace(addresses=in_runs(rows.addresses))
+            draws = None if draws is None else in_runs(draws)
+            yield from parts_of(self._each(in_runs(records), rows, draws, runs), steps)
 
     def _each(
-        self, records: Ints, rows: LocatedRows | None, draws: Draws, first: int = 0
+        self, records: Ints, rows: LocatedRows | None, draws: Draws, steps: int
     ) -> Iterator["PendingTensor"]:
         given = KernelInput(self.device, rows, draws) if rows else None
-        for step in range(first, len(records)):
+        for step in range(steps):
             given = None if given and given.guard.is_stale else given
             yield PendingTensor(self, records, draws, step, given)
-
-
-def _in_runs(
-    steps: int, records: Ints, rows: LocatedRows, draws: Draws
-) -> tuple[Ints, LocatedRows, Draws]:
-    def split(array: NDArray[Any]) -> NDArray[Any]:
-        return array[: len(array) // steps * steps].reshape(-1, steps, *array.shape[1:])
-
-    return (
-        split(records),
-        rows._replace(addresses=split(rows.addresses)),
-        None if draws is None else split(draws),
-    )
 
 
 class PendingTensor:

@@ -105,10 +105,10 @@ class Value:
         return self.wrap(self.builder.load(self._pointer(loaded), align=1, typ=loaded))
 
     def prefetch(self) -> None:
-        """Starts to load this address's cache line. The address need not be valid."""
-        read, keep, data = (self.wrap(I32(flag)) for flag in (0, 3, 1))
+        """Starts to load this address, valid or not, into the outer caches."""
+        read, outer_cache, data = (self.wrap(I32(flag)) for flag in (0, 1, 1))
         _intrinsic(
-            "llvm.prefetch.p0", ir.VoidType(), self.wrap(self._pointer(U8)), read, keep, data
+            "llvm.prefetch.p0", ir.VoidType(), self.wrap(self._pointer(U8)), read, outer_cache, data
         )
 
     def gather(self, offsets: "Value") -> "Value":

@@ -90,10 +90,10 @@ def _permute_square(dice: Dice, side: int, values: Ints) -> Ints:
 
 def repeats(values: Ints) -> Flags:
     """Marks each value that already stands earlier in its row."""
-    order = np.argsort(values, axis=1, kind="stable")
-    rows = np.arange(len(values))[:, None]
-    ordered = values[rows, order]
-    repeated = np.zeros(values.shape, bool)
+    # Most rows have none, and sorting is several times faster than finding a stable order.
+    ordered, repeated = np.sort(values, axis=1), np.zeros(values.shape, bool)
+    rows = np.flatnonzero((ordered[:, 1:] == ordered[:, :-1]).any(axis=1))[:, None]
+    order, ordered = np.argsort(values[rows[:, 0]], axis=1, kind="stable"), ordered[rows[:, 0]]
     repeated[rows, order[:, 1:]] = ordered[:, 1:] == ordered[:, :-1]
     return repeated
 

@@ -1,6 +1,7 @@
 """Turns game numbers into batches."""
 
 from collections.abc import Iterator
+from itertools import chain, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from .batch import Batch
 from .schedule import Schedule, Steps
 
 # Dealing and uploading many batches at once spreads their fixed cost.
-_IMAGES_PER_PLAN = 16_384
+_IMAGES_IN_FIRST_PLAN, _IMAGES_PER_PLAN = 16_384, 49_152
 _MOST_STEPS_PER_PLAN = 256
 _SENDER, _RECEIVER = range(2)
 
@@ -36,8 +37,10 @@ class Planner(NamedTuple):
     def batches(self, schedule: Schedule, epoch: int, step: int) -> Iterator["PendingBatch"]:
         """From `step` to the epoch's end. Each one's rows are requested as it is yielded."""
         images, end = schedule.batch_size * self.dealer.images_per_game, len(schedule)
-        most = max(1, min(_IMAGES_PER_PLAN // images, _MOST_STEPS_PER_PLAN))
-        while step < end:
+        for budget in chain([_IMAGES_IN_FIRST_PLAN], repeat(_IMAGES_PER_PLAN)):
+            if step >= end:
+                return
+            most = max(1, min(budget // images, _MOST_STEPS_PER_PLAN))
             yield from BatchPlan(self, epoch, steps := schedule.steps(step, most)).submit()
             step += len(steps.numbers)
 

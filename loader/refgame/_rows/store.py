@@ -77,10 +77,10 @@ class Store:
 
     def load(self, records: Ints) -> Ints:
         """Readies those of the sorted records that some tier has, and gives the others."""
-        records = records[self.locate(records).addresses == 0]
-        if len(records) and self.tiers:
-            records = records[self.fill(records, produce=False).rows.addresses == 0]
-        return records
+        missing: Ints = records[self.locate(records).addresses == 0]
+        if len(missing) and self.tiers:
+            missing = missing[self.fill(missing, produce=False).rows.addresses == 0]
+        return missing
 
     def fill(
         self, records: Ints, buffers: BufferPool | None = None, *, produce: bool = True
