@@ -238,6 +238,6 @@ def test_a_lease_lets_no_new_reader_in_while_a_writer_waits(tmp_path):
     with pytest.raises(BlockingIOError):
         os.open(path, os.O_WRONLY | os.O_NONBLOCK)
     assert not held.acquire()
-    held.release()
+    held.let_go()
     path.write_bytes(b"22")
     assert not held.acquire()

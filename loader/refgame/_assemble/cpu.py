@@ -5,13 +5,13 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
 
 import torch
 
 from .._device.device import HOST
 from .._rows.located import RowsChanged
 from .._system.limits import cpu_cache_bytes
+from .._system.locks import cached_property
 from .._system.workers import Workers
 from .cpu_code import CACHE_LINE, Job, can_stream, compile_kernel
 from .kernel import Finish, Kernel, KernelInput, Output

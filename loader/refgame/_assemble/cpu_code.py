@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from .._pixels import Pixels
 from .._rows.producer import RowType
+from .._system.forks import LIBRARIES
 from .augmenting import Params
 from .cpu_augment import augmented_strips
 from .division import exact_reciprocal
@@ -52,6 +53,11 @@ def can_stream(output: Output) -> bool:
 
 @lru_cache(maxsize=64)
 def compile_kernel(output: Output, streaming: bool) -> Callable[[int], int]:
+    with LIBRARIES.entry():
+        return _compile(output, streaming)
+
+
+def _compile(output: Output, streaming: bool) -> Callable[[int], int]:
     code = Function()
     job = {name: code.argument + getattr(Job, name).offset for name, *_ in Job._fields_}
     count, out, addresses = (job[name].load(I64) for name in ("count", "out", "addresses"))

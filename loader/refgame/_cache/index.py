@@ -1,13 +1,14 @@
 """The index of a file of rows: entry i holds the key and the checksum of row i."""
 
 import os
-import threading
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
+
+from .._system.locks import Lock
 
 ENTRY = np.dtype([("key", "<u8"), ("checksum", "<u8")])
 _MOST_UNSORTED = 50_000
@@ -30,12 +31,12 @@ class Index:
     """What this process has read of the file. It is only ever a hint: checksums decide."""
 
     _recent: dict[int, tuple[int, int]]
-    _keys: NDArray[np.uint64]
-    _checksums: NDArray[np.uint64]
+    _sorted: tuple[NDArray[np.uint64], NDArray[np.int64], NDArray[np.uint64]]
+    """Keys, slots and checksums, which are only ever replaced together."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._forget(None)
 
     def find(self, key: int) -> tuple[int, int] | None:
@@ -43,9 +44,10 @@ class Index:
         with self._lock:
             if found := self._recent.get(key):
                 return found
-            at = int(self._keys.searchsorted(np.uint64(key), "right")) - 1
-            if at >= 0 and self._keys.item(at) == key:
-                return self._slots.item(at), self._checksums.item(at)
+            keys, slots, checksums = self._sorted
+            at = int(keys.searchsorted(np.uint64(key), "right")) - 1
+            if at >= 0 and keys.item(at) == key:
+                return slots.item(at), checksums.item(at)
             return None
 
     def refresh(self) -> None:
@@ -70,14 +72,12 @@ class Index:
             for slot, (key, checksum) in enumerate(entries.tolist(), start):
                 self._recent[key] = slot, checksum
         else:
-            self._recent, self._slots = {}, np.argsort(entries["key"], kind="stable")
-            self._keys, self._checksums = (
-                entries[name][self._slots] for name in ("key", "checksum")
-            )
+            slots = np.argsort(entries["key"], kind="stable")
+            self._sorted = entries["key"][slots], slots, entries["checksum"][slots]
+            self._recent = {}
         self.count = start + len(entries)
 
     def _forget(self, inode: int | None) -> None:
         self._inode, self.count = inode, 0
         self._recent = {}
-        self._keys = self._checksums = np.empty(0, np.uint64)
-        self._slots = np.empty(0, np.int64)
+        self._sorted = np.empty(0, np.uint64), np.empty(0, np.int64), np.empty(0, np.uint64)

@@ -8,6 +8,7 @@ import weakref
 from contextlib import suppress
 from pathlib import Path
 
+from .._system.locks import Lock, track
 from .._system.stamps import stamp_of
 
 
@@ -22,7 +23,8 @@ class Lease:
         self.file = os.open(path, os.O_RDONLY)
         weakref.finalize(self, os.close, self.file)
         self.stamp, self.process = stamp_of(self.file), os.getpid()
-        self._readers, self._lock = 0, threading.Lock()
+        self._readers, self._lock = set[int](), Lock()
+        track(self)
 
     def is_current(self) -> bool:
         # A forked child would share the lease, and so could end it under its parent.
@@ -30,21 +32,26 @@ class Lease:
 
     def acquire(self) -> bool:
         """Fails once the file has changed, or while someone wants to write to it."""
+        if self.process != os.getpid():
+            return False
         with suppress(OSError, AttributeError), self._lock:  # Other systems lack the constants.
-            if self._readers:
-                is_held = fcntl.fcntl(self.file, fcntl.F_GETLEASE) == fcntl.F_RDLCK
-            elif is_held := self.process == os.getpid():
+            is_first = not self._readers
+            self._readers.add(threading.get_ident())  # First, so that `let_go` can undo the rest.
+            if is_first:
                 # The kernel tells of a waiting writer by a signal. This one is ignored by default.
                 fcntl.fcntl(self.file, fcntl.F_SETSIG, signal.SIGURG)
                 fcntl.fcntl(self.file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-                if not (is_held := self.is_current()):
-                    fcntl.fcntl(self.file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
-            self._readers += is_held
-            return is_held
+                if self.is_current():
+                    return True
+            elif fcntl.fcntl(self.file, fcntl.F_GETLEASE) == fcntl.F_RDLCK and self.is_current():
+                return True
+        self.let_go()
         return False
 
-    def release(self) -> None:
-        with self._lock, suppress(OSError):
-            self._readers -= 1
-            if not self._readers:
-                fcntl.fcntl(self.file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    def let_go(self) -> None:
+        """Ends this thread's reading, if it has begun any."""
+        with self._lock:
+            if self._readers == {threading.get_ident()} and self.process == os.getpid():
+                with suppress(OSError, AttributeError):
+                    fcntl.fcntl(self.file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+            self._readers.discard(threading.get_ident())

@@ -3,16 +3,19 @@
 import fcntl
 import math
 import os
-import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
+from io import FileIO
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import xxhash
 
 from .._arrays import Bytes, Ints
+from .._system.locks import Lock
 from .._system.stamps import MISSING, Stamp, Version, stamp_of
 from .folder import IN_USE_SECONDS, CacheFolder
 from .index import ENTRY, Identity, Index
@@ -21,6 +24,7 @@ from .origins import ORIGIN, origins_of
 # Others write too, so the folder's size is measured again after this much.
 _BYTES_BETWEEN_MEASUREMENTS = 32 << 20
 _SECONDS_BETWEEN_TRIES = 0.001
+_WRITING = os.O_RDWR | os.O_CREAT | os.O_NONBLOCK
 _BUFFERS_PER_CALL = 1024  # The most that the system takes.
 
 
@@ -68,7 +72,7 @@ class RowFile:
         """Why no more rows are written."""
         self._allowance, self._is_blocked = 0, False
         self._marked_at = -math.inf
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._drop_if_mostly_stale()
 
     def read(self, versions: Sequence[Version | None], out: Bytes) -> Reading:
@@ -143,18 +147,11 @@ class RowFile:
 
     def _append(self, new: list[_NewRow]) -> None:
         """Raises `BlockingIOError` while another process writes, or reads under a lease."""
-        flags = os.O_RDWR | os.O_CREAT | os.O_NONBLOCK
-        with (
-            open(os.open(self._index_path, flags, 0o666), "wb", buffering=0) as index,
-            _locked(index.fileno()),
-        ):
+        with _open_to_write(self._index_path) as index, _locked(index.fileno()):
             self._index.refresh()
             if not (new := [added for added in new if not self._added_meanwhile(added)]):
                 return
-            with (
-                open(os.open(self.path, flags, 0o666), "wb", buffering=0) as file,
-                origins_of(self.path, flags) as origins,
-            ):
+            with _open_to_write(self.path) as file, origins_of(self.path, _WRITING) as origins:
                 # Past both ends, so that nothing is ever overwritten, whichever was cut short.
                 ends = file.seek(0, os.SEEK_END) / self._row_bytes, self._index.count
                 slot = math.ceil(max(ends))
@@ -174,6 +171,12 @@ class RowFile:
             with suppress(OSError):
                 for suffix in (".index", ".rows", ".origins"):
                     self.path.with_suffix(suffix).unlink()
+
+
+def _open_to_write(path: Path) -> FileIO:
+    # Chained by `map`, so that Ctrl-C cannot come between the two calls. It would leave the file
+    # open for good, and then no process would get a lease on it.
+    return next(map(partial(FileIO, mode="w"), map(os.open, [path], [_WRITING], [0o666])))
 
 
 @contextmanager

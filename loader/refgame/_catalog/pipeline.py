@@ -1,6 +1,5 @@
 """The wiring from a source to gatherers, which the loader, `compat` and the service all use."""
 
-import threading
 from collections.abc import Hashable
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary, WeakValueDictionary
@@ -26,7 +25,9 @@ from .._rows.store import Store
 from .._rows.tier import Tier
 from .._sources.arrays import ArraySource
 from .._sources.source import Source
+from .._system.forks import LIBRARIES
 from .._system.limits import default_threads
+from .._system.locks import Lock
 from .._system.workers import Workers
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ class Pipeline:
         self.last_encoded = WeakKeyDictionary[Features, tuple[Device, DecoderName]]()
         """Where each was last asked for, so that a sampler finds the rows that its loader made."""
         self._budgets: dict[Device, Budget] = {}
-        self._lock = threading.RLock()
+        self._lock = Lock()
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.source, self._items, self.resources)
@@ -90,7 +91,7 @@ class Pipeline:
     ) -> Gatherer:
         """If its store is new, that takes an accelerator's memory for at most `needed` rows."""
         wanted = row_format(pixels)
-        with self._lock:
+        with self._lock, LIBRARIES.entry():
             producer = self.producer(wanted, decoder, decode_on or device.torch_device)
             if (key := (device, wanted, producer.name)) not in self.stores:
                 source = self.source

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from queue import LifoQueue
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from nvidia.dali import Pipeline, fn, types
 
 from .._arrays import Bytes
 from .._errors import BackendError
+from .._system.locks import Lock
 from .decoder import Decoder
 from .header import Encoded, probe
 from .row_format import RowFormat
@@ -38,7 +39,8 @@ class DaliDecoder(Decoder):
         self._gpu = device.index if device.type == "cuda" else None
         self._define = partial(_define_pipeline, row_format, self._gpu, self.chunk_size, threads)
         # By process: a forked child can neither use nor free its parent's pipelines.
-        self._idle_lanes: dict[int, LifoQueue[_Lane]] = {}
+        self._lanes: dict[int, list[_Lane]] = {}
+        self._turns = count()
 
     @property
     def version(self) -> str:
@@ -63,18 +65,18 @@ class DaliDecoder(Decoder):
 
     @contextmanager
     def _lane(self) -> Iterator["_Lane"]:
-        if (process := os.getpid()) not in self._idle_lanes:
-            # Last in, first out: a lone caller never has the second pipeline built.
-            lanes = LifoQueue[_Lane]()
-            for _ in range(_LANES):
-                lanes.put(_Lane(self.row_format, self._define))
-            self._idle_lanes.setdefault(process, lanes)
-        idle = self._idle_lanes[process]
-        lane = idle.get()
+        if (process := os.getpid()) not in self._lanes:
+            self._lanes.setdefault(
+                process, [_Lane(self.row_format, self._define) for _ in range(_LANES)]
+            )
+        lanes = self._lanes[process]
+        # The first that is free, so a lone caller never has the second pipeline built.
+        if not (lane := next((one for one in lanes if one.lock.acquire(blocking=False)), None)):
+            (lane := lanes[next(self._turns) % _LANES]).lock.acquire()
         try:
             yield lane
         finally:
-            idle.put(lane)
+            lane.lock.let_go()
 
 
 class _Lane:
@@ -83,6 +85,7 @@ class _Lane:
     def __init__(self, row_format: RowFormat, define: Callable[[], Any]) -> None:
         self._row_format, self._define = row_format, define
         self._pipeline: Any = None
+        self.lock = Lock()
 
     def run(self, images: Mapping[int, Encoded], out: Bytes) -> Exception | None:
         """Writes all of the rows, or returns the error that stopped it."""

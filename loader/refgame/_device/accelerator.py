@@ -1,6 +1,5 @@
 """How bytes reach a device with memory of its own, and in which order."""
 
-import threading
 from abc import abstractmethod
 from collections import defaultdict, deque
 from collections.abc import Sequence
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 
 from .._arrays import Bytes
 from .._system.buffers import BufferPool
+from .._system.locks import Lock
 from .device import Device, Upload
 from .packing import Packing
 
@@ -59,7 +59,7 @@ class Accelerator(Device):
         self._latest_copy: Event | None = None
         self._awaited: dict[int, Event | None] = {}
         self._sent: defaultdict[int, deque[tuple[torch.Tensor, Event]]] = defaultdict(deque)
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     def default_budget(self) -> int:
         return int(self.free_memory() * _SHARE_OF_FREE_MEMORY)

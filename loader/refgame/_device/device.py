@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 from .._arrays import Bytes
 from .._system.buffers import CPU, BufferPool
 from .._system.limits import free_memory, ranks_on_node
+from .._system.locks import cached_property
 
 _SHARE_OF_FREE_RAM = 0.25
 

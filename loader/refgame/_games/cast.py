@@ -1,12 +1,12 @@
 """Who can be a sender and who a target, and how one leads to the other."""
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from .._arrays import Flags, Floats, Ints
 from .._errors import OptionError, some, warn
+from .._system.locks import cached_property
 from .._table.table import Table, View
 from .dice import Dice, endless_shuffles
 from .game import Game, Match

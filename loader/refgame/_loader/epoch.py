@@ -1,5 +1,6 @@
 """One pass over an epoch."""
 
+import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -8,6 +9,7 @@ from itertools import islice
 from typing import Self
 
 from .._errors import ImageError
+from .._system.locks import let_go_of_all
 from .batch import Batch
 from .planner import PendingBatch, Planner
 from .position import Position
@@ -19,72 +21,96 @@ _SECONDS_OF_A_REAL_STEP = 1e-3
 
 
 class EpochIterator:
-    """Delivers an epoch's batches, and keeps the next few on their way.
+    """Delivers an epoch's batches, and counts each in the loader's position.
 
     It reads the position only at its first batch, as trainers may change that after `iter`. After
-    an unreadable image, it goes on with the next batch. After any other error, the next call tries
-    the same batch again.
+    an unreadable image, it goes on with the next batch. After any other error, or Ctrl-C at any
+    point, the next call tries the same batch again.
     """
 
     def __init__(self, position: Position, prepare: Callable[[], tuple[Planner, Schedule]]) -> None:
         self._position, self._prepare = position, prepare
-        self._ahead: deque[PendingBatch] = deque()
-        self._pending: Iterator[PendingBatch] | None = None
-        self._loads: int | None = None
-        self._is_over, self._left_at = False, time.perf_counter()
+        self._pass: _Pass | None = None
+        self._step, self._is_over, self._left_at = 0, False, time.perf_counter()
 
     def close(self) -> None:
-        self._is_over, self._pending = True, None
-        self._ahead.clear()
-        vars(self).pop("_planner", None)
+        self._is_over, self._pass = True, None
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Batch:
-        began = time.perf_counter()
-        if not self._is_over and self._loads != self._position.loads:
-            self._begin()
-        if self._is_over:
-            raise StopIteration
+        began, position, before = time.perf_counter(), self._position, None
         try:
-            batch = self._next_pending(began - self._left_at > _SECONDS_OF_A_REAL_STEP).result()
-        except ImageError:
-            self._move_to(self._step + 1)
-            raise
+            current, outcome = self._fetch(began - self._left_at > _SECONDS_OF_A_REAL_STEP)
+            before = vars(self).copy(), vars(position).copy()
+            if current:
+                self._count(current)
+            if isinstance(outcome, Batch):
+                position.batches += 1
+                self._left_at = time.perf_counter()
+                position.wait_seconds += self._left_at - began
+                return outcome
         except BaseException:
-            self._pending = None
+            if before:  # The trainer has not received the batch, so it does not count.
+                vars(self).update(before[0])
+                vars(position).update(before[1])
+            if interrupted := self._pass:
+                interrupted.drop_ahead()
+            let_go_of_all()
             raise
-        self._move_to(self._step + 1)
-        self._position.batches += 1
-        self._left_at = time.perf_counter()
-        self._position.wait_seconds += self._left_at - began
-        return batch
+        try:
+            raise outcome or StopIteration
+        finally:
+            del outcome  # Its traceback holds this frame, and such a cycle would keep buffers.
 
-    def _begin(self) -> None:
-        position = self._position
-        self._planner, schedule = self._prepare()
-        self._schedule = replace(schedule, start=position.start)
-        self._epoch, self._step, self._steps = position.epoch, 0, len(self._schedule)
-        images = schedule.batch_size * self._planner.dealer.images_per_game
+    def _fetch(self, has_time: bool) -> tuple["_Pass | None", Batch | ImageError | None]:
+        while not self._is_over:
+            if not (current := self._pass) or current.loads != self._position.loads:
+                current = _Pass(self._position, *self._prepare())
+                self._pass, self._step = current, 0
+            try:
+                # A resumed epoch may have only games that `drop_last` leaves out.
+                batch = current.batch(self._step, has_time) if current.steps else None
+            except ImageError as error:
+                return current, error
+            if current.loads == self._position.loads:  # A signal handler may have loaded a state.
+                return current, batch
+        return None, None
+
+    def _count(self, current: "_Pass") -> None:
+        self._step += 1
+        is_last = self._step >= current.steps
+        self._position.advance(current.epoch, current.schedule.done_after(self._step - 1), is_last)
+        if is_last:
+            self.close()
+
+
+class _Pass:
+    """The steps from a position to its epoch's end, with the next few batches on their way."""
+
+    def __init__(self, position: Position, planner: Planner, schedule: Schedule) -> None:
+        self.loads, self.epoch, start = position.loads, position.epoch, position.start
+        self._planner, self.schedule = planner, replace(schedule, start=start)
+        self.steps = len(self.schedule)
+        images = schedule.batch_size * planner.dealer.images_per_game
         self._depth = 1 + max(_BATCHES_AHEAD, _IMAGES_AHEAD // images)
-        self._pending = None
-        if not self._steps:  # A resumed epoch may have only games that `drop_last` leaves out.
-            self._move_to(0)
-        self._loads = position.loads
+        self.drop_ahead()
 
-    def _next_pending(self, has_time: bool) -> PendingBatch:
-        if self._pending is None:
-            self._ahead.clear()
-            self._pending = self._planner.batches(self._schedule, self._epoch, self._step)
+    def drop_ahead(self) -> None:
+        self._ahead: deque[PendingBatch] = deque()
+        self._pending: Iterator[PendingBatch] = iter(())
+        self._ready_for: tuple[int, int] | None = None
+        """The step, and the process: a child lacks the threads that began its parent's batches."""
+
+    def batch(self, step: int, has_time: bool) -> Batch:
+        if self._ready_for != (step, process := os.getpid()):
+            self.drop_ahead()
+            self._pending = self._planner.batches(self.schedule, self.epoch, step)
+        self._ready_for = None
         self._ahead.extend(islice(self._pending, self._depth - len(self._ahead)))
         pending = self._ahead.popleft()
         if self._ahead:
             self._ahead[0].start(has_time)
-        return pending
-
-    def _move_to(self, step: int) -> None:
-        self._step, is_last = step, step == self._steps
-        self._position.advance(self._epoch, self._schedule.done_after(step - 1), is_last)
-        if is_last:
-            self.close()
+        self._ready_for = step + 1, process
+        return pending.result()

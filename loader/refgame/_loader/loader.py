@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, Self
 
 import torch
@@ -21,6 +20,7 @@ from .._games.cast import items_of_view
 from .._games.game import Game
 from .._options import instance_of, one_of, whole
 from .._pixels import Pixels, row_format
+from .._system.locks import cached_property, let_go_of_all
 from .._system.ranks import find_rank
 from .._system.workers import paused
 from .batch import Batch
@@ -165,7 +165,11 @@ class GameLoader:
         """The batch at a step of an epoch, by default the current one. It changes nothing."""
         step = whole("step", step, 0, len(self) - 1)
         epoch = self.epoch if epoch is None else self._position.checked_epoch(epoch)
-        return self._planner.batch(self._schedule, epoch, step)
+        try:
+            return self._planner.batch(self._schedule, epoch, step)
+        except BaseException:
+            let_go_of_all()
+            raise
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the next pass's epoch. Choosing the current one keeps a loaded position."""

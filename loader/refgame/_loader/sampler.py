@@ -1,7 +1,6 @@
 """Lets other sources of games stand in for a `Game`."""
 
 from collections.abc import Sized
-from functools import cached_property
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -15,6 +14,7 @@ from .._games.cast import items_of_view
 from .._games.dealer import Deal, Dealer, GameDealer
 from .._games.game import Game
 from .._options import whole
+from .._system.locks import cached_property
 
 _GAMES_COMPARED = 256
 _OWN_FIELDS = (

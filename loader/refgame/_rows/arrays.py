@@ -9,6 +9,7 @@ from .._arrays import Bytes, Ints
 from .._decode.resize import RGB, resize, write_row
 from .._decode.row_format import RowFormat
 from .._sources.arrays import ArraySource
+from .._system.forks import LIBRARIES
 from .located import LocatedRows, RowBlock, read_only_tensor
 from .producer import Filled, Producer, RowType
 from .tier import Tier
@@ -41,7 +42,8 @@ class ArrayProducer(Producer):
             rows[...] = images.transpose(0, 3, 1, 2)
             return
         for row, image in zip(rows, images, strict=True):
-            write_row(row, self._row_format, *resize(image.copy(), self._row_format), RGB)
+            with LIBRARIES.entry():
+                write_row(row, self._row_format, *resize(image.copy(), self._row_format), RGB)
 
 
 class ArrayTier(Tier):

@@ -6,6 +6,7 @@ from .._decode.decoder import Decoder
 from .._sources.files import FileSource
 from .._sources.source import Source
 from .._system.faults import raise_if_passing, require_mounted
+from .._system.forks import LIBRARIES
 from .producer import Filled, Producer, RowType
 
 
@@ -32,7 +33,8 @@ class DecodingProducer(Producer):
         if failed and isinstance(self._source, FileSource):
             require_mounted(self._source.scan.root)
         try:
-            outcome = self._chain.decode(encoded, out.reshape(-1, *self.row_type.shape))
+            with LIBRARIES.entry():
+                outcome = self._chain.decode(encoded, out.reshape(-1, *self.row_type.shape))
         except Exception as error:
             others = f" and {len(numbers) - 1} more" * (len(numbers) > 1)
             raise_if_passing(error, f"decode {describe(numbers[0])}{others}")

@@ -115,7 +115,7 @@ class _MappedRows(RowBlock):
         self._require(self.lease.acquire())
 
     def __exit__(self, *_: object) -> None:
-        self.lease.release()
+        self.lease.let_go()
 
     def confirm(self) -> None:
         # The system takes a lease away from a process that has been stopped for long.

@@ -1,6 +1,5 @@
 """Rows kept in RAM or in GPU memory."""
 
-import threading
 import weakref
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from .._arrays import Bytes, Ints
 from .._device.device import HOST, Device
 from .._errors import BackendError
+from .._system.locks import Lock
 from .located import LocatedRows, RowBlock
 from .tier import Tier
 
@@ -17,12 +17,12 @@ class Budget:
 
     def __init__(self, size: int) -> None:
         self.left = size
-        self._lock = threading.RLock()  # The garbage collector gives bytes back at any moment.
+        self._lock = Lock()  # The garbage collector gives bytes back at any moment.
 
     def take(self, rows: int, row_bytes: int) -> int:
         """Grants as many of the rows as fit."""
         with self._lock:
-            granted = min(rows, self.left // row_bytes)
+            granted = max(0, min(rows, self.left // row_bytes))
             self.left -= granted * row_bytes
             return granted
 
@@ -58,7 +58,7 @@ class MemoryTier(Tier):
         self._device, self._budget, self._row_bytes = device, budget, row_bytes
         self._block = RowBlock(memory.view(capacity, row_bytes), self.is_on_host)
         self._addresses = np.zeros(records, np.int64)
-        self._count, self._lock = 0, threading.Lock()
+        self._count, self._lock = 0, Lock()
 
     def locate(self, records: Ints) -> LocatedRows | None:
         return LocatedRows(self._addresses.take(records), [self._block]) if self._count else None
@@ -68,9 +68,11 @@ class MemoryTier(Tier):
 
     def offer(self, records: Ints, rows: Bytes) -> int:
         with self._lock:
-            start, room = self._count, len(self._block.rows) - self._count
-            count = self._budget.take(min(len(records), room), self._row_bytes)
-            self._count += count
+            capacity = len(self._block.rows)
+            count = self._budget.take(min(len(records), capacity - self._count), self._row_bytes)
+            # In one step, as a signal handler that takes a batch could come between two.
+            start, self._count = self._count, self._count + count
+            count = max(0, min(count, capacity - start))
             self.kept_bytes += count * self._row_bytes
             self._taken[0] = max(self._taken[0], self.kept_bytes)
         if count:

@@ -1,6 +1,5 @@
 """Finds the rows that a batch needs, and has the missing ones filled ahead of time."""
 
-import threading
 import weakref
 from collections import Counter
 from collections.abc import Sequence
@@ -11,6 +10,7 @@ import numpy as np
 from .._arrays import Bytes, Ints
 from .._errors import ImageError, warn
 from .._system.buffers import BufferPool
+from .._system.locks import Lock
 from .._system.workers import Workers
 from .located import LocatedRows, RowBlock
 from .producer import Filled, Producer
@@ -33,7 +33,7 @@ class Store:
         self._notices: dict[str, str | None] = {}
         # Only tasks hold their buffers' pool, so a store that has all of its rows keeps none.
         self._buffers = weakref.ref(BufferPool())
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     def locate(self, records: Ints, *, steady: bool = False) -> LocatedRows:
         """The rows that are at hand. With `steady`, only those that nobody else can change."""

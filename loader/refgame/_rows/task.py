@@ -1,7 +1,6 @@
 """The unit of work in filling a store."""
 
 import logging
-import threading
 import traceback
 import weakref
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from typing import NamedTuple
 
 from .._arrays import Ints
 from .._errors import DataError, ServiceError
+from .._system.locks import Lock
 from .located import LocatedRows
 
 
@@ -23,7 +23,7 @@ class FillTask:
     """Gets a few rows, on whichever thread comes to it first: a helper, or one that needs them."""
 
     def __init__(self, records: Ints, fill: Callable[[Ints], Outcome]) -> None:
-        self.records, self._fill, self._lock = records, fill, threading.Lock()
+        self.records, self._fill, self._lock = records, fill, Lock()
         self.outcome: Outcome | None = None
         # As text, since an exception's frames would keep the task and its buffers alive.
         self._first_failure: tuple[str, str] | None = None

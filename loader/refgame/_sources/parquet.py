@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import tempfile
-import threading
 import weakref
 from array import array
 from collections import defaultdict
@@ -16,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import BackendError, DataError, ReadFault, some
+from .._system.locks import Lock
 from .._table.build import ONLY_CLASS, Place, build_table, numbers_first, split_in
 from .._table.table import PHOTO, SKETCH, composed
 from .files import Shards
@@ -74,7 +74,7 @@ class ParquetShards(Shards):
 
 class _Spool:
     def __init__(self) -> None:
-        self.locks: dict[object, threading.Lock] = defaultdict(threading.Lock)
+        self.locks: dict[object, Lock] = defaultdict(Lock)
         try:
             self._file = tempfile.TemporaryFile(buffering=0, prefix="refgame-")  # noqa: SIM115
         except OSError as error:  # Whatever its number, the image is not at fault.
@@ -82,10 +82,11 @@ class _Spool:
         weakref.finalize(self, self._file.close)
         self._room = shutil.disk_usage(tempfile.gettempdir()).free // 2
         self._offsets: dict[object, list[int]] = {}
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     def read(self, group: object, row: int) -> bytes | None:
-        if not (offsets := self._offsets.get(group)):
+        # A signal handler must not move the file's position under the code that it interrupts.
+        if self._lock.is_mine() or not (offsets := self._offsets.get(group)):
             return None
         with self._lock:
             self._file.seek(offsets[row])
@@ -93,6 +94,8 @@ class _Spool:
 
     def write(self, group: object, images: list[bytes]) -> None:
         """Without room, the group is just read again the next time."""
+        if self._lock.is_mine():
+            return
         with self._lock, suppress(OSError):
             offsets = np.cumsum([self._file.seek(0, os.SEEK_END), *map(len, images)]).tolist()
             if offsets[-1] < self._room and all(self._file.write(i) == len(i) for i in images):

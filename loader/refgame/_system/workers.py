@@ -5,7 +5,6 @@ before the interpreter may stop. Here a task is only an offer of help. It may ne
 needs its result must be able to do the work itself.
 """
 
-import atexit
 import os
 import threading
 import weakref
@@ -13,12 +12,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from queue import SimpleQueue
 
+from .forks import TASKS
+
 Task = Callable[[], object]
 
-_PAUSE_SECONDS = 10
-_gate = threading.RLock()
-_busy_locks: set[threading.Lock] = set()
-_is_paused = False
+_paused_in: int | None = None
 
 
 class Workers:
@@ -31,7 +29,7 @@ class Workers:
 
     def offer(self, task: Task) -> None:
         """Queues a task, which must not raise."""
-        if _is_paused:  # It would keep its batch's buffers until the pause ends.
+        if _paused_in == os.getpid():  # It would keep its batch's buffers until the pause ends.
             return
         if self._process != os.getpid():
             self._start()
@@ -45,63 +43,29 @@ class Workers:
 
     def _start(self) -> None:
         tasks: SimpleQueue[Task | None] = SimpleQueue()
+        self._end_threads = weakref.finalize(self, tasks.put, None)
         for _ in range(self.count):
             threading.Thread(target=_serve, args=(tasks,), name=self._name, daemon=True).start()
-        self._end_threads = weakref.finalize(self, tasks.put, None)
         self._tasks, self._process = tasks, os.getpid()
 
 
 def _serve(tasks: SimpleQueue[Task | None]) -> None:
-    busy = threading.Lock()
-    _busy_locks.add(busy)
     while (task := tasks.get()) is not None:
-        with _gate:
-            busy.acquire()
-        try:
+        with TASKS.entry():
             task()
-        finally:
-            # An idle thread must not keep a batch's buffers or a store alive.
-            del task
-            busy.release()
-    _busy_locks.discard(busy)
+            del task  # An idle thread must not keep a batch's buffers or a store alive.
     tasks.put(None)
 
 
 @contextmanager
 def paused() -> Iterator[None]:
     """No helper of this process works inside the block. Whoever needs a result still gets it."""
-    global _is_paused
-    with _gate:
-        for busy in _busy_locks.copy():
-            with busy:
-                pass
-        was_paused, _is_paused = _is_paused, True
-        try:
-            yield
-        finally:
-            _is_paused = was_paused
-
-
-def _pause() -> None:
-    """Waits for the running tasks, and lets no more start.
-
-    A thread inside OpenCV would leave its locks held in a forked child, and would abort the
-    process if the interpreter stopped under it.
-    """
-    _gate.acquire()
-    for busy in _busy_locks.copy():
-        if busy.acquire(timeout=_PAUSE_SECONDS):
-            busy.release()
-
-
-def _resume_in_child() -> None:
-    global _gate, _is_paused
-    _gate, _is_paused = threading.RLock(), False
-    _busy_locks.clear()
-
-
-atexit.register(_pause)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_pause, after_in_parent=lambda: _gate.release(), after_in_child=_resume_in_child
-    )
+    global _paused_in
+    before = None
+    try:
+        TASKS.close()
+        before, _paused_in = _paused_in, os.getpid()
+        yield
+    finally:
+        _paused_in = before
+        TASKS.open()

@@ -2,8 +2,8 @@
 
 import posixpath
 from collections.abc import Sequence
-from functools import cached_property
 
+from .._system.locks import cached_property
 from .table import composed
 
 

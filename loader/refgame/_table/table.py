@@ -3,13 +3,13 @@
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
 import xxhash
 
 from .._arrays import Bytes, Flags, Ints
+from .._system.locks import cached_property
 
 View = Literal["photo", "sketch"]
 VIEWS: tuple[View, ...] = ("photo", "sketch")

@@ -13,6 +13,7 @@ import torch
 
 from .._errors import RefgameError
 from .._system.files import replacing
+from .._system.signals import handlers_deferred
 from .._text import PathLike
 from ._random import generator_states, restore_generators
 from ._ranks import own_rank
@@ -31,7 +32,8 @@ def save_checkpoint(path: PathLike, /, **parts: Any) -> None:
 
     The file is replaced whole or not at all.
     """
-    write(Path(path).expanduser(), pack(parts, [generator_states()]))
+    with handlers_deferred():  # One that saves too must come last, as its state is the newer.
+        write(Path(path).expanduser(), pack(parts, [generator_states()]))
 
 
 def load_checkpoint(

@@ -14,6 +14,8 @@ from typing import Any, Literal
 from .._errors import OptionError, warn
 from .._options import one_of, whole
 from .._system.files import replacing
+from .._system.locks import Lock
+from .._system.signals import handlers_deferred
 from .._text import PathLike
 from ._checkpoint import CheckpointError, is_damage, load_checkpoint, pack, read, write
 from ._random import generator_states
@@ -21,6 +23,8 @@ from ._ranks import from_all_ranks, own_rank
 
 _LINKS = ("last", "best")
 _NUMBERED = re.compile(r"step-(\d{8}|[1-9]\d{8,})\.pt")
+# A save prunes the folder, so two must never overlap, from threads or from a signal handler.
+_saving = Lock()
 
 
 class RunFolder:
@@ -54,6 +58,10 @@ class RunFolder:
         step, score = whole("step", step, 0), None if score is None else float(score)
         if parts.get("step", step) != step:
             raise OptionError(f"step is {step} here: give the part step={parts['step']} a new name")
+        with handlers_deferred(), _saving:
+            self._save(step, score, parts)
+
+    def _save(self, step: int, score: float | None, parts: dict[str, Any]) -> None:
         generators, problem, cause = from_all_ranks(generator_states()), None, None
         if own_rank() == 0:
             try:
@@ -98,8 +106,8 @@ class RunFolder:
             raise CheckpointError(
                 f"{self.path} holds an earlier run: resume or load it first, or use another folder"
             )
-        write(self._numbered(step), contents)
         self._is_continued = True
+        write(self._numbered(step), contents)
         self._publish(step, score)
         # Later steps are what a run left behind when it went back, so they go first.
         steps = sorted(self._steps(), key=lambda other: (other <= step, other))
