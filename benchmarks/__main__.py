@@ -25,7 +25,7 @@ SUITES = (
         "drawing",
         "trainer",
     ),
-    *("disk", "scale", "service", "crowd", "soak", "launch"),
+    *("disk", "scale", "service", "crowd", "launch"),
 )
 
 

@@ -66,6 +66,7 @@ def test_a_second_run_lists_no_folder(root, monkeypatch):
 @pytest.mark.skipif(sys.platform != "linux", reason="needs file leases")
 def test_cached_rows_are_shared_and_not_copied(root, cache_dir):
     play(root)
+    wait_a_tick()  # A file that was only just written is checked again.
     loader = rg.GameLoader(rg.Catalog.open(root), rg.Game(), 8, pixels=PIXELS, device="cpu")
     for _ in range(3):
         for batch in loader:

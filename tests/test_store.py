@@ -168,7 +168,7 @@ def test_a_second_run_writes_the_next_batch_during_the_step(paired_root, cache_d
     loader = second_run(paired_root, pixels=rg.Pixels.opencv(128), games=80)
     list(loader)
     next(batches := iter(loader))
-    assert batches._ahead[0].candidates._finish is not None
+    assert batches._pass._ahead[0].candidates._finish is not None
     assert loader.stats.kept_bytes == 0
     # That holds no lease for long, so a writer gets in, and what it spoils is noticed.
     (path,) = cache_dir.glob("*.rows")

@@ -39,7 +39,7 @@ class Entry(NamedTuple):
     last_used: float
 
     def about(self) -> dict[str, str]:
-        with suppress(OSError, ValueError, AttributeError):
+        with suppress(OSError, ValueError, AttributeError, RecursionError):
             about = json.loads(self.files[0].with_name(f"{self.name}.json").read_bytes())
             return {name: str(value) for name, value in about.items()}
         return {}
