@@ -13,19 +13,8 @@ from .report import Report, run_suite
 from .workload import BATCH_SIZE, GAME, Setting
 
 SUITES = (
-    *(
-        "compat",
-        "loaders",
-        "warm",
-        "sweep",
-        "cold",
-        "uncached",
-        "augment",
-        "features",
-        "drawing",
-        "trainer",
-    ),
-    *("disk", "scale", "service", "crowd", "launch"),
+    *("compat", "loaders", "warm", "sweep", "cold", "uncached", "augment", "features"),
+    *("drawing", "trainer", "disk", "scale", "service", "crowd", "soak", "launch"),
 )
 
 
