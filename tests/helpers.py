@@ -20,7 +20,8 @@ from refgame._table.build import Place, build_table
 
 def picture(name, size=(40, 48)):
     """A colourful `(height, width)` picture that depends on the name."""
-    coarse = np.random.default_rng(zlib.crc32(name.encode())).integers(0, 256, (5, 5, 3), np.uint8)
+    chance = np.random.default_rng(zlib.crc32(os.fsencode(name)))
+    coarse = chance.integers(0, 256, (5, 5, 3), np.uint8)
     return Image.fromarray(coarse).resize(size[::-1], Image.Resampling.BICUBIC)
 
 

@@ -24,6 +24,7 @@ def test_the_public_names():
         "Pixels",
         "RefgameError",
         "RefgameWarning",
+        "ResourceError",
         "ServiceError",
         "StateError",
         "pairwise_cosine",

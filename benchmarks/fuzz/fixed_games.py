@@ -8,6 +8,7 @@ _CATALOG = rg.Catalog.from_arrays([[0.0]] * 10)
 SEEDS = encodings(
     '# refgame fixed games - version 1\nsender,target,candidate_0,candidate_1\n"1",0,"1","2"\n',
     "Title\r\ntarget;sender;candidate 0;candidate 1;also_correct\r\nabsent;1;2;3;0 1\r\n",
+    "# refgame fixed games - version 2\nsender,target,candidate_0,candidate_1\n'1,0,%31,'%0A2\n",
     "1 2 3 2 1\n4\t5\t6\t4\t0.0\n",
     "a/1_ske.jpg b/2_ske.jpg a/1_ske.jpg 0",
 )

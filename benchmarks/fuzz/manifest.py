@@ -11,6 +11,8 @@ from ._files import as_file, encodings
 
 SEEDS = encodings(
     "path,class\na/1.jpg,cat\nb/é.jpg,3.0\n",
+    "path,class\na/1.jpg,c\0t\nb/2.jpg,dog\n",
+    "path,class\na/\0.jpg,cat\n",
     'Title\r\nfile;label;instance;view;split\r\n"a\\1.png";-1;x;photo;val\r\n2.png;7;x;sketch;a',
 )
 

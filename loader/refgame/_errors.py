@@ -15,6 +15,10 @@ class OptionError(RefgameError, ValueError):
     """An argument is invalid, or asks for a game that the data cannot supply."""
 
 
+class TooLarge(OptionError, MemoryError, OverflowError):
+    """An argument is past a limit. It is also what Python would raise for that further on."""
+
+
 class DataError(RefgameError):
     """A data set, or a file that describes one, is missing or malformed."""
 
@@ -37,6 +41,22 @@ class OutOfMemory(ResourceError, MemoryError):
 
 class ReadFault(ResourceError, DataError):
     """Not an `OSError`, which readers take for a bad file."""
+
+
+class OutputError(RefgameError, OSError):
+    """A file cannot be written. It is also the system's own error, such as `PermissionError`."""
+
+    def __str__(self) -> str:
+        return f"cannot write {self.filename}: {self.strerror}"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return output_error, (self.errno, self.strerror, self.filename)
+
+
+def output_error(number: int | None, reason: str, path: str) -> OutputError:
+    kind = type(OSError(number, reason))  # Python picks the subclass by the number.
+    error: OutputError = type("OutputError", (OutputError, kind), {})(number, reason, path)
+    return error
 
 
 class StateError(RefgameError, ValueError):

@@ -2,13 +2,15 @@
 
 import math
 import re
+import sys
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
-from ._errors import OptionError
+from ._errors import OptionError, TooLarge
 
 _LARGEST_SIDE = 16_384
+MOST_THREADS = 4096
 _SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 
 
@@ -26,9 +28,20 @@ def whole(name: str, value: object, least: int, most: int | None = None) -> int:
     raise OptionError(f"{name} must be a whole number {span}; got {value!r}")
 
 
+def count(name: str, value: object, most: int = 2**63 - 1) -> int:
+    """A positive number of things, which by default must fit NumPy's integers."""
+    if (number := whole(name, value, 1)) > most:
+        raise TooLarge(f"{name} may be at most {most:,}; got {number}")
+    return number
+
+
 def finite(name: str, value: object) -> float:
-    if isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value):
-        return float(value)
+    if isinstance(value, Real) and not isinstance(value, bool):
+        try:
+            if math.isfinite(value):
+                return float(value)
+        except OverflowError:
+            raise TooLarge(f"{name} may be at most {sys.float_info.max:.1e}") from None
     raise OptionError(f"{name} must be a finite number; got {value!r}")
 
 
@@ -43,7 +56,7 @@ def byte_count(name: str, value: object) -> int:
         if match := _SIZE.fullmatch(value):
             number, prefix, binary = match.groups()
             power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
-            return int(float(number) * (1024 if binary else 1000) ** power)
+            return int(finite(name, float(number) * (1024 if binary else 1000) ** power))
     elif isinstance(value, Real) and finite(name, value) >= 0:
         return int(float(value))
     raise OptionError(f"{name} must be a number of bytes or a size such as '2GB'; got {value!r}")

@@ -4,6 +4,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from ._loader.batch import Batch
+from ._text import printable
 
 _GAP, _CAPTION, _FRAME = 10, 16, 4
 _PAPER, _INK, _TARGET = "#f1f1f1", "#202020", "#00a040"
@@ -19,6 +20,11 @@ def contact_sheet(batch: Batch, classes: list[str], columns: int = 2) -> Image.I
     for number, strip in enumerate(games):
         sheet.paste(strip, (number % columns * width, number // columns * height))
     return sheet
+
+
+def sheet_pixels(images: int, side: int) -> int:
+    """About how many pixels a sheet of this many square images has."""
+    return images * (side + _GAP) * (side + _GAP + _CAPTION)
 
 
 def _strip(batch: Batch, game: int, classes: list[str]) -> Image.Image:
@@ -38,7 +44,7 @@ def _strip(batch: Batch, game: int, classes: list[str]) -> Image.Image:
         picture = np.ascontiguousarray(image.cpu().numpy().transpose(1, 2, 0))
         strip.paste(Image.fromarray(picture), (left, _GAP))
         # Pillow's oldest default font has only Latin-1.
-        caption = classes[label].encode("latin-1", "replace").decode("latin-1").replace("\n", " ")
+        caption = printable(classes[label])[:width].encode("latin-1", "replace").decode("latin-1")
         while pen.textlength(caption, font) > width:
             caption = caption[:-1]
         pen.text((left, _GAP + height + _FRAME), caption, _INK, font)

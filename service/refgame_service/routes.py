@@ -61,7 +61,10 @@ def make_router(datasets: Mapping[str, Dataset], capacity: Capacity) -> APIRoute
 
     @router.get("/{name}/catalog", **_documented("Safetensors: the table's columns", SAFETENSORS))
     async def catalog(name: Name) -> Response:
-        """The item table. Names are UTF-8, each followed by a zero byte."""
+        """The item table. Names are UTF-8, each followed by a zero byte.
+
+        If one cannot be written so, it has escapes, and `exact_<list>` has the list as JSON.
+        """
         dataset = find(name)
         # All clients share this body, so it takes no room of its own.
         return LargeReply(capacity, dataset, 0, lambda: dataset.table)

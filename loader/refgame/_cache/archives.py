@@ -73,7 +73,8 @@ def cached_scan(
 
 
 def _unpack_if_current(arrays: dict[str, NDArray[Any]], file: Path) -> Scan | None:
-    with suppress(KeyError):  # A damaged directory of the archive can hide a member.
+    # A damaged directory of the archive can hide a member, and a table's names may not add up.
+    with suppress(KeyError, ValueError):
         facts = json.loads(arrays["facts"].tobytes())
         watched = {path: stamp_of(path) for path in facts["watched"]}
         is_same = [list(stamp[:3]) for stamp in watched.values()] == list(facts["watched"].values())

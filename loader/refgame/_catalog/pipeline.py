@@ -1,5 +1,6 @@
 """The wiring from a source to gatherers, which the loader, `compat` and the service all use."""
 
+import math
 from collections.abc import Hashable
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary, WeakValueDictionary
@@ -15,7 +16,7 @@ from .._decode.row_format import RowFormat
 from .._device.device import HOST, Device
 from .._errors import OptionError
 from .._features import Features
-from .._options import byte_count, whole
+from .._options import MOST_THREADS, byte_count, count
 from .._pixels import Pixels, row_format
 from .._rows.arrays import ArrayProducer, ArrayTier
 from .._rows.decoding import DecodingProducer
@@ -43,7 +44,7 @@ class Resources:
         self, memory: object = None, threads: object = None, cache: CacheFolder | None = None
     ) -> None:
         self.memory = None if memory is None else byte_count("memory", memory)
-        self.threads = None if threads is None else whole("threads", threads, 1)
+        self.threads = None if threads is None else count("threads", threads, MOST_THREADS)
         self.cache = cache
 
 
@@ -78,6 +79,15 @@ class Pipeline:
             self.source.producer(row_format(pixels), decoder)
         elif not isinstance(self.source, ArraySource):
             require_decoder(decoder)
+
+    def sizes(self, pixels: Pixels | Features) -> tuple[int, int]:
+        """The bytes of one item: as a row, and in a batch. Those of features are not yet known."""
+        if isinstance(pixels, Features):
+            return 0, 0
+        if isinstance(self.source, ArraySource) and self._holds_vectors:
+            size = math.prod(self.source.data.shape[1:]) * self.source.dtype.itemsize
+            return size, size
+        return row_format(pixels).nbytes, math.prod(pixels.shape) * pixels.dtype.itemsize
 
     def gatherer(
         self,

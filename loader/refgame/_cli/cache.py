@@ -19,6 +19,7 @@ from .._progress import ProgressBar, progress_bar
 from .._rows.store import Store
 from .._system.limits import environment_number, ranks_on_node
 from .._system.parallel import in_parallel
+from .._text import printable
 from .shared import add_catalog_arguments, open_catalog, readable_size
 
 
@@ -78,7 +79,7 @@ def _fill(store: Store, records: Ints, threads: int, progress: ProgressBar) -> b
     for chunk, outcome in in_parallel(lambda some: store.fill(np.sort(some)), records, threads):
         for message in outcome.errors.values():
             bad += 1
-            print(f"error: {message}", file=sys.stderr)
+            print(f"error: {printable(message)}", file=sys.stderr)
         if problem := store.tiers[-1].problem:
             raise BackendError(problem)
         progress.advance(len(chunk))
@@ -96,7 +97,7 @@ def _list(options: argparse.Namespace, cache: CacheFolder) -> int:
         details = f"{about.get('format', '')} {about.get('decoder', '').partition(' ')[0]}"
         details += f", features {about['type']}" if "features" in about else ""
         what = f"{about.get('kind', '?'):<8}{about.get('data', '?')}  {details}"
-        print(f"{readable_size(entry.size):>9}  {used}  {what}".rstrip())
+        print(f"{readable_size(entry.size):>9}  {used}  {printable(what)}".rstrip())
     print(f"{_total(entries)} of {readable_size(cache.limit)} in {cache.path}")
     return 0
 

@@ -14,6 +14,7 @@ from .._system.faults import passing_faults
 from .._system.limits import default_threads
 from .._system.parallel import in_parallel
 from .._table.narrow import without_photo
+from .._text import printable
 from .shared import add_source_arguments
 
 add_arguments = add_source_arguments
@@ -27,11 +28,11 @@ def run(options: argparse.Namespace) -> int:
     orphans = table.select(without_photo(table)).keys
     duplicates = _duplicates(source)
     for _, message in sorted(errors.items()):
-        print(message)
+        print(printable(message))
     for key in orphans:
-        print(f"a sketch without its photo: {key}")
+        print(f"a sketch without its photo: {printable(key)}")
     for keys in duplicates:
-        print(f"identical: {' = '.join(keys)}")
+        print(f"identical: {printable(' = '.join(keys))}")
     print(
         f"{len(table):,} images: {len(errors):,} unreadable, {len(orphans):,} without a photo, "
         f"{sum(len(keys) - 1 for keys in duplicates):,} duplicates"

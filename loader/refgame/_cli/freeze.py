@@ -4,6 +4,7 @@ import argparse
 
 from .._fixed.games import FixedGames
 from .._options import whole
+from .._system.output import output_path
 from .shared import add_catalog_arguments, add_game_arguments, open_catalog, read_game
 
 
@@ -16,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     game, count = read_game(options), whole("--games", options.games, 1)
-    FixedGames.sample(open_catalog(options), game, count, seed=options.seed).write(options.out)
+    out = output_path(options.out)
+    FixedGames.sample(open_catalog(options), game, count, seed=options.seed).write(out)
     print(f"Saved {count:,} games to {options.out}.")
     return 0

@@ -5,6 +5,7 @@ import argparse
 import numpy as np
 
 from .._pixels import Pixels, row_format
+from .._text import printable
 from .shared import add_catalog_arguments, open_catalog, readable_size
 
 _CLASSES_SHOWN = 20
@@ -30,13 +31,19 @@ def run(options: argparse.Namespace) -> int:
         spread = f" ({counts.min():,} to {counts.max():,} a class)" if counts.any() else ""
         print(f"{name:<9} {counts.sum():,}{spread}")
     if splits := catalog.splits:
-        print(f"splits    {', '.join(f'{name} ({len(part):,})' for name, part in splits.items())}")
+        sizes = (f"{_shown(name)} ({len(part):,})" for name, part in splits.items())
+        print(f"splits    {', '.join(sizes)}")
     print(f"decoded   {readable_size(len(catalog) * row_bytes)} at {options.size} px")
 
     shown = classes if options.all else classes[:_CLASSES_SHOWN]
     print(f"\n{'photos':>8} {'sketches':>9}  class")
     for label, name in enumerate(shown):
-        print(f"{photos[label]:>8,} {sketches[label]:>9,}  {name}")
+        print(f"{photos[label]:>8,} {sketches[label]:>9,}  {_shown(name)}")
     if len(shown) < len(classes):
         print(f"and {len(classes) - len(shown):,} more classes: --all lists them")
     return 0
+
+
+def _shown(name: str) -> str:
+    """In quotes, if a part of it would not be seen otherwise."""
+    return name if name and name == printable(name).strip() else repr(name)

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Sequence
 
 from .._errors import RefgameError
+from .._text import printable
 from .._version import VERSION
 from . import cache, check, demo, doctor, freeze, inspect, preview
 
@@ -34,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (RefgameError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {printable(str(error))}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

@@ -6,12 +6,17 @@ from pathlib import Path
 import torch
 
 from .._catalog.catalog import Catalog
+from .._decode.header import MOST_PIXELS
+from .._errors import TooLarge
 from .._games.game import Game
 from .._loader.loader import GameLoader
-from .._options import whole
+from .._options import count
 from .._pixels import Pixels
-from .._sheet import contact_sheet
+from .._sheet import contact_sheet, sheet_pixels
+from .._system.output import output_path, writing
 from .shared import add_catalog_arguments, add_game_arguments, open_catalog, read_game
+
+_MOST_GAMES = 10_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,8 +30,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    game, games = read_game(options), whole("--games", options.games, 1)
-    save_sheet(open_catalog(options), game, options.out, games, options.size, options.seed)
+    game, games = read_game(options), count("--games", options.games, _MOST_GAMES)
+    out, side = output_path(options.out), Pixels(options.size).shape[1]
+    images = games * (1 + (games if game.distractors == "batch" else game.candidates))
+    if sheet_pixels(images, side) > MOST_PIXELS:
+        raise TooLarge(
+            f"a sheet may have {MOST_PIXELS:,} pixels: lower --games, --candidates or --size"
+        )
+    save_sheet(open_catalog(options), game, out, games, side, options.seed)
     return 0
 
 
@@ -36,6 +47,7 @@ def save_sheet(catalog: Catalog, game: Game, out: Path, games: int, size: int, s
         catalog, game, games, pixels=pixels, device="cpu", seed=seed, games=games, world_size=1
     ) as loader:
         sheet = contact_sheet(loader.batch(0), catalog.classes)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    sheet.save(out, "JPEG" if out.suffix.lower() in (".jpg", ".jpeg") else "PNG")
+    with writing(out):
+        out.parent.mkdir(parents=True, exist_ok=True)
+        sheet.save(out, "JPEG" if out.suffix.lower() in (".jpg", ".jpeg") else "PNG")
     print(f"Saved {games} games to {out}: the sender's image first, and the target framed.")

@@ -14,6 +14,7 @@ from nvidia.dali import Pipeline, fn, types
 
 from .._arrays import Bytes
 from .._errors import BackendError
+from .._system.faults import lacks_memory
 from .._system.locks import Lock
 from .decoder import Decoder
 from .header import Encoded, probe
@@ -54,12 +55,17 @@ class DaliDecoder(Decoder):
         with self._lane() as lane:
             if lane.run(plain, out):
                 if error := lane.run({0: probe(sample_jpeg(self.row_format))}, out[:1].copy()):
+                    if lacks_memory(error):
+                        raise MemoryError from error
                     raise BackendError(
                         f"DALI fails on a sound file, so try decoder='opencv': {error}"
                     ) from error
                 # One bad file fails them all, and DALI does not reliably say which.
                 for place, image in plain.items():
                     if error := lane.run({place: image}, out):
+                        # Another decoder's pixels would differ, and be kept.
+                        if lacks_memory(error):
+                            raise MemoryError from error
                         refused[place] = _reason(error)
         return refused
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFilter, ImageOps
 
+from .._system.output import writing
 from .objects import OBJECTS, Outline
 
 _SIDE = 256
@@ -19,6 +20,12 @@ def draw_demo_set(root: Path, per_class: int = 40) -> Path:
     """Writes `<class>/<n>_img.jpg` and `<n>_ske.jpg` under `root`, unless that exists."""
     if root.exists():
         return root
+    with writing(root):
+        _draw(root, per_class)
+    return root
+
+
+def _draw(root: Path, per_class: int) -> None:
     root.parent.mkdir(parents=True, exist_ok=True)
     # Drawn aside and moved, so that an interrupted run leaves no half set.
     with tempfile.TemporaryDirectory(prefix=".", dir=root.parent) as scratch:
@@ -35,7 +42,6 @@ def draw_demo_set(root: Path, per_class: int = 40) -> Path:
         except OSError:
             if not root.exists():  # Otherwise another process has drawn the same set.
                 raise
-    return root
 
 
 def _posed(outlines: list[Outline], chance: random.Random) -> list[Outline]:

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from .._errors import DataError
 from .._sources.walk import is_image
+from .escapes import escaped, needs_escapes, unescaped
 
-VERSION = 1
+VERSION = 2
 _TITLE = re.compile(r"refgame fixed games\W+version (\d+)")
 _CANDIDATE_COLUMN = re.compile(r"candidate[ _-]?(\d+)")
 _POSITION = re.compile(r"\+?(\d+)(?:[.,]0*)?", re.ASCII)
@@ -39,16 +40,19 @@ class _Columns(NamedTuple):
 
 
 def to_csv(games: list[Written]) -> str:
+    """In version 1, which every release reads, unless a name needs version 2."""
+    used = {name for game in games for name in (game.sender, *game.candidates)}
+    version = 2 if any(map(needs_escapes, used)) else 1
+    spelled = {name: escaped(name) if version == 2 else name for name in used}
     with_correct = any(game.correct for game in games)
     candidates = [f"candidate_{place}" for place in range(len(games[0].candidates))]
     text = io.StringIO()
-    text.write(f"# refgame fixed games - version {VERSION}\n")
+    text.write(f"# refgame fixed games - version {version}\n")
     text.write(",".join(["sender", "target", *candidates, *["also_correct"] * with_correct]) + "\n")
     # Quotes keep a name that starts with `#` from reading as a comment.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     for sender, names, target, correct, _ in games:
-        if broken := [name for name in (sender, *names) if "\n" in name or "\r" in name]:
-            raise DataError(f"a list of games cannot hold the line break in {broken[0]!r}")
+        sender, names = spelled[sender], [spelled[name] for name in names]
         answer = _NO_TARGET if target == len(names) else target
         writer.writerow([sender, answer, *names, *[" ".join(map(str, correct))] * with_correct])
     return text.getvalue()
@@ -56,20 +60,24 @@ def to_csv(games: list[Written]) -> str:
 
 def parse_games(lines: Iterable[str], source: str) -> Iterator[Written]:
     """The games in the lines of a pair file or a CSV file. `source` names it in errors."""
-    columns, size = None, None
+    columns, size, version = None, None, 1
     for number, line in enumerate(lines, start=1):
         line = line.replace("\ufeff", "").strip("\r\n")
         try:
-            if (title := _TITLE.search(line)) and int(title[1]) > VERSION:
-                raise ValueError(f"format version {title[1]} needs a newer refgame")
-            if not line.strip(_SEPARATORS + ' "\xa0') or _is_comment(line):
-                continue
-            if header := _header(line):
-                columns = header
-                continue
-            if columns is None and size is None and _is_title(line):
-                continue
-            game = _csv_game(line, columns) if columns else _pair_game(line)
+            if not (game := _plain_game(line, columns)):
+                if (title := _TITLE.search(line)) and (version := int(title[1])) > VERSION:
+                    raise ValueError(f"format version {version} needs a newer refgame")
+                if not line.strip(_SEPARATORS + ' "\xa0') or _is_comment(line):
+                    continue
+                if header := _header(line):
+                    columns = header
+                    continue
+                if columns is None and size is None and _is_title(line):
+                    continue
+                game = _csv_game(line, columns) if columns else _pair_game(line)
+            if columns and version == 2:
+                names = list(map(unescaped, game.candidates))
+                game = game._replace(sender=unescaped(game.sender), candidates=names)
             size = size or len(game.candidates)
             if len(game.candidates) != size:
                 raise ValueError(
@@ -78,6 +86,14 @@ def parse_games(lines: Iterable[str], source: str) -> Iterator[Written]:
         except (ValueError, csv.Error) as error:
             raise DataError(f"{source}, line {number}: {error}") from None
         yield game._replace(line=number)
+
+
+def _plain_game(line: str, columns: _Columns | None) -> Written | None:
+    """A line that fits the columns is a game, even if its names read like a title or a header."""
+    if columns and not line.lstrip().startswith("#"):
+        with suppress(ValueError, csv.Error):
+            return _csv_game(line, columns)
+    return None
 
 
 def _splitters(line: str) -> Iterator[Callable[[str], list[str]]]:

@@ -1,8 +1,8 @@
 """Games that stay the same in every epoch."""
 
 import os
+import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -13,11 +13,18 @@ from .._errors import DataError, OptionError
 from .._games.dealer import Deal
 from .._games.game import Game
 from .._loader.sampler import Sampler, bind
-from .._options import instance_of, whole
+from .._options import count, instance_of
+from .._system.faults import passing_faults
 from .._system.files import replacing
+from .._system.limits import require_memory
+from .._system.output import output_path, writing
 from .._table.lookup import KeyIndex
 from .._text import PathLike, read_lines
 from .files import Written, parse_games, to_csv
+
+_NOT_UTF_8 = re.compile(r"[\udc80-\udcff]")
+# The integers, lists and text that stand for one image of a game.
+_BYTES_PER_NAME = 200
 
 
 class FixedGames:
@@ -36,7 +43,10 @@ class FixedGames:
         """Reads CSV as `write` gives it, or a pair file: candidates, sender, target's position."""
         instance_of("catalog", catalog, Catalog)
         source = os.fspath(path)
-        if not (games := list(parse_games(read_lines(path), source))):
+        with passing_faults(f"read {source}"):
+            # Version 1 holds a file's name in its own bytes, which need not be UTF-8.
+            lines = read_lines(path, "surrogateescape")
+        if not (games := list(parse_games(lines, source))):
             raise DataError(f"{source} holds no games")
         return cls(games, catalog, source)
 
@@ -44,8 +54,10 @@ class FixedGames:
     def sample(cls, catalog: Catalog, game: Game | Sampler, n: int, *, seed: int = 0) -> Self:
         """The games that a loader with this seed and `games=n` plays in epoch 0."""
         instance_of("catalog", catalog, Catalog)
-        n = whole("n", n, 1)
-        deal = bind(game, catalog, seed, n).deal(0, np.arange(n)[None])
+        n = count("n", n)
+        dealer = bind(game, catalog, seed, n)
+        require_memory(n * dealer.images_per_game * _BYTES_PER_NAME, f"a list of {n:,} games")
+        deal = dealer.deal(0, np.arange(n)[None])
         if deal.sender.ndim != 2 or deal.candidates.ndim != 3:
             raise OptionError("only games with one sender's image and no shared pool can be fixed")
         keys, games = catalog.keys, []
@@ -60,8 +72,8 @@ class FixedGames:
 
     def write(self, path: PathLike) -> None:
         """Saves the games as CSV in UTF-8."""
-        with replacing(Path(path).expanduser()) as file:
-            file.write(to_csv(self._games).encode(errors="surrogateescape"))
+        with writing(target := output_path(path)), replacing(target) as file:
+            file.write(to_csv(self._games).encode())
 
     def deal(self, catalog: Catalog, seed: int, epoch: int, numbers: Ints) -> Deal:
         keys, games = self._found
@@ -83,6 +95,8 @@ class FixedGames:
         def find(name: str, game: Written) -> int:
             if (item := index.find(name)) is None:
                 place = f"{self._source}, line {game.line}" if game.line else self._source
+                if _NOT_UTF_8.search(name) and not any(map(_NOT_UTF_8.search, keys)):
+                    raise DataError(f"{place}: the text is not UTF-8; save it as UTF-8")
                 raise DataError(
                     f"{place}: the catalog has no {name!r}; its keys are like {keys[0]!r}"
                 )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._arrays import Flags, Floats, Ints
-from .._errors import OptionError, some, warn
+from .._errors import OptionError, TooLarge, some, warn
 from .._system.locks import cached_property
 from .._table.table import Table, View
 from .dice import Dice, endless_shuffles
@@ -56,6 +56,8 @@ class Cast:
     def draw_senders(self, run: Dice, dice: Dice, epoch: int, games: int, numbers: Ints) -> Ints:
         """`run` is the whole run's die, and `dice` are the games' own."""
         if self.game.draw == "epoch":
+            if epoch > (last := (2**63 - 1) // games if games else epoch):
+                raise TooLarge(f"with these games, epoch may be at most {last:,}; got {epoch}")
             positions = epoch * games + numbers
             return self.senders.items[endless_shuffles(run, len(self.senders.items), positions)]
         if self.game.draw == "class":

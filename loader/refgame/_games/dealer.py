@@ -1,8 +1,9 @@
 """Deals the games of a `Game`."""
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import fields
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -63,6 +64,12 @@ class GameDealer:
                 raise OptionError(
                     f"with only one {unit}, match={game.match!r} makes every candidate right"
                 )
+
+    def with_seed(self, seed: int) -> Self:
+        """It shares all of this dealer's tables, since no seed bears on them."""
+        dealer = copy(self)
+        dealer._run = Dice.seeded(seed)
+        return dealer
 
     def describe(self) -> str:
         # Only what differs from the defaults, so that a later option changes no saved state.

@@ -9,6 +9,7 @@ from .._errors import OptionError, some
 from .cast import Cast
 from .dice import Dice, repeats
 from .lineups import Lineups
+from .redraws import require_few_redraws
 
 Rule = Callable[[Dice, Ints], Ints]
 
@@ -36,6 +37,7 @@ def _from_other_classes(cast: Cast, size: int) -> Rule:
             f"distractors='other_class' needs {size - 1} instances outside each class, but there "
             f"are {outside} outside {cast.table.classes[counts.argmax()]!r}: use fewer candidates"
         )
+    require_few_redraws(cast, size)
 
     def propose(dice: Dice, labels: Ints) -> Ints:
         return cast.targets_of(dice.fork("item"), cast.senders_outside(dice, labels))

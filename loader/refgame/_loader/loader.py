@@ -20,6 +20,7 @@ from .._games.cast import items_of_view
 from .._games.game import Game
 from .._options import instance_of, one_of, whole
 from .._pixels import Pixels, row_format
+from .._system.limits import require_memory
 from .._system.locks import cached_property, let_go_of_all
 from .._system.ranks import find_rank
 from .._system.workers import paused
@@ -32,6 +33,8 @@ from .schedule import Schedule
 from .stats import COUNTS, Stats
 
 _DEFAULT_PIXELS = Pixels()
+# The integers that dealing and locating hold for each image.
+_INDEX_BYTES = 64
 
 
 class GameLoader:
@@ -92,6 +95,7 @@ class GameLoader:
             self._make_schedule(*find_rank(self._rank, self._world_size))
         else:
             self._make_schedule(0, self._world_size or 1)
+        self._require_room_for_a_batch()
 
         self._position = Position(self.games)
         self._passes: weakref.WeakSet[EpochIterator] = weakref.WeakSet()
@@ -200,6 +204,16 @@ class GameLoader:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _require_room_for_a_batch(self) -> None:
+        games = min(self.batch_size, -(-self.games // (self._world_size or 1)))
+        is_pool = isinstance(self.game, Game) and self.game.distractors == "batch"
+        size = games * games * is_pool  # Its `info["correct"]`.
+        candidates = games * (self._dealer.images_per_game - 1)
+        for pixels, images in ((self.sender_pixels, games), (self.pixels, candidates)):
+            row, image = self.catalog._pipeline.sizes(pixels)
+            size += min(images, len(self.catalog)) * row + images * (image + _INDEX_BYTES)
+        require_memory(size, f"with batch_size={games:,} and this size, a batch")
 
     def _identity(self) -> Identity:
         table = self.catalog._table

@@ -13,7 +13,7 @@ from .._errors import OptionError, some
 from .._games.cast import items_of_view
 from .._games.dealer import Deal, Dealer, GameDealer
 from .._games.game import Game
-from .._options import whole
+from .._options import count, whole
 from .._system.locks import cached_property
 
 _GAMES_COMPARED = 256
@@ -42,7 +42,7 @@ class Sampler(Protocol):
 def bind(game: Game | Sampler, catalog: Catalog, seed: int, games: int | None) -> Dealer:
     seed = whole("seed", seed, 0, 2**64 - 1)
     most = len(game) if isinstance(game, Sized) else None
-    games = most if games is None else whole("games", games, 1, most)
+    games = most if games is None else count("games", whole("games", games, 1, most))
     if isinstance(game, Game):
         return GameDealer(catalog._table, game, seed, games)
     if isinstance(game, type) or not isinstance(game, Sampler):
@@ -54,7 +54,7 @@ class _SamplerDealer:
     def __init__(self, sampler: Sampler, catalog: Catalog, seed: int, games: int | None) -> None:
         self._sampler, self._catalog, self._seed = sampler, catalog, seed
         if games is None and hasattr(sampler, "epoch_length"):
-            games = whole("epoch_length", sampler.epoch_length(catalog), 1)
+            games = count("epoch_length", sampler.epoch_length(catalog))
         self.games = games or len(items_of_view(catalog._table, "sender", None))
         first = self.deal(0, np.zeros((1, 1), np.int64))
         self.images_per_game = first.sender.size + first.candidates.size
@@ -65,8 +65,8 @@ class _SamplerDealer:
     @cached_property
     def _description(self) -> str:
         """A sampler is known by its games: all that it holds, or else the first few."""
-        count = self.games if isinstance(self._sampler, Sized) else min(self.games, _GAMES_COMPARED)
-        games = np.concatenate(self.deal(0, np.arange(count)[None])[:3], axis=None).astype("<i8")
+        known = self.games if isinstance(self._sampler, Sized) else min(self.games, _GAMES_COMPARED)
+        games = np.concatenate(self.deal(0, np.arange(known)[None])[:3], axis=None).astype("<i8")
         return f"a sampler whose games hash to {xxhash.xxh3_64_hexdigest(games.tobytes())}"
 
     def deal(self, epoch: int, numbers: Ints) -> Deal:

@@ -71,7 +71,7 @@ class Shards(FileSource):
     def require_unchanged(self, record: int, file: int | str) -> None:
         """Call it after reading. In another file, the record's place would hold another image."""
         now, before = stamp_of(file), self.stamp(record)
-        if now == MISSING and mode_of(self.path(record)):
+        if now == MISSING and mode_of(self.path(record), self.table.keys[record]):
             raise ReadFault(f"cannot look at the shard of {self.table.keys[record]} just now")
         # `chmod` and `ln` change a stamp just as copying another shard over this one can.
         if now != before and (now[:2] != before[:2] or not self._scans_alike(record, now)):

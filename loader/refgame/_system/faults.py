@@ -8,9 +8,9 @@ import errno
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
-from .._errors import OutOfMemory, ReadFault, RefgameError, ResourceError
+from .._errors import OptionError, OutOfMemory, ReadFault, RefgameError, ResourceError
 
 # What the system says of the file itself. `None` is the number of a library's own `OSError`.
 _ABOUT_THE_FILE = frozenset(
@@ -42,7 +42,7 @@ def is_passing(error: BaseException) -> bool:
 
 def raise_if_passing(error: BaseException, action: str) -> None:
     """Raises `ResourceError` if the machine caused the error. `action` is like "read a.jpg"."""
-    if isinstance(error, ResourceError):
+    if isinstance(error, ResourceError | OptionError):
         raise error
     cause: BaseException | None = error
     while cause and not is_passing(cause):
@@ -63,22 +63,22 @@ def passing_faults(action: str) -> Iterator[None]:
         raise
 
 
-def mode_of(path: str, *, follow_links: bool = True) -> int:
+def mode_of(path: str, name: str = "", *, follow_links: bool = True) -> int:
     """The file's type bits, or 0 if there is none. `os.path.exists` would hide a passing fault."""
     try:
         return os.stat(path, follow_symlinks=follow_links).st_mode
     except (OSError, ValueError) as error:
-        raise_if_passing(error, f"look at {path}")
+        raise_if_passing(error, f"look at {name or path}")
         return 0
 
 
 def require_mounted(root: str) -> None:
     """A lost mount leaves no folder or an empty one, where each file seems to be deleted."""
-    if mode_of(root):
+    with suppress(FileNotFoundError, NotADirectoryError):
         try:
             with passing_faults("list the data set's folder"), os.scandir(root) as entries:
                 if any(entries):
                     return
-        except PermissionError:
+        except PermissionError:  # A folder may be entered but not listed.
             return
     raise ReadFault("the data set's folder is gone or empty: is it still mounted?")

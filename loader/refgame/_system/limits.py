@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from .._errors import OptionError
+from .._errors import OptionError, TooLarge
 
 _MOST_THREADS = 16
 _ASSUMED_FREE_MEMORY = 8 * 2**30
@@ -42,6 +42,18 @@ def free_memory(root: Path = Path("/")) -> int:
             used = _field(stat, "anon") or _field(stat, "total_rss")
             free.append(max(0, limit[0] - used))
     return min(free)
+
+
+def require_memory(size: int, what: str) -> None:
+    """Refuses what could not fit even if nothing else ran, before the kernel kills for it."""
+    limits = [2 * _half_of_all_memory()]
+    for group in _cgroups(Path("/"), "memory"):
+        limits += _numbers(group / "memory.max") or _numbers(group / "memory.limit_in_bytes")
+    if size > (most := min(limits)):
+        raise TooLarge(
+            f"{what} would take {size // 10**6:,} MB, and the limit is the {most // 10**6:,} MB "
+            "of memory that there is"
+        )
 
 
 def cpu_cache_bytes(root: Path = Path("/")) -> int:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 
 from .._errors import DataError, OptionError
+from .._system.faults import passing_faults
 from .._text import PathLike, read_lines
 from .narrow import no_such_class
 from .table import Table, composed
@@ -11,7 +12,8 @@ from .table import Table, composed
 
 def class_names(classes: Iterable[str] | PathLike, table: Table) -> list[str]:
     if isinstance(classes, str | os.PathLike):
-        return _read(classes, table)
+        with passing_faults(f"read {os.fspath(classes)}"):
+            return _read(classes, table)
     names = list(classes) if isinstance(classes, Iterable) else []
     if not names or not all(isinstance(name, str) for name in names):
         raise OptionError(f"classes must be a list of names or a text file; got {classes!r}")

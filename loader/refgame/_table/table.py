@@ -52,7 +52,11 @@ class Table:
     @cached_property
     def fingerprint(self) -> str:
         """Equal for tables that give the same games. Saved states rely on its formula."""
-        digest = xxhash.xxh3_64(composed("\0".join(self.keys)).encode(errors="surrogateescape"))
+        keys = composed("\0".join(self.keys))
+        try:
+            digest = xxhash.xxh3_64(keys.encode(errors="surrogateescape"))
+        except UnicodeEncodeError:  # A lone surrogate that stands for no byte of a file's name.
+            digest = xxhash.xxh3_64(keys.encode(errors="surrogatepass"))
         for column in (self.labels, self.instances, self.views):
             digest.update(column.astype("<i8").tobytes())
         return digest.hexdigest()

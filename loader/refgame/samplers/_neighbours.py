@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from .._arrays import Floats, Ints
 from .._errors import OptionError
 from .._games.cast import Cast
+from .._system.limits import require_memory
 
 # Whole numbers of this size multiply and add exactly in float64, in whatever order.
 _SCALE = 2**15
@@ -30,7 +31,6 @@ class Neighbours:
         # One item of each instance that can be a target.
         self._pool = receivers.items[receivers.by_instance.start[cast.instance_weights > 0]]
         self._vectors = self._units(self._pool)
-        self._found = np.full((len(table), count), -1, np.int64)
 
         sizes = np.bincount(table.labels[self._pool])
         sizes = sizes[sizes > 0]
@@ -38,6 +38,8 @@ class Neighbours:
         available["other_class"] = sizes.sum() - sizes.max()
         if (fewest := available[cast.game.distractors]) < count:
             raise OptionError(f"nearest={count}, but some targets have only {fewest} neighbours")
+        require_memory(len(table) * count * 8, f"nearest={count} for {len(table):,} items")
+        self._found = np.full((len(table), count), -1, np.int64)
 
     def of(self, items: Ints) -> Ints:
         """`[items, count]`, the nearest first."""

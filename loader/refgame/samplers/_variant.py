@@ -1,6 +1,8 @@
 """What the variants of `Game` share."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -18,8 +20,10 @@ from .._table.table import Table
 
 # A sampler is not told the epoch's length. So each epoch gets this many shuffles of its own.
 _SHUFFLES_PER_EPOCH = 2**20
+# A dealer holds some 50 bytes an item, and a sampler uses up to three.
+_DEALERS_KEPT = 16
 
-_dealers: WeakKeyDictionary[Catalog, dict[tuple[Game, int], GameDealer]] = WeakKeyDictionary()
+_dealers: WeakKeyDictionary[Catalog, Callable[[Game], GameDealer]] = WeakKeyDictionary()
 
 
 class Variant:
@@ -59,9 +63,12 @@ class Variant:
 
 
 def dealer_for(catalog: Catalog, game: Game, seed: int) -> GameDealer:
-    dealers = _dealers.setdefault(catalog, {})
-    if (game, seed) not in dealers:
-        dealer = GameDealer(catalog._table, game, seed, None)
-        dealer.games *= _SHUFFLES_PER_EPOCH
-        dealers[game, seed] = dealer
-    return dealers[game, seed]
+    if catalog not in _dealers:
+        _dealers[catalog] = lru_cache(_DEALERS_KEPT)(partial(_new_dealer, catalog._table))
+    return _dealers[catalog](game).with_seed(seed)
+
+
+def _new_dealer(table: Table, game: Game) -> GameDealer:
+    dealer = GameDealer(table, game, 0, None)
+    dealer.games *= _SHUFFLES_PER_EPOCH
+    return dealer
