@@ -232,6 +232,22 @@ def test_features_change_no_game_and_survive_pickling(catalog):
     assert_same_batches(pickle.loads(pickle.dumps(loader)), loader)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_hard_distractors_share_their_loaders_features(paired_root, dtype, device):
+    part = rg.Catalog.open(paired_root, cache_dir=None).split(classes=1)[0]
+    game, features = rg.Game(3, distractors="any"), rg.Features(model := Eye(), PIXELS, dtype=dtype)
+    options = {"pixels": features, "device": device, "decoder": "pillow"}
+    loader = rg.GameLoader(part, samplers.HardDistractors(game, features), 8, **options)
+    batches = list(loader)
+    assert loader.stats.encoded == len(part) <= len(model.calls) <= len(part) + 2 * CHECKED
+    rows = torch.zeros(len(part), 6 * 16)
+    for batch in rg.GameLoader(part, game, 8, **options):
+        rows[batch.info["candidate_index"].cpu()] = batch.candidates.flatten(2).float().cpu()
+    by_rows = rg.GameLoader(part, samplers.HardDistractors(game, rows), 8, **options)
+    assert_same_batches(batches, by_rows)
+    assert_same_batches(pickle.loads(pickle.dumps(loader)), loader)
+
+
 def test_a_connected_catalog_is_encoded_here(server, catalog):
     for encoded in (60, 0):
         remote = rg.Catalog.connect(server.url, "toy")

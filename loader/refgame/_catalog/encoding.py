@@ -1,11 +1,12 @@
 """The wiring of `Features`: pixels to a model, and its outputs to a store."""
 
 import numpy as np
+import torch
 
 from .._arrays import Ints
 from .._assemble.gatherer import Gatherer
 from .._decode.choose import DecoderName
-from .._device.choose import device_at
+from .._device.choose import device_at, find_device
 from .._device.device import HOST, Device
 from .._encode.encoder import Encoder
 from .._encode.producer import EncodingProducer
@@ -14,6 +15,7 @@ from .._features import Features
 from .._pixels import Pixels, row_format
 from .._rows.spill import SpillTier
 from .._rows.store import Store
+from .passes import one_tensor
 from .pipeline import Pipeline
 
 
@@ -64,10 +66,17 @@ def gatherer_for(
         if len(unkept := store.load(producer.samples)):
             store.fill(unkept)
     pipeline.keep_for_later(store)
-    pipeline.last_encoded[wanted] = (device, decoder)
     encode_all(store, producer, records)
     producer.is_watched = True
     return Gatherer(store, row_type, device, threads)
+
+
+def features_on_host(pipeline: Pipeline, features: Features, records: Ints) -> torch.Tensor:
+    """From the store that a loader with these features uses."""
+    device, decoder = pipeline.wanted_on.get(features, (None, "auto"))
+    pipeline.require(features.pixels, decoder)
+    gatherer = gatherer_for(pipeline, features, records, device_at(find_device(device)), decoder)
+    return one_tensor(gatherer, records).cpu()
 
 
 def _images_for(

@@ -63,8 +63,8 @@ class Pipeline:
         self.stores: dict[Hashable, Store] = {}
         self.feature_stores = WeakValueDictionary[Hashable, Store]()
         self._recent: list[Store] = []
-        self.last_encoded = WeakKeyDictionary[Features, tuple[Device, DecoderName]]()
-        """Where each was last asked for, so that a sampler finds the rows that its loader made."""
+        self.wanted_on = WeakKeyDictionary[Features, tuple[torch.device | None, DecoderName]]()
+        """A loader's device and decoder, so that its sampler encodes into the same store."""
         self._budgets: dict[Device, Budget] = {}
         self._lock = Lock()
 

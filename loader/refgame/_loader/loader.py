@@ -89,7 +89,7 @@ class GameLoader:
         self._world_size = None if world_size is None else whole("world_size", world_size, 1)
         if isinstance(game, Game) and game.distractors == "batch" and batch_size == 1:
             raise OptionError("with batch_size=1, a shared pool holds only the right candidate")
-        self._dealer = bind(game, catalog, seed, games)
+        self._bind(seed, games)
         self.seed = int(seed)
         if rank is not None and world_size is not None:
             self._make_schedule(*find_rank(self._rank, self._world_size))
@@ -108,8 +108,14 @@ class GameLoader:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._dealer = bind(self.game, self.catalog, self.seed, self._position.games)
+        self._bind(self.seed, self._position.games)
         self._passes = weakref.WeakSet()
+
+    def _bind(self, seed: int, games: int | None) -> None:
+        for wanted in (self.sender_pixels, self.pixels):
+            if isinstance(wanted, Features):
+                self.catalog._pipeline.wanted_on[wanted] = (self._asked_device, self._decoder)
+        self._dealer = bind(self.game, self.catalog, seed, games)
 
     @property
     def games(self) -> int:

@@ -1,14 +1,18 @@
 """Variants in where distractors come from."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
 
 from .._arrays import Ints
 from .._catalog.catalog import Catalog
+from .._catalog.encoding import features_on_host
 from .._errors import OptionError
+from .._features import Features
 from .._games.cast import Cast
 from .._games.dealer import Deal
 from .._games.dice import Dice
@@ -17,6 +21,15 @@ from .._options import instance_of, probability, whole
 from .._sources.arrays import as_array
 from ._neighbours import Neighbours
 from ._variant import Variant, dealer_for
+
+Found = TypeVar("Found")
+
+
+class _ForEachCatalog(WeakKeyDictionary[Catalog, Found]):
+    """What a sampler has worked out. A pickled copy works it out again."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), ()
 
 
 class MixedDistractors(Variant):
@@ -41,7 +54,8 @@ class HardDistractors(Variant):
 
     Args:
         game: Its distractors, `"any"`, `"other_class"` or `"same_class"`, limit the neighbours.
-        embeddings: `[items, D]`, in the catalog's order. Only the receiver's view is used.
+        embeddings: A `Features`, or `[items, D]` in the catalog's order. Only the receiver's view
+            is used. A `Features` is encoded once for both the sampler and its loader.
         nearest: How many neighbours to draw from uniformly. By default K - 1, so all are shown.
     """
 
@@ -49,19 +63,27 @@ class HardDistractors(Variant):
         super().__init__(game, "any", "other_class", "same_class")
         least = game.candidates - 1
         self.nearest = least if nearest is None else whole("nearest", nearest, least)
-        self.embeddings = as_array("embeddings", embeddings)
-        self._neighbours: WeakKeyDictionary[Catalog, Neighbours] = WeakKeyDictionary()
+        is_features = isinstance(embeddings, Features)
+        self.embeddings = embeddings if is_features else as_array("embeddings", embeddings)
+        self._neighbours = _ForEachCatalog[Neighbours]()
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_neighbours": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _neighbours=WeakKeyDictionary())
+    def _rows(self, catalog: Catalog, cast: Cast) -> NDArray[Any]:
+        if not isinstance(self.embeddings, Features):
+            return np.asarray(self.embeddings)
+        items = cast.receivers.items
+        found = features_on_host(catalog._pipeline, self.embeddings, cast.table.records[items])
+        if found.is_complex():
+            found = torch.view_as_real(found)
+        # NumPy lacks bfloat16. The other view's rows stay untouched, and so take no memory.
+        found = found.flatten().to(torch.promote_types(found.dtype, torch.float32))
+        rows = np.zeros((len(catalog), len(found) // len(items)), found.numpy().dtype)
+        rows[items] = found.view(len(items), -1).numpy()
+        return rows
 
     def deal(self, catalog: Catalog, seed: int, epoch: int, numbers: Ints) -> Deal:
         if catalog not in self._neighbours:
             cast = self._cast(catalog, seed)
-            self._neighbours[catalog] = Neighbours(cast, self.embeddings, self.nearest)
+            self._neighbours[catalog] = Neighbours(cast, self._rows(catalog, cast), self.nearest)
         senders, lineups, _, _ = self._play(catalog, seed, epoch, numbers)
         dice = self._dice(seed, epoch, numbers)
         chosen = dice.fork("nearest").order(self.nearest)[:, : self.game.candidates - 1]
@@ -81,6 +103,7 @@ class AcrossSplits(Variant):
         instance_of("targets", targets, Catalog)
         instance_of("distractors", distractors, Catalog)
         self.targets, self.distractors = targets, distractors
+        self._numbers = _ForEachCatalog[tuple[Ints, Ints]]()
 
     def epoch_length(self, catalog: Catalog) -> int:
         return len(self._cast(self.targets, 0).senders.items)
@@ -94,11 +117,11 @@ class AcrossSplits(Variant):
         cast, run = self._cast(self.targets, seed), Dice.seeded(seed).fork("splits").fork(epoch)
         senders = cast.draw_senders(run, dice.fork("sender"), 0, 0, numbers)
         targets = cast.targets_of(dice.fork("target"), senders)
-        senders, targets = (_within(catalog, self.targets, items) for items in (senders, targets))
+        of_targets, of_distractors = self._numbers_in(catalog)
+        senders, targets = of_targets[senders], of_targets[targets]
 
         # Of K others, at most one can clash with the target. That one goes, or else a random one.
-        others = self._play(self.distractors, seed, epoch, numbers).candidates
-        others = _within(catalog, self.distractors, others)
+        others = of_distractors[self._play(self.distractors, seed, epoch, numbers).candidates]
         units = table.labels if self.game.distractors == "classes" else table.instances
         clashes = units[others] == units[targets, None]
         dropped = dice.fork("dropped").below(others.shape[1])
@@ -106,11 +129,13 @@ class AcrossSplits(Variant):
         kept = others[np.arange(others.shape[1]) != dropped[:, None]].reshape(len(others), -1)
         return self._shuffled(dice, table, senders, np.column_stack([targets, kept]))
 
-
-def _within(whole: Catalog, part: Catalog, items: Ints) -> Ints:
-    """The numbers that a part's items have in the whole."""
-    records, wanted = whole._table.records, part._table.records[items]
-    found = np.searchsorted(records, wanted)
-    if part._pipeline is not whole._pipeline or (records.take(found, mode="clip") != wanted).any():
-        raise OptionError("AcrossSplits needs the loader's catalog to be the one that was split")
-    return found
+    def _numbers_in(self, whole: Catalog) -> tuple[Ints, Ints]:
+        if whole not in self._numbers:
+            try:
+                numbers = whole.index_of(self.targets), whole.index_of(self.distractors)
+            except OptionError as error:
+                raise OptionError(
+                    f"AcrossSplits needs the loader's catalog to be the one that was split: {error}"
+                ) from error
+            self._numbers[whole] = numbers
+        return self._numbers[whole]
