@@ -167,6 +167,13 @@ if rank == 0:
     torch.testing.assert_close(catalog.load(rg.Features(parallel, PIXELS), device="cpu"), expected)
 dist.barrier()
 parallel(torch.rand(2, 3, 32, 32)).sum().backward()
+
+from torch.distributed.fsdp import fully_shard
+try:
+    catalog.load(rg.Features(fully_shard(Eye()), PIXELS), device="cpu")
+    sys.exit("a sharded model was accepted")
+except rg.OptionError as error:
+    assert "a whole copy" in str(error), error
 dist.destroy_process_group()
 """
 

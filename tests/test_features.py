@@ -108,9 +108,11 @@ def test_a_callable_is_cached_on_disk_only_under_a_name(paired_root, catalog, ca
     assert play(paired_root, wrap(Eye(1)), expected_of(Eye(1), catalog), name="eye") == 60
 
 
-def test_a_second_run_only_checks_a_few_items(paired_root, cache_dir):
+def test_a_second_run_only_checks_a_few_items(paired_root, cache_dir, capsys):
     assert play(paired_root, Eye()) == 60
+    assert "encoding: 100%" in capsys.readouterr().err
     assert (play(paired_root, model := Eye()), len(model.calls)) == (0, CHECKED)
+    assert "encoding" not in capsys.readouterr().err
     assert len(list(cache_dir.glob("*.rows"))) == 2  # One holds the pixels of the expected values.
 
 

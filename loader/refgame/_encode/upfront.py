@@ -78,7 +78,7 @@ def encode_all(store: Store, producer: EncodingProducer, records: Ints) -> None:
     starts = np.unique(records.searchsorted(missing) // size) * size
     chunks = deque(records[start : start + size] for start in starts.tolist())
     chunks.rotate(-(len(chunks) * rank // ranks))
-    progress = progress_bar("encoding", sum(map(len, chunks)))
+    left, progress = sum(map(len, chunks)), None
 
     shared = max(store.tiers, key=lambda tier: tier.is_durable)
     with closing(shared.claims()) as claims:
@@ -99,9 +99,12 @@ def encode_all(store: Store, producer: EncodingProducer, records: Ints) -> None:
                 time.sleep(_SECONDS_BETWEEN_LOOKS)
                 continue
             began, (chunk, wanted) = time.monotonic(), ours.popleft()
-            if len(wanted):
+            if len(wanted):  # A run that only reads the cache shows no bar.
+                progress = progress_bar("encoding", left) if progress is None else progress
                 store.fill(wanted)
             claims.drop(int(chunk[0]))
             longest = max(longest, (last_news := time.monotonic()) - began)
-            progress.advance(len(chunk))
+            left -= len(chunk)
+            if progress is not None:
+                progress.advance(len(chunk))
     store.give_warnings()
