@@ -1,6 +1,6 @@
 """The handle that joins an item table to its decoded rows."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Number
 from types import EllipsisType
 from typing import Any, Literal, Self
@@ -19,7 +19,10 @@ from .._options import instance_of, one_of, whole
 from .._pixels import Pixels
 from .._sources.array_table import array_table
 from .._sources.arrays import ArraySource
+from .._sources.column_values import aligned_column
+from .._system.locks import cached_property
 from .._table.class_list import class_names
+from .._table.columns import AddedColumn, Columns
 from .._table.narrow import in_classes
 from .._table.table import Table, View
 from .._text import PathLike
@@ -37,9 +40,15 @@ class Catalog:
     All loaders on a catalog share its decoded rows and its memory budget.
     """
 
+    _added: Mapping[str, AddedColumn] = {}
+
     def __init__(self, table: Table, pipeline: Pipeline) -> None:
         self._table, self._pipeline = table, pipeline
         self.layout = pipeline.source.layout
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A source's own columns are read again."""
+        return {name: value for name, value in vars(self).items() if name != "columns"}
 
     @classmethod
     def open(
@@ -173,6 +182,22 @@ class Catalog:
         """0 for each photo, and 1 for each sketch."""
         return self._table.views
 
+    @cached_property
+    def columns(self) -> Columns:
+        """Maps a name to an array with each item's numbers, text or tuple of texts."""
+        return Columns(self._table.records, self._pipeline.columns, self._added)
+
+    def with_columns(self, /, **columns: Any) -> Self:
+        """These items with more columns: each in this catalog's order, or a mapping from keys."""
+        records = self._table.records
+        added = {
+            name: AddedColumn(aligned_column(name, given, self.keys), records)
+            for name, given in columns.items()
+        }
+        catalog = type(self)(self._table, self._pipeline)
+        catalog._added = {**self._added, **added}
+        return catalog
+
     @property
     def splits(self) -> dict[str, Self]:
         """The parts that the data set itself names, such as `"train"` and `"val"`."""
@@ -271,7 +296,9 @@ class Catalog:
         return gatherer_for(self._pipeline, pixels, records, where)
 
     def _part(self, keep: Flags) -> Self:
-        return type(self)(self._table.select(keep), self._pipeline)
+        part = type(self)(self._table.select(keep), self._pipeline)
+        part._added = self._added
+        return part
 
     def items(self, view: View) -> Ints:
         """The numbers of all `"photo"` or all `"sketch"` items."""

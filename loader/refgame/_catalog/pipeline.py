@@ -30,6 +30,7 @@ from .._system.forks import LIBRARIES
 from .._system.limits import default_threads
 from .._system.locks import Lock
 from .._system.workers import Workers
+from .._table.columns import SourceColumns
 
 if TYPE_CHECKING:
     from .._remote.service import Service
@@ -58,6 +59,7 @@ class Pipeline:
         self.source, self._items, self.resources = source, items, resources
         self.threads = resources.threads or default_threads()
         self.workers = Workers(self.threads, "refgame-decode")
+        self.columns = SourceColumns(source.columns if isinstance(source, Source) else dict)
         self._holds_vectors = isinstance(source, ArraySource) and not source.holds_images
         self._producers: dict[Hashable, Producer] = {}
         self.stores: dict[Hashable, Store] = {}

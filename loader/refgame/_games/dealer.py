@@ -26,7 +26,7 @@ class Deal(NamedTuple):
     target: Ints
     """The right position, or the number of candidates if none is right."""
     info: Mapping[str, NDArray[Any]] = {}
-    """More arrays for the batch's `info`."""
+    """More for the batch's `info`: numbers, which become tensors, or texts, which become lists."""
 
 
 class Dealer(Protocol):

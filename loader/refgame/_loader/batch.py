@@ -1,6 +1,6 @@
 """What a loader yields."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -18,16 +18,19 @@ class Batch(NamedTuple):
     """`[B]` int64: the right candidate's position."""
     candidates: torch.Tensor
     """`[B, K, C, H, W]`, or `[B, C, H, W]` for a shared pool."""
-    info: dict[str, torch.Tensor]
+    info: dict[str, Any]
     """`sender_index`, `candidate_index`, `sender_class`, `candidate_class` and `valid`.
 
-    Where several candidates can be right, `correct` marks them all.
+    Where several candidates can be right, `correct` marks them all. Columns add their numbers as
+    tensors, and their texts as lists.
     """
 
     def to(self, device: str | torch.device, *, non_blocking: bool = False) -> "Batch":
         """The batch on another device. Tensors that are there already are not copied."""
         sender, target, candidates, *info = (
-            tensor.to(torch.device(device), non_blocking=non_blocking)
-            for tensor in (self.sender, self.target, self.candidates, *self.info.values())
+            value.to(torch.device(device), non_blocking=non_blocking)
+            if isinstance(value, torch.Tensor)
+            else value
+            for value in (self.sender, self.target, self.candidates, *self.info.values())
         )
         return Batch(sender, target, candidates, dict(zip(self.info, info, strict=True)))

@@ -2,11 +2,12 @@
 
 import weakref
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
 import torch
 
 from .._assemble.gatherer import Gatherer
@@ -25,6 +26,7 @@ from .._system.locks import cached_property, let_go_of_all
 from .._system.ranks import find_rank
 from .._system.workers import paused
 from .batch import Batch
+from .columns import chosen_columns, require_free_names
 from .epoch import EpochIterator
 from .planner import Planner
 from .position import Identity, Position
@@ -46,6 +48,8 @@ class GameLoader:
         batch_size: The games in a batch, on each rank.
         pixels: How images become tensors: as `Pixels`, or as a frozen model's `Features`.
         sender_pixels: Overrides `pixels` for the sender.
+        columns: Names in `catalog.columns`. Each adds `sender_<name>` and `candidate_<name>` to
+            `info`. Of several texts, a game draws one.
         device: `"auto"` is this rank's GPU if there is one, else the CPU.
         decoder: `"auto"` is DALI on a GPU that has it, else OpenCV.
         seed: Fixes the games, in every release and on every machine.
@@ -57,6 +61,7 @@ class GameLoader:
 
     batch_sampler = None
     """Lightning looks for one wherever it finds a `sampler`."""
+    columns: tuple[str, ...] = ()
 
     def __init__(
         self,
@@ -66,6 +71,7 @@ class GameLoader:
         *,
         pixels: Pixels | Features = _DEFAULT_PIXELS,
         sender_pixels: Pixels | Features | None = None,
+        columns: Iterable[str] = (),
         device: str | torch.device = "auto",
         decoder: DecoderName = "auto",
         seed: int = 0,
@@ -89,7 +95,10 @@ class GameLoader:
         self._world_size = None if world_size is None else whole("world_size", world_size, 1)
         if isinstance(game, Game) and game.distractors == "batch" and batch_size == 1:
             raise OptionError("with batch_size=1, a shared pool holds only the right candidate")
+        self.columns = tuple(chosen_columns(catalog.columns, columns))
         self._bind(seed, games)
+        if self.columns:
+            require_free_names(self.columns, self._dealer.deal(0, np.zeros((1, 1), np.int64)).info)
         self.seed = int(seed)
         if rank is not None and world_size is not None:
             self._make_schedule(*find_rank(self._rank, self._world_size))
@@ -216,6 +225,8 @@ class GameLoader:
         is_pool = isinstance(self.game, Game) and self.game.distractors == "batch"
         size = games * games * is_pool  # Its `info["correct"]`.
         candidates = games * (self._dealer.images_per_game - 1)
+        for name in self.columns:
+            size += (games + candidates) * self.catalog.columns.locate(name).values[:1].nbytes
         for pixels, images in ((self.sender_pixels, games), (self.pixels, candidates)):
             row, image = self.catalog._pipeline.sizes(pixels)
             size += min(images, len(self.catalog)) * row + images * (image + _INDEX_BYTES)
@@ -258,4 +269,5 @@ class GameLoader:
             second = gatherer_for(
                 pipeline, players[1], records[1], device, self._decoder, needed[1]
             )
-        return Planner(table, self._dealer, self.seed, (first, second))
+        columns = chosen_columns(self.catalog.columns, self.columns)
+        return Planner(table, self._dealer, self.seed, (first, second), columns)

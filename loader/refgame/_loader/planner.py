@@ -1,8 +1,8 @@
 """Turns game numbers into batches."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import chain, repeat
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,9 +12,11 @@ from .._device.device import Upload
 from .._games.dealer import Dealer
 from .._games.dice import Dice
 from .._pixels import Pixels
+from .._table.columns import ItemColumn, holds_several_texts, holds_texts
 from .._table.table import Table
 from .augment_draws import draw_params
 from .batch import Batch
+from .columns import PLAYERS, values_of
 from .schedule import Schedule, Steps
 
 # Dealing and uploading many batches at once spreads their fixed cost.
@@ -30,6 +32,7 @@ class Planner(NamedTuple):
     dealer: Dealer
     seed: int
     gatherers: tuple[Gatherer, Gatherer]
+    columns: Mapping[str, ItemColumn] = {}
 
     def batch(self, schedule: Schedule, epoch: int, step: int) -> Batch:
         return next(BatchPlan(self, epoch, schedule.steps(step, 1)).submit()).result()
@@ -59,8 +62,12 @@ class BatchPlan:
             "sender_class": planner.table.labels[deal.sender],
             "candidate_class": planner.table.labels[deal.candidates],
             "valid": steps.valid,
-            **deal.info,
+            **{name: values for name, values in deal.info.items() if not holds_texts(values)},
         }
+        self._texts = {name: values for name, values in deal.info.items() if holds_texts(values)}
+        self.has_columns = bool(planner.columns or self._texts)
+        is_drawn = any(holds_several_texts(column.values) for column in planner.columns.values())
+        self._text_dice = [self._dice("texts", side) if is_drawn else None for side in range(2)]
         self.device, self.names = planner.gatherers[_SENDER].device, list(fields)[1:]
         self.fields = Upload(self.device, *fields.values())
 
@@ -77,12 +84,28 @@ class BatchPlan:
         pixels = self._planner.gatherers[side].kernel.output
         if not (isinstance(pixels, Pixels) and pixels.augment):
             return None
+        return draw_params(pixels, self._dice("augment", side))
+
+    def _dice(self, purpose: str, side: int) -> Dice:
+        """A die for each of a player's images."""
         numbers, items = self._numbers, self._items[side]
         if side == _RECEIVER and items.ndim == 2:
             # In a shared pool, each image belongs to the game whose target it is.
             numbers = np.take_along_axis(numbers, np.argsort(self._target, axis=1), axis=1)
-        dice = Dice.seeded(self._planner.seed).fork("augment").fork(self._epoch).fork(side)
-        return draw_params(pixels, dice.fork(numbers).each(items.size // numbers.size))
+        dice = Dice.seeded(self._planner.seed).fork(purpose).fork(self._epoch).fork(side)
+        return dice.fork(numbers).each(items.size // numbers.size)
+
+    def columns(self, step: int) -> dict[str, Any]:
+        """One batch's at a time, since a column may be as wide as an image."""
+        found = {name: texts[step] for name, texts in self._texts.items()}
+        for player, items, dice in zip(PLAYERS, self._items, self._text_dice, strict=True):
+            own = dice and Dice(dice.bits[step])
+            found |= values_of(self._planner.columns, player, items[step], own)
+        info = {name: values.tolist() for name, values in found.items() if holds_texts(values)}
+        if numbers := {name: values[None] for name, values in found.items() if name not in info}:
+            tensors = self.device.cut(Upload(self.device, *numbers.values()), 0)
+            info.update(zip(numbers, tensors, strict=True))
+        return info
 
 
 class PendingBatch(NamedTuple):
@@ -99,7 +122,8 @@ class PendingBatch(NamedTuple):
 
     def result(self) -> Batch:
         plan, step, sender, candidates = self
-        target, *info = plan.device.cut(plan.fields, step)
-        return Batch(
-            sender.result(), target, candidates.result(), dict(zip(plan.names, info, strict=True))
-        )
+        target, *fields = plan.device.cut(plan.fields, step)
+        info = dict(zip(plan.names, fields, strict=True))
+        if plan.has_columns:
+            info |= plan.columns(step)
+        return Batch(sender.result(), target, candidates.result(), info)

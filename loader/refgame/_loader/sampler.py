@@ -85,6 +85,14 @@ class _SamplerDealer:
                 )
             return array.reshape(*numbers.shape, *array.shape[1:])
 
+        def texts_or_numbers(field: str, values: ArrayLike) -> NDArray[Any]:
+            if np.asarray(values).dtype.kind in "OUT":
+                texts = np.array(values, object)
+                is_texts = all(isinstance(text, str) for text in texts.flat)
+                if is_texts and texts.shape[:1] == (numbers.size,):
+                    return texts.reshape(*numbers.shape, *texts.shape[1:])
+            return by_batch(field, values)
+
         def indices(field: str, axes: tuple[int, ...], limit: int) -> Ints:
             array = by_batch(field, getattr(deal, field))
             if array.ndim - 1 not in axes or not array.size or array.dtype.kind not in "iu":
@@ -102,5 +110,5 @@ class _SamplerDealer:
             raise OptionError(f"{name}.deal may not set {some(taken)} in info, as the loader does")
         sender = indices("sender", (1, 2), len(self._catalog))
         candidates = indices("candidates", (2,), len(self._catalog))
-        info = {field: by_batch(field, values) for field, values in deal.info.items()}
+        info = {field: texts_or_numbers(field, values) for field, values in deal.info.items()}
         return Deal(sender, candidates, indices("target", (1,), candidates.shape[-1] + 1), info)

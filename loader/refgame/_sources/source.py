@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from .._system.stamps import Version
+from .._table.columns import ColumnReaders
 from .._table.table import Table
 
 
@@ -25,6 +26,13 @@ class Source(ABC):
     def version(self, record: int) -> Version | None:
         """Changes whenever the record may have. Without one, the record is not cached."""
         return None
+
+    def columns(self) -> ColumnReaders:
+        """For each column's name, a function that reads its values for all records.
+
+        Each is called at most once, when a user first asks. `as_column` makes a column of a list.
+        """
+        return {}
 
     def describe(self, record: int) -> str:
         """Names the record in messages."""
