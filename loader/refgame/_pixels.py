@@ -1,15 +1,18 @@
 """How an image becomes a tensor."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Literal, Self, cast
+from typing import Any, Literal, Self, cast, get_args
 
+import numpy as np
 import torch
 
 from ._augment import Augment
-from ._decode.row_format import Fit, Resample, RowFormat
+from ._decode.row_format import Center, Fit, Resample, RowFormat
 from ._errors import OptionError
 from ._options import finite, instance_of, one_of, set_fields, sides, spread, whole
+from ._preprocessors import options_of
+from ._text import PathLike
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.uint8)
 
@@ -28,7 +31,12 @@ class Pixels:
         std: Divides after `mean`, likewise.
         dtype: float32, float16, bfloat16 or uint8.
         resample: `"antialias"` is Pillow's bilinear filter, and `"linear"` is OpenCV's.
+            `"bicubic"`, `"lanczos"` and `"nearest"` are Pillow's.
         fit: How another aspect ratio meets `size`.
+        resize: With `fit="crop"`, the shorter side, or the `(height, width)`, that an image gets
+            before its centre is cut out.
+        center: Where a centre between two pixels goes. `"round"` is as in torchvision, and
+            `"floor"` as in Hugging Face's processors.
         background: The grey level or `(r, g, b)` behind transparency and padding.
             `None` drops alpha, and pads with black.
         channels_last: Lay images out in torch's channels-last format. Shapes stay the same.
@@ -44,6 +52,8 @@ class Pixels:
     dtype: torch.dtype = torch.float32
     resample: Resample = "antialias"
     fit: Fit = "stretch"
+    resize: int | Sequence[int] | None = None
+    center: Center = "round"
     background: int | Sequence[int] | None = 255
     channels_last: bool = False
     augment: Augment | None = None
@@ -51,7 +61,8 @@ class Pixels:
     def __post_init__(self) -> None:
         one_of("color", self.color, ("rgb", "bgr", "gray"))
         one_of("dtype", self.dtype, DTYPES)
-        one_of("resample", self.resample, ("antialias", "linear"))
+        one_of("resample", self.resample, get_args(Resample))
+        one_of("center", self.center, get_args(Center))
         one_of("fit", self.fit, ("stretch", "crop", "pad"))
         one_of("channels_last", self.channels_last, (False, True))
         set_fields(
@@ -63,6 +74,8 @@ class Pixels:
             instance_of("augment", self.augment, Augment)
             if (width := _stored_size(self)[1]) < 4:  # The CPU kernel reads 4 bytes at a time.
                 raise OptionError(f"augment needs a stored width of 4 or more; got {width}")
+        if self.resize is not None:
+            set_fields(self, resize=_checked_resize(self))
         if self.max_value <= 0:
             raise OptionError(f"max_value must be above 0; got {self.max_value}")
         if self.background is not None:
@@ -85,6 +98,17 @@ class Pixels:
         options: dict[str, Any] = exact | overrides
         return cls(size, **options)
 
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any] | PathLike, **overrides: Any) -> Self:
+        """A pretrained model's preprocessing. A step that it cannot reproduce is an error.
+
+        Args:
+            config: Hugging Face's `preprocessor_config.json`, or timm's or OpenCLIP's
+                configuration: as a mapping, a file, or the folder that holds it.
+            overrides: Other options, such as `dtype`.
+        """
+        return cls(**options_of(config) | overrides)
+
     @property
     def channels(self) -> int:
         return 1 if self.color == "gray" else 3
@@ -98,7 +122,9 @@ class Pixels:
 def row_format(pixels: Pixels) -> RowFormat:
     """The options that act while decoding. All others act while assembling."""
     background = cast(tuple[int, int, int] | None, pixels.background)
-    return RowFormat(*_stored_size(pixels), pixels.resample, pixels.fit, background)
+    resize = cast(int | tuple[int, int] | None, pixels.resize)
+    fitting = (pixels.fit, background, resize, pixels.center)
+    return RowFormat(*_stored_size(pixels), pixels.resample, *fitting)
 
 
 def for_kernel(pixels: Pixels) -> Pixels:
@@ -111,20 +137,32 @@ def _stored_size(pixels: Pixels) -> tuple[int, int]:
     return cast(tuple[int, int], (pixels.augment and pixels.augment.stored_size) or pixels.size)
 
 
+def _checked_resize(pixels: Pixels) -> int | tuple[int, ...]:
+    if pixels.fit != "crop":
+        raise OptionError(f"resize needs fit='crop'; got fit={pixels.fit!r}")
+    both, size = sides("resize", pixels.resize), _stored_size(pixels)
+    if both[0] < size[0] or both[1] < size[1]:
+        raise OptionError(f"resize={pixels.resize} is too small to cut {size} out of")
+    return both if np.ndim(cast(Any, pixels.resize)) else both[0]
+
+
 def parse_pixels(text: str) -> Pixels:
     """Reads a row format, such as `128`, `opencv:128` or `96x128,fit=pad,background=0`."""
     size, *settings = text.removeprefix("opencv:").split(",")
     try:
         options: dict[str, Any] = dict(setting.split("=") for setting in settings)
-        if options.keys() - {"resample", "fit", "background"}:
+        if options.keys() - {"resample", "fit", "background", "resize", "center"}:
             raise ValueError
         if (levels := options.get("background")) is not None:
             options["background"] = None if levels == "none" else list(map(int, levels.split("-")))
-        lengths = [int(side) for side in size.split("x")]
+        for name, lengths in (("size", size), ("resize", options.get("resize"))):
+            if lengths is not None:
+                first, *more = map(int, lengths.split("x"))
+                options[name] = [first, *more] if more else first
     except ValueError:
         raise OptionError(
             "pixels are written as 128, opencv:128 or 96x128, and may go on with ,resample= ,fit= "
-            f"or ,background=; got {text!r}"
+            f",resize= ,center= or ,background=; got {text!r}"
         ) from None
     make = Pixels.opencv if text.startswith("opencv:") else Pixels
-    return make(lengths[0] if len(lengths) == 1 else lengths, **options)
+    return make(**options)

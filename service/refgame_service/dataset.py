@@ -86,10 +86,13 @@ class Dataset:
 
     def _find_served(self, **given: str) -> Pixels:
         for pixels in self._formats:
-            spelled = row_format(pixels).spelled() | given
+            # A client that spells a whole format out leaves out only what is at its default.
+            is_whole = given.keys() >= {"size", "resample", "fit", "background"}
+            spelled = ({} if is_whole else row_format(pixels).spelled()) | given
             text = ",".join([spelled.pop("size"), *map("=".join, spelled.items())])
-            if row_format(parse_pixels(text)) == row_format(pixels):
-                return pixels
+            with suppress(OptionError):  # The given values may not go with this format's others.
+                if row_format(parse_pixels(text)) == row_format(pixels):
+                    return pixels
         listed = " and ".join(str(row_format(pixels)) for pixels in self._formats)
         raise OptionError(f"that row format is not served, only {listed}")
 

@@ -67,7 +67,9 @@ def _code(pixels: Pixels) -> str:
     wanted = row_format(pixels)
     size = wanted.height if wanted.height == wanted.width else (wanted.height, wanted.width)
     changed = (
-        n for n in ("resample", "fit", "background") if getattr(pixels, n) != getattr(usual, n)
+        n
+        for n in ("resample", "fit", "resize", "center", "background")
+        if getattr(pixels, n) != getattr(usual, n)
     )
     return (
         f"rg.{maker}({', '.join([repr(size), *(f'{n}={getattr(pixels, n)!r}' for n in changed)])})"

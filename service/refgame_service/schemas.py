@@ -15,12 +15,19 @@ class _Strict(BaseModel):
 
 
 class FormatQuery(_Strict):
-    """Picks the first served row format that has all of the given values."""
+    """Picks the first served row format that has all of the given values.
+
+    With the first four all given, those left out stand for their defaults.
+    """
 
     size: str | None = Field(None, pattern=_SIZE, description="`128`, or `96x128`")
-    resample: Literal["antialias", "linear"] | None = Field(None, description="As in `Pixels`")
+    resample: Literal["antialias", "linear", "bicubic", "lanczos", "nearest"] | None = Field(
+        None, description="As in `Pixels`"
+    )
     fit: Literal["stretch", "crop", "pad"] | None = Field(None, description="As in `Pixels`")
     background: str | None = Field(None, pattern=_BACKGROUND, description="`255`, `0-0-9`, `none`")
+    resize: str | None = Field(None, pattern=_SIZE, description="As in `Pixels`")
+    center: Literal["round", "floor"] | None = Field(None, description="As in `Pixels`")
 
 
 class GameQuery(_Strict):
@@ -66,6 +73,10 @@ class Items(_Strict):
 
 
 class RowFormatInfo(BaseModel):
+    """Further options, such as `resize`, stand only where they are set."""
+
+    model_config = ConfigDict(extra="allow")
+
     size: str
     resample: str
     fit: str

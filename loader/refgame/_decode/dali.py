@@ -34,6 +34,7 @@ class DaliDecoder(Decoder):
 
     name = "dali"
     chunk_size = 64
+    filters = ("antialias", "linear")
 
     def __init__(self, row_format: RowFormat, device: torch.device, threads: int) -> None:
         super().__init__(row_format)
@@ -48,6 +49,8 @@ class DaliDecoder(Decoder):
         return f"{super().version}, dali {dali.__version__} {'cpu' if self._gpu is None else 'gpu'}"
 
     def decode(self, images: Mapping[int, Encoded], out: Bytes) -> dict[int, str]:
+        if self.row_format.resample not in self.filters:
+            return dict.fromkeys(images, "its filter is not Pillow's")
         plain = {place: image for place, image in images.items() if image.plain}
         refused = dict.fromkeys(images.keys() - plain, "it takes only opaque 8-bit JPEG and PNG")
         if not plain:

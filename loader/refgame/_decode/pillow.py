@@ -9,7 +9,7 @@ from .._arrays import Bytes
 from .decoder import HostDecoder
 from .failures import Undecodable, Unreadable
 from .header import PILLOW_READERS, Encoded, has_alpha
-from .resize import RGB, resize
+from .resize import FILTERS, RGB, resize
 from .row_format import Placement
 
 _UPRIGHT = {
@@ -53,7 +53,7 @@ class PillowDecoder(HostDecoder):
             return resize(np.asarray(picture), self.row_format)
         placement = self.row_format.place(picture.height, picture.width)
         size = (placement.width, placement.height)
-        return np.asarray(picture.resize(size, Image.Resampling.BILINEAR)), placement
+        return np.asarray(picture.resize(size, FILTERS[self.row_format.resample])), placement
 
 
 def upright_picture(image: Encoded) -> Image.Image:

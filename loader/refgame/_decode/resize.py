@@ -12,6 +12,14 @@ from .._arrays import Bytes
 from .row_format import Placement, RowFormat
 
 RGB, BGR = (0, 1, 2), (2, 1, 0)
+FILTERS = {
+    "antialias": Image.Resampling.BILINEAR,
+    "bicubic": Image.Resampling.BICUBIC,
+    "lanczos": Image.Resampling.LANCZOS,
+    "nearest": Image.Resampling.NEAREST,
+}
+# In pixels of the coarser image, how far the widest filter reaches.
+_SUPPORT = 3
 
 
 def resize(picture: Bytes, row_format: RowFormat) -> tuple[Bytes, Placement]:
@@ -22,10 +30,24 @@ def resize(picture: Bytes, row_format: RowFormat) -> tuple[Bytes, Placement]:
     if row_format.resample == "linear":
         size = (placement.width, placement.height)
         return cast(Bytes, cv2.resize(picture, size, interpolation=cv2.INTER_LINEAR)), placement
-    # OpenCV lacks Pillow's filter. torch has it, and is fastest on channels-last uint8.
+    if not _torch_agrees(row_format.resample, picture, placement):
+        size = (placement.width, placement.height)
+        resampled = Image.fromarray(picture).resize(size, FILTERS[row_format.resample])
+        return np.asarray(resampled), placement
+    # OpenCV lacks Pillow's filters. torch has two, and is fastest on channels-last uint8.
+    mode = "bicubic" if row_format.resample == "bicubic" else "bilinear"
     batch = torch.from_numpy(picture[None]).permute(0, 3, 1, 2)
-    resized = torch.nn.functional.interpolate(batch, placement[:2], mode="bilinear", antialias=True)
+    resized = torch.nn.functional.interpolate(batch, placement[:2], mode=mode, antialias=True)
     return np.ascontiguousarray(resized.numpy()[0].transpose(1, 2, 0)), placement
+
+
+def _torch_agrees(resample: str, picture: Bytes, placement: Placement) -> bool:
+    """Bicubic overshoots, and is clipped between its two passes, so their order matters.
+
+    torch always changes the width first. Pillow 13 begins with a height that shrinks far more.
+    """
+    shorter, narrower = picture.shape[0] - placement.height, picture.shape[1] - placement.width
+    return resample == "antialias" or (resample == "bicubic" and shorter <= max(0, 2 * narrower))
 
 
 def _resize_sliver(
@@ -39,9 +61,10 @@ def _resize_sliver(
     rows, y0, y1 = _span(picture.shape[0], height, top, row_format.height)
     columns, x0, x1 = _span(picture.shape[1], width, left, row_format.width)
     height, width = min(height, row_format.height), min(width, row_format.width)
-    part, bilinear = Image.fromarray(picture[rows, columns]), Image.Resampling.BILINEAR
-    part = part.resize((part.width, height), bilinear, (0, y0, part.width, y1))
-    part = part.resize((width, height), bilinear, (x0, 0, x1, height))
+    part = Image.fromarray(picture[rows, columns])
+    kind = FILTERS.get(row_format.resample, Image.Resampling.BILINEAR)
+    part = part.resize((part.width, height), kind, (0, y0, part.width, y1))
+    part = part.resize((width, height), kind, (x0, 0, x1, height))
     return np.asarray(part), Placement(height, width, min(top, 0), min(left, 0))
 
 
@@ -51,7 +74,7 @@ def _span(length: int, resized: int, start: int, shown: int) -> tuple[slice, flo
     Cutting first keeps those two numbers small, as Pillow holds them in single precision.
     """
     begin, end = (at * length / resized for at in (max(start, 0), min(start + shown, resized)))
-    reach = math.ceil(length / resized) + 1
+    reach = _SUPPORT * math.ceil(length / resized) + 1
     first = max(0, int(begin) - reach)
     return slice(first, math.ceil(end) + reach), begin - first, end - first
 

@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-Resample = Literal["antialias", "linear"]
+Resample = Literal["antialias", "linear", "bicubic", "lanczos", "nearest"]
 Fit = Literal["stretch", "crop", "pad"]
+Center = Literal["round", "floor"]
 
 # Resizing may always take this many pixels, or this many rows' worth, on its way to a row.
 _SPARE_PIXELS, _SPARE_ROWS = 2**22, 8
@@ -29,6 +30,8 @@ class RowFormat:
     resample: Resample
     fit: Fit
     background: tuple[int, int, int] | None
+    resize: int | tuple[int, int] | None = None
+    center: Center = "round"
 
     def __str__(self) -> str:
         """As `--pixels` spells it. This is part of the cache's format."""
@@ -38,7 +41,13 @@ class RowFormat:
     def spelled(self) -> dict[str, str]:
         background = "none" if self.background is None else "-".join(map(str, self.background))
         size = f"{self.height}x{self.width}"
-        return {"size": size, "resample": self.resample, "fit": self.fit, "background": background}
+        words = {"size": size, "resample": self.resample, "fit": self.fit, "background": background}
+        # Later options stand only where they are set, which keeps the keys of earlier caches.
+        if (resize := self.resize) is not None:
+            words["resize"] = "x".join(map(str, resize if isinstance(resize, tuple) else [resize]))
+        if self.center != "round":
+            words["center"] = self.center
+        return words
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -55,7 +64,12 @@ class RowFormat:
     def place(self, height: int, width: int) -> Placement:
         """Rounds as torchvision's `Resize` and `CenterCrop` do, or as Pillow's `ImageOps.pad`."""
         wider = width * self.height > height * self.width
-        if self.fit == "stretch":
+        if isinstance(self.resize, tuple):
+            height, width = self.resize
+        elif self.resize:
+            shorter = min(height, width)
+            height, width = self.resize * height // shorter, self.resize * width // shorter
+        elif self.fit == "stretch":
             height, width = self.height, self.width
         elif self.fit == "crop" and wider:
             height, width = self.height, width * self.height // height
@@ -65,13 +79,14 @@ class RowFormat:
             height, width = max(1, round(height / width * self.width)), self.width
         else:
             height, width = self.height, max(1, round(width / height * self.height))
-        top, left = round((height - self.height) / 2), round((width - self.width) / 2)
+        whole = round if self.center == "round" else math.floor
+        top, left = whole((height - self.height) / 2), whole((width - self.width) / 2)
         return Placement(height, width, top, left)
 
     def is_sliver(self, height: int, width: int) -> bool:
         """Whether an image is so thin that the usual resizing would dwarf both it and its row."""
         placed = self.place(height, width)
         # The antialiasing filters change the width first, at the full height.
-        first_pass = height * placed.width if self.resample == "antialias" else 0
+        first_pass = height * placed.width if self.resample not in ("linear", "nearest") else 0
         allowed = max(_SPARE_PIXELS, _SPARE_ROWS * self.height * self.width, height * width)
         return max(first_pass, placed.height * placed.width) > allowed

@@ -38,7 +38,7 @@ class ArrayProducer(Producer):
         return Filled(records)
 
     def _fit(self, images: NDArray[Any], rows: Bytes) -> None:
-        if images.shape[1:3] == rows.shape[2:]:
+        if images.shape[1:3] == rows.shape[2:] and not self._row_format.resize:
             rows[...] = images.transpose(0, 3, 1, 2)
             return
         for row, image in zip(rows, images, strict=True):
