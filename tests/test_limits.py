@@ -18,11 +18,25 @@ VERSION_1 = {
     "sys/fs/cgroup/cpu/cpu.cfs_quota_us": "250000\n",
     "sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000\n",
 }
+SHARED_2 = {"sys/fs/cgroup/job/memory.stat": "anon 1000\nfile 3900\nshmem 2500\n"}
+SHARED_1 = {"sys/fs/cgroup/memory/memory.stat": "shmem 7\ntotal_rss 1000\ntotal_shmem 2500\n"}
+HIGH = {"sys/fs/cgroup/job/memory.high": "3000\n"}
+HIDDEN_PARENT = {"sys/fs/cgroup/memory/memory.stat": "hierarchical_memory_limit 900\n"}
 
 
 @pytest.mark.parametrize(
     ("files", "memory", "quotas"),
-    [({}, 10_240, []), (VERSION_2, 4000, [3]), (VERSION_1, 4000, [3])],
+    [
+        ({}, 10_240, []),
+        (VERSION_2, 4000, [3]),
+        (VERSION_1, 4000, [3]),
+        (VERSION_2 | SHARED_2, 1500, [3]),
+        (VERSION_1 | SHARED_1, 1500, [3]),
+        (VERSION_2 | HIGH, 2000, [3]),
+        (VERSION_2 | HIGH | {"sys/fs/cgroup/job/memory.max": "max\n"}, 2000, [3]),
+        (VERSION_2 | HIGH | SHARED_2, 0, [3]),
+        (VERSION_1 | HIDDEN_PARENT, 900, [3]),
+    ],
 )
 def test_cgroups_bound_memory_and_threads(tmp_path, files, memory, quotas):
     for name, text in {"proc/meminfo": "MemFree: 2 kB\nMemAvailable: 10 kB\n", **files}.items():

@@ -10,6 +10,11 @@ from .._errors import OptionError, TooLarge
 _MOST_THREADS = 16
 _ASSUMED_FREE_MEMORY = 8 * 2**30
 _ASSUMED_CPU_CACHE = 32 * 2**20
+# Past memory.high, the kernel slows a process almost to a halt.
+_MEMORY_LIMITS = ("memory.max", "memory.high", "memory.limit_in_bytes")
+# What the kernel cannot take back, as it can the page cache.
+_HELD_IN_VERSION_1 = ("total_rss", "total_shmem")
+_HELD_IN_VERSION_2 = ("anon", "shmem", "slab_unreclaimable", "pagetables")
 
 
 def environment_number(name: str, default: int) -> int:
@@ -35,12 +40,13 @@ def free_memory(root: Path = Path("/")) -> int:
     """The bytes that can be taken without swapping or passing a cgroup's limit."""
     free = [_field(root / "proc/meminfo", "MemAvailable:") * 1024 or _half_of_all_memory()]
     for group in _cgroups(root, "memory"):
-        limit = _numbers(group / "memory.max") or _numbers(group / "memory.limit_in_bytes")
-        if limit:
-            # The page cache counts as usage too, but the kernel gives it back.
-            stat = group / "memory.stat"
-            used = _field(stat, "anon") or _field(stat, "total_rss")
-            free.append(max(0, limit[0] - used))
+        stat = group / "memory.stat"
+        limits = [limit for name in _MEMORY_LIMITS for limit in _numbers(group / name)]
+        # Version 1 also tells the limits of ancestors that a container cannot see.
+        limits += filter(None, [_field(stat, "hierarchical_memory_limit")])
+        held = _HELD_IN_VERSION_1 if "total_rss" in _read(stat) else _HELD_IN_VERSION_2
+        used = sum(_field(stat, name) for name in held)
+        free += [max(0, limit - used) for limit in limits]
     return min(free)
 
 
