@@ -10,7 +10,6 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import count
 from typing import Any
 from urllib.parse import quote
@@ -19,6 +18,7 @@ import torch
 
 from .._errors import OptionError, ServiceError
 from .replica import Replica
+from .response import Response
 from .wire import FINGERPRINT_HEADER, Damaged, decode
 
 Reply = tuple[dict[str, torch.Tensor], dict[str, str]]
@@ -99,13 +99,13 @@ class Client:
             if replica.failures:
                 continue
             with (
-                suppress(OSError, http.client.HTTPException),
+                suppress(OSError, http.client.HTTPException, Damaged),
                 replica.exchange(self._path(""), None, self._headers()) as response,
             ):
                 if not _is_worth_retrying(response.status):
                     self._check(replica, response)
                     with suppress(ValueError, LookupError, TypeError, RecursionError):
-                        info = json.loads(response.read(_LONGEST_DESCRIPTION))
+                        info = json.loads(response.read_up_to(_LONGEST_DESCRIPTION))
                         formats[replica.url] = str(info["row_formats"])
         if len(set(formats.values())) > 1:
             listed = "; ".join(f"{url} has {served}" for url, served in formats.items())
@@ -159,12 +159,18 @@ class Client:
             except _OtherData as error:
                 # Behind a proxy, the next request may reach a replica that agrees.
                 raise _Busy(str(error), 0) from None
-            if response.length is None:
-                raise Damaged("it has no length")
-            checksum = response.getheader("ETag", "").removeprefix("W/")
-            return decode(partial(replica.read_into, response), response.length, checksum, into)
+            if not response.is_readable:
+                raise Refused(
+                    f"{replica.url} answered in the encoding {response.encoding!r}: "
+                    "have the proxy send gzip, or leave replies as they are"
+                )
+            reply = decode(response.fill, response.body_length, response.checksum(), into)
+            # Reading to the end also frees the connection for the next request.
+            if response.read_up_to(1):
+                raise Damaged("it goes on after its tensors")
+            return reply
 
-    def _check(self, replica: Replica, response: http.client.HTTPResponse) -> None:
+    def _check(self, replica: Replica, response: Response) -> None:
         theirs = response.getheader(FINGERPRINT_HEADER)
         if self.fingerprint and (theirs or response.status == 200) and theirs != self.fingerprint:
             raise _OtherData(
@@ -174,12 +180,11 @@ class Client:
         if response.status == 200:
             return
         problem: dict[str, Any] = {"detail": response.reason}
-        with suppress(ValueError, TypeError, RecursionError):
-            problem |= json.loads(response.read(_LONGEST_ERROR))
+        with suppress(ValueError, TypeError, RecursionError, Damaged):
+            problem |= json.loads(response.read_up_to(_LONGEST_ERROR))
         message = f"{response.status}, {problem['detail']}"
         if _is_worth_retrying(response.status):
-            wait = response.getheader("Retry-After", "")
-            raise _Busy(message, int(wait[:6]) if wait.isdecimal() else 0)
+            raise _Busy(message, response.retry_after())
         raise Refused(f"{replica.url} answered {message}", problem.get("item"))
 
     def _path(self, path: str) -> str:

@@ -3,25 +3,27 @@
 import http.client
 import os
 import ssl
-import time
 import weakref
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import cast
 from urllib.parse import quote, urlsplit
 
 from .._errors import OptionError
-from .wire import Damaged
+from .response import Response
 
 _Idle = dict[int, deque[http.client.HTTPConnection]]
-_BYTES_PER_TIMEOUT = 4 << 20
 
 
 class Replica:
     def __init__(self, url: str, timeout: float, tls: ssl.SSLContext | None) -> None:
         try:
             parts = urlsplit(url)
-            self._address = (parts.hostname or "", parts.port)
+            # Without a port, `http.client` would take the end of an IPv6 address for one.
+            usual_port = 443 if parts.scheme == "https" else 80
+            self._address = (parts.hostname or "", parts.port or usual_port)
+            self._address[0].encode("idna")  # As connecting will.
             http.client.HTTPConnection(*self._address)
         except (ValueError, http.client.InvalidURL) as error:
             raise OptionError(f"{url!r} is not a URL: {error}") from None
@@ -43,7 +45,7 @@ class Replica:
     @contextmanager
     def exchange(
         self, path: str, body: bytes | None, headers: Mapping[str, str]
-    ) -> Iterator[http.client.HTTPResponse]:
+    ) -> Iterator[Response]:
         """A GET, or with a body a POST. The connection is kept if the reply is read to its end."""
         connection, response = self._send("POST" if body else "GET", path, body, headers)
         try:
@@ -58,25 +60,18 @@ class Replica:
         response.close()
         connection.close()
 
-    def read_into(self, response: http.client.HTTPResponse, buffer: memoryview) -> None:
-        for start in range(0, len(buffer), _BYTES_PER_TIMEOUT):
-            piece, began = buffer[start : start + _BYTES_PER_TIMEOUT], time.monotonic()
-            if response.readinto(piece) < len(piece):
-                raise Damaged("it is cut short")
-            if time.monotonic() - began > self._timeout:
-                raise TimeoutError("the reply only trickles")
-
     def _send(
         self, method: str, path: str, body: bytes | None, headers: Mapping[str, str]
-    ) -> tuple[http.client.HTTPConnection, http.client.HTTPResponse]:
+    ) -> tuple[http.client.HTTPConnection, Response]:
         while True:
             try:
                 connection, is_reused = self._idle[os.getpid()].pop(), True
             except IndexError:
                 connection, is_reused = self._connect(), False
             try:
+                connection.response_class = Response
                 connection.request(method, self._prefix + path, body, dict(headers))
-                return connection, connection.getresponse()
+                return connection, cast(Response, connection.getresponse())
             except BaseException as error:
                 connection.close()
                 # Servers close idle connections, which is no failure.

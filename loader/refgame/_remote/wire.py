@@ -9,6 +9,8 @@ import torch
 import xxhash
 
 FINGERPRINT_HEADER = "Refgame-Fingerprint"
+CHECKSUM_HEADER = "Refgame-Checksum"
+"""The ETag again, since proxies feel free to change or drop that."""
 _NAMES = {
     **{getattr(torch, f"int{bits}"): f"I{bits}" for bits in (8, 16, 32, 64)},
     **{getattr(torch, f"uint{bits}"): f"U{bits}" for bits in (8, 16, 32, 64)},
@@ -17,6 +19,8 @@ _NAMES = {
 }
 _TYPES = {name: dtype for dtype, name in _NAMES.items()}
 _LONGEST_HEADER = 1 << 20
+_LONGEST_UNANNOUNCED_BODY = 16 << 30
+_MOST_DIMENSIONS = 64
 
 
 class Damaged(Exception):
@@ -38,7 +42,9 @@ def encode(tensors: Mapping[str, torch.Tensor], metadata: Mapping[str, str]) -> 
 
 
 def _bytes_of(tensor: torch.Tensor) -> memoryview:
-    return tensor.view(-1).view(torch.uint8).numpy().data if tensor.numel() else memoryview(b"")
+    if not tensor.numel():
+        return memoryview(bytearray())
+    return tensor.view(-1).view(torch.uint8).numpy().data
 
 
 def etag(pieces: Iterable[memoryview]) -> str:
@@ -51,11 +57,11 @@ def etag(pieces: Iterable[memoryview]) -> str:
 
 def decode(
     read_into: Callable[[memoryview], None],
-    length: int,
+    length: int | None,
     checksum: str,
     into: Mapping[str, torch.Tensor],
 ) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
-    """Reads a body of `length` bytes. Tensors named in `into` must fit there, and go there."""
+    """Reads a body, of `length` bytes if known. Tensors named in `into` go there, and must fit."""
     pieces: list[memoryview] = []
 
     def read(buffer: memoryview) -> memoryview:
@@ -63,24 +69,50 @@ def decode(
         read_into(buffer)
         return buffer
 
+    room = (_LONGEST_UNANNOUNCED_BODY if length is None else length) - 8
     size = int.from_bytes(read(memoryview(bytearray(8))), "little")
-    if size > min(length - 8, _LONGEST_HEADER):
+    if size > min(room, _LONGEST_HEADER):
         raise Damaged("its header is too long")
-    text, left, tensors = bytes(read(memoryview(bytearray(size)))), length - 8 - size, {}
+    layout, metadata, data_size = _parse_header(bytes(read(memoryview(bytearray(size)))))
+    if size + data_size > room or (length is not None and size + data_size < room):
+        raise Damaged("its tensors do not have the size of its body")
+    if missing := into.keys() - layout.keys():
+        raise Damaged(f"it has no {min(missing)}")
+    tensors = {}
+    for name, (shape, dtype) in layout.items():
+        try:
+            tensor = into[name] if name in into else torch.empty(shape, dtype=dtype, device="cpu")
+        except (RuntimeError, MemoryError) as error:
+            raise Damaged(f"there is no room for its {name} of shape {list(shape)}") from error
+        if (tensor.shape, tensor.dtype) != (shape, dtype):
+            raise Damaged(f"its {name} have the shape {list(shape)}")
+        read(_bytes_of(tensor))
+        tensors[name] = tensor
+    if etag(pieces) != checksum:
+        raise Damaged("it does not match its checksum")
+    return tensors, metadata
+
+
+def _parse_header(
+    text: bytes,
+) -> tuple[dict[str, tuple[tuple[int, ...], torch.dtype]], dict[str, str], int]:
+    """Each tensor's shape and type in the body's order, the metadata, and the tensors' bytes."""
+    layout, offset = {}, 0
     try:
         header = json.loads(text)
         metadata = dict(header.pop("__metadata__", {}))
+        if not all(isinstance(value, str) for value in metadata.values()):
+            raise ValueError("metadata must be text")
         for name, entry in sorted(header.items(), key=lambda pair: pair[1]["data_offsets"]):
             dtype, shape = _TYPES[entry["dtype"]], tuple(entry["shape"])
-            if (left := left - math.prod(shape) * dtype.itemsize) < 0:
-                raise Damaged("its tensors are larger than its body")
-            tensor = into[name] if name in into else torch.empty(shape, dtype=dtype, device="cpu")
-            if (tensor.shape, tensor.dtype) != (shape, dtype):
-                raise Damaged(f"its {name} have the shape {list(shape)}")
-            read(_bytes_of(tensor))
-            tensors[name] = tensor
-    except (ValueError, KeyError, TypeError, AttributeError, RuntimeError, MemoryError) as error:
-        raise Damaged(f"its header is malformed ({error!r})") from error
-    if left or into.keys() - tensors.keys() or etag(pieces) != checksum:
-        raise Damaged("it does not match its checksum")
-    return tensors, metadata
+            if len(shape) > _MOST_DIMENSIONS or not all(
+                type(side) is int and 0 <= side < 2**63 for side in shape
+            ):
+                raise ValueError("a shape must be a few counts")
+            span = [offset, offset := offset + math.prod(shape) * dtype.itemsize]
+            if entry["data_offsets"] != span:
+                raise ValueError("tensors must lie end to end")
+            layout[name] = shape, dtype
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise Damaged(f"its header is malformed ({error!r:.200})") from error
+    return layout, metadata, offset
