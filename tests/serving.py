@@ -74,12 +74,13 @@ class Process:
             shutil.rmtree(self._scratch)
 
 
-def service(*arguments, **environment):
+def service(*arguments, prelude=None, **environment):
+    """`prelude` is code that runs in the service's process first."""
     port = free_port()
+    start = ["-c", f"{prelude}\nfrom refgame_service.main import main\nraise SystemExit(main())"]
     command = [
         sys.executable,
-        "-m",
-        "refgame_service",
+        *(start if prelude else ["-m", "refgame_service"]),
         "--device=cpu",
         f"--port={port}",
         *arguments,
@@ -94,14 +95,43 @@ def program(name):
     return path
 
 
+def tls_variables(folder):
+    """A new certificate for 127.0.0.1, as the service's variables."""
+    key, certificate = folder / "key.pem", folder / "certificate.pem"
+    command = [
+        program("openssl"),
+        "req",
+        "-x509",
+        "-newkey",
+        "rsa:2048",
+        "-nodes",
+        "-subj",
+        "/CN=a",
+    ]
+    command += ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    subprocess.run(command, check=True, capture_output=True)
+    return {"REFGAME_SERVE_TLS_CERT": str(certificate), "REFGAME_SERVE_TLS_KEY": str(key)}
+
+
+def eventually(is_true, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not is_true():
+        assert time.monotonic() < deadline, "it did not come about"
+        time.sleep(0.05)
+
+
 @contextmanager
-def nginx(folder, first, second):
-    """The project's own configuration, with only its addresses and paths changed."""
+def nginx(folder, *replicas, names=None):
+    """The project's own configuration, with only its addresses and paths changed.
+
+    It finds the replicas through the name server at the port `names`, or else in a fixed list.
+    """
+    listed = "".join(f"server 127.0.0.1:{replica.port} max_fails=0;" for replica in replicas)
     port, text = free_port(), (Path(__file__).parent.parent / "docker/nginx.conf").read_text()
     changes = {
         "/tmp/": f"{folder}/",
-        "replica-1:8000": f"127.0.0.1:{first.port}",
-        "replica-2:8000": f"127.0.0.1:{second.port}",
+        "resolver 127.0.0.11": f"upstream listed {{{listed}}} resolver 127.0.0.1:{names or port}",
+        "replicas:8000": f"replicas:{replicas[0].port}" if names else "listed",
         "listen 8080": f"listen 127.0.0.1:{port}",
     }
     for old, new in changes.items():

@@ -19,7 +19,7 @@ import refgame as rg
 from helpers import assert_same_batches, write_images
 from refgame._remote import wire
 from refgame_service.settings import read_settings
-from serving import program, service
+from serving import program, service, tls_variables
 
 TOY = "/v1/datasets/toy"
 BYTES = rg.Pixels(32, dtype=torch.uint8)
@@ -201,20 +201,8 @@ def test_the_page_shows_names_as_text_in_chromium(guarded, tmp_path):
 
 
 def test_tls_workers_and_a_graceful_stop(paired_root, catalog, server, tmp_path):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    command = [
-        program("openssl"),
-        "req",
-        "-x509",
-        "-newkey",
-        "rsa:2048",
-        "-nodes",
-        "-subj",
-        "/CN=a",
-    ]
-    command += ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
-    subprocess.run(command, check=True, capture_output=True)
-    tls = {"REFGAME_SERVE_TLS_CERT": str(certificate), "REFGAME_SERVE_TLS_KEY": str(key)}
+    tls = tls_variables(tmp_path)
+    certificate = tls["REFGAME_SERVE_TLS_CERT"]
     with service(f"toy={paired_root}", "--workers=2", **tls) as running:
         url = running.wait().url.replace("http", "https")
         with pytest.raises(rg.ServiceError, match="Pass its ca_file"):

@@ -28,6 +28,7 @@ from ._remote import wire as wire
 from ._rows.producer import Producer
 from ._sheet import contact_sheet as contact_sheet
 from ._sources.files import FileSource
+from ._system.abandon import unless_abandoned as unless_abandoned
 from ._system.buffers import BufferPool
 from ._system.limits import default_threads as default_threads
 from ._table.packing import pack_table

@@ -11,9 +11,10 @@ from refgame import OptionError, ResourceError
 from refgame._serving import VERSION, default_threads
 
 from . import metrics, page
+from .capacity import Capacity
 from .dataset import Dataset
 from .guard import Guard
-from .replies import Capacity
+from .readiness import Readiness
 from .routes import make_router
 from .schemas import Problem, Status
 from .settings import Settings, token
@@ -21,7 +22,7 @@ from .settings import Settings, token
 _PROBLEMS_SHOWN = 5
 
 
-def make_app(settings: Settings) -> FastAPI:
+def make_app(settings: Settings, most_connections: int) -> FastAPI:
     datasets = {name: Dataset(name, path, settings) for name, path in settings.datasets.items()}
     app = FastAPI(
         title="refgame",
@@ -32,7 +33,10 @@ def make_app(settings: Settings) -> FastAPI:
         redoc_url=None,
     )
     # Twice the cores, since a request also waits for files.
-    capacity = Capacity(settings, 2 * (settings.threads or default_threads()))
+    threads = 2 * (settings.threads or default_threads())
+    # Replies leave some connections free, so that a newcomer need not displace one of them.
+    capacity = Capacity(settings, threads, most_replies=most_connections // 2)
+    ready = Readiness(datasets.values(), capacity)
     app.include_router(make_router(datasets, capacity))
     app.add_middleware(Guard, token=token(), max_request=settings.max_request)
     unguarded: dict[str, Any] = {"openapi_extra": {"security": []}}
@@ -43,10 +47,9 @@ def make_app(settings: Settings) -> FastAPI:
         return Status(status="ok")
 
     @app.get("/readyz", responses={503: {"model": Problem}}, **unguarded)
-    def readiness() -> Status:
-        """Every data set is open, and its folder is still there."""
-        for dataset in datasets.values():
-            dataset.require_folder()
+    async def readiness() -> Status:
+        """Every data set's folder is still there, and not all threads are stuck."""
+        await ready.require()
         return Status(status="ready")
 
     @app.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})

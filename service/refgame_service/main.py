@@ -3,7 +3,6 @@
 import importlib.util
 import json
 import os
-import signal
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -13,6 +12,8 @@ from typing import TYPE_CHECKING
 from refgame import BackendError, RefgameError
 from refgame._serving import draw_demo_set
 
+from .stopping import starting, stop_with_parent
+
 if TYPE_CHECKING:
     from fastapi import FastAPI
 
@@ -20,21 +21,22 @@ if TYPE_CHECKING:
 
 _EXTRA = ("fastapi", "httptools", "prometheus_client", "pydantic_settings")
 _SETTINGS_VARIABLE = "_REFGAME_WORKER_SETTINGS"
-_SECONDS_TO_FINISH = 20
 # Longer than proxies keep idle connections, so that they never reuse one just as it closes.
 _KEEP_ALIVE_SECONDS = 75
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    # uvicorn finishes the running requests, then passes the signal on to this handler.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
         if not all(map(importlib.util.find_spec, _EXTRA)):
             raise BackendError("the service needs refgame's extra `service`")
         from .settings import read_settings
 
         settings = read_settings(arguments)
-        with tempfile.TemporaryDirectory(prefix="refgame-serve-") as scratch:
+        # uvicorn takes the signals while it runs, and passes them on here when it has finished.
+        with (
+            starting(settings.stop_timeout),
+            tempfile.TemporaryDirectory(prefix="refgame-serve-") as scratch,
+        ):
             return _serve(settings, Path(scratch))
     except (RefgameError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
@@ -56,7 +58,7 @@ def _serve(settings: "Settings", scratch: Path) -> int:
     import uvicorn
 
     from .dataset import Dataset
-    from .protocol import DroppingProtocol
+    from .protocol import LimitedProtocol
 
     # A bad data set then fails once and clearly, and the workers find the scans in the cache.
     for name, path in settings.datasets.items() if settings.workers > 1 else ():
@@ -68,12 +70,13 @@ def _serve(settings: "Settings", scratch: Path) -> int:
         host=settings.host,
         port=settings.port,
         workers=settings.workers,
-        http=DroppingProtocol,
+        http=LimitedProtocol,
+        loop="refgame_service.connections:CountingLoop",
         ws="none",
         ssl_certfile=settings.tls_cert,
         ssl_keyfile=settings.tls_key,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-        timeout_graceful_shutdown=_SECONDS_TO_FINISH,
+        timeout_graceful_shutdown=settings.stop_timeout,
         timeout_worker_healthcheck=60,
         server_header=False,
     )
@@ -82,9 +85,12 @@ def _serve(settings: "Settings", scratch: Path) -> int:
 
 def worker_app() -> "FastAPI":
     from .app import make_app
-    from .protocol import DroppingProtocol
+    from .connections import Connections
     from .settings import Settings
 
     settings = Settings.model_construct(**json.loads(os.environ[_SETTINGS_VARIABLE]))
-    DroppingProtocol.stall_seconds = settings.stall_timeout
-    return make_app(settings)
+    # uvicorn's own handlers would wait for the end of a first start, which reads every file.
+    with starting(settings.stop_timeout):
+        stop_with_parent()
+        Connections.current = Connections(settings)
+        return make_app(settings, Connections.current.most)

@@ -1,48 +1,20 @@
 """Builds large replies off the event loop and sends them, within a limit on bytes in flight."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 
-import anyio
-from fastapi import HTTPException
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
-from refgame import ImageError, OptionError
+from refgame import ImageError
 from refgame._serving import wire
 
+from .capacity import Capacity
 from .dataset import Dataset
-from .metrics import BYTES_IN_FLIGHT
-from .settings import Settings
 
 SAFETENSORS = "application/octet-stream"
 _PIECE = 1 << 20
-# Small replies count as this much, which bounds their number too.
-_LEAST_RESERVATION = 1 << 19
-
-
-class Capacity:
-    """Only the event loop uses it, so it needs no lock."""
-
-    def __init__(self, settings: Settings, threads: int) -> None:
-        self._settings, self._taken = settings, 0
-        self.threads = anyio.CapacityLimiter(threads)
-
-    @contextmanager
-    def reserve(self, size: int) -> Iterator[None]:
-        if size > (most := self._settings.max_response):
-            raise OptionError(f"the reply would take {size:,} bytes, and the limit is {most:,}")
-        size = max(size, _LEAST_RESERVATION)
-        if self._taken and self._taken + size > self._settings.max_in_flight:
-            raise HTTPException(503, "too many bytes are in flight", {"Retry-After": "1"})
-        self._taken += size
-        BYTES_IN_FLIGHT.inc(size)
-        try:
-            yield
-        finally:
-            self._taken -= size
-            BYTES_IN_FLIGHT.dec(size)
+_CLIENT_HAS_GONE = 499  # As nginx logs it. Only the metrics see it.
 
 
 class LargeReply(Response):
@@ -63,15 +35,18 @@ class LargeReply(Response):
         self.headers[wire.FINGERPRINT_HEADER] = self._dataset.fingerprint
         with self._capacity.reserve(self._size):
             try:
-                pieces, etag = await anyio.to_thread.run_sync(
-                    self._built, limiter=self._capacity.threads
-                )
+                built = await self._capacity.run(self._built, receive)
             except ImageError as error:
                 problem = JSONResponse(_as_text(self._dataset.explain(error)), 424)
                 problem.headers[wire.FINGERPRINT_HEADER] = self._dataset.fingerprint
                 await problem(scope, receive, send)
                 return
-            self.headers["ETag"] = etag
+            if built is None:
+                await Response(status_code=_CLIENT_HAS_GONE)(scope, receive, send)
+                return
+            pieces, etag = built
+            self.headers["ETag"] = self.headers[wire.CHECKSUM_HEADER] = etag
+            self.headers["Cache-Control"] = "no-transform"
             if scope["method"] == "GET" and etag in Headers(scope=scope).get("If-None-Match", ""):
                 self.status_code, pieces = 304, []
                 del self.headers["Content-Length"]

@@ -8,8 +8,9 @@ from fastapi import APIRouter, HTTPException, Path, Query, Response
 
 from refgame._serving import row_format, some, wire
 
+from .capacity import Capacity
 from .dataset import PREVIEW_GAMES, Dataset
-from .replies import SAFETENSORS, Capacity, LargeReply
+from .replies import SAFETENSORS, LargeReply
 from .schemas import BatchQuery, DatasetInfo, FormatQuery, GameQuery, Items, Problem
 
 _PROBLEMS = {
@@ -19,7 +20,7 @@ _PROBLEMS = {
     413: "The request's body is too large.",
     422: "A parameter is invalid, the row format is not served, or the reply would be too large.",
     424: "An image cannot be read.",
-    503: "Too many bytes are in flight, or the data is gone. Try again after `Retry-After`.",
+    503: "The replica is too busy, or the data is gone. Try again after `Retry-After`.",
 }
 # What comes with each image: its item, its class and so on.
 _INFO_BYTES = 32
@@ -28,6 +29,7 @@ _INFO_BYTES = 32
 def _documented(description: str, media_type: str) -> dict[str, Any]:
     headers = {
         "ETag": {"description": "XXH3-64 of the body, in hex", "schema": {"type": "string"}},
+        wire.CHECKSUM_HEADER: {"description": "The ETag again", "schema": {"type": "string"}},
         wire.FINGERPRINT_HEADER: {"description": "The data set's", "schema": {"type": "string"}},
     }
     content = {media_type: {"schema": {"type": "string", "format": "binary"}}}

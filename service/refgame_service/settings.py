@@ -44,7 +44,8 @@ class Settings(BaseSettings):
     max_response: int = _option("256MB", "larger replies are refused with 422")
     max_request: int = _option("1MB", "larger request bodies are refused with 413")
     max_in_flight: int = _option("512MB", "with more being built and sent, requests get 503")
-    stall_timeout: float = _option(10, "seconds until a client that reads nothing is dropped")
+    stall_timeout: float = _option(10, "seconds until a client that has stalled is dropped")
+    stop_timeout: int = _option(20, "seconds that running requests get after SIGTERM")
     tls_cert: str | None = _option(None, "a PEM certificate chain, for https")
     tls_key: str | None = _option(None, "its private key")
     skip_bad: Switch = _option(False, "leave out unreadable images")
@@ -57,6 +58,9 @@ class Settings(BaseSettings):
         if flag in ("--datasets", "--pixels"):
             words = value.split() if isinstance(value, str) else value
             return _datasets(words) if flag == "--datasets" else words or ["128"]
+        if flag == "--port" and value == os.environ.get("REFGAME_SERVE_PORT") and "://" in value:
+            # Kubernetes sets this to the address of a Service called refgame-serve.
+            return cls.model_fields["port"].default
         if flag == "--decoder" and value not in get_args(DecoderName):
             raise OptionError(f"{flag} must be one of {get_args(DecoderName)}; got {value!r}")
         return byte_count(flag, value) if flag.startswith("--max-") else value
@@ -79,6 +83,7 @@ def read_settings(arguments: Sequence[str] | None) -> Settings:
         parse_pixels(text)
     whole("--port", options.port, 1, 65535)
     whole("--workers", options.workers, 1)
+    whole("--stop-timeout", options.stop_timeout, 0, 86_400)
     if not 0 < options.stall_timeout < math.inf:
         raise OptionError(f"--stall-timeout must be above 0; got {options.stall_timeout}")
     if options.max_response > options.max_in_flight:

@@ -6,6 +6,7 @@ import numpy as np
 
 from .._arrays import Ints
 from .._errors import OptionError, some
+from .._system.abandon import stop_if_abandoned
 from .cast import Cast
 from .dice import Dice, repeats
 from .lineups import Lineups
@@ -48,6 +49,7 @@ def _from_other_classes(cast: Cast, size: int) -> Rule:
         items = propose(slots, labels[:, None])
         games, attempt = np.arange(len(targets)), 0
         while (repeated := repeats(cast.table.instances[items[games]])).any():
+            stop_if_abandoned()
             rows, columns = np.nonzero(repeated)
             rows, attempt = games[rows], attempt + 1
             again = Dice(slots.bits[rows, columns]).fork(attempt)

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._arrays import Bytes, Ints
 from .._errors import ImageError, warn
+from .._system.abandon import stop_if_abandoned
 from .._system.buffers import BufferPool
 from .._system.locks import Lock
 from .._system.workers import Workers
@@ -141,6 +142,7 @@ class Request:
         if not self._tasks:
             return self._rows
         for task in self._tasks:
+            stop_if_abandoned()
             task.complete(wait=False)
         outcomes = [outcome for task in self._tasks if (outcome := task.complete(wait=True))]
         self._store.give_warnings()
