@@ -10,6 +10,8 @@ x-replica: &replica
   volumes:
     - ${REFGAME_DATA:?set the folder of images}:/data:ro
     - cache:/cache
+  networks:
+    default: {aliases: [replicas]}  # nginx asks for this name, and gets every replica's address.
   restart: unless-stopped
   stop_grace_period: 30s
 

@@ -13,6 +13,10 @@ spec:
       labels: {app: refgame}
     spec:
       securityContext: {runAsNonRoot: true, fsGroup: 10001}
+      # Otherwise a Service's name may turn into one of our REFGAME_ variables.
+      enableServiceLinks: false
+      # Enough for preStop, --stop-timeout and the exit.
+      terminationGracePeriodSeconds: 35
       containers:
         - name: refgame
           image: refgame:cpu
@@ -30,11 +34,20 @@ spec:
           # The first start reads every file, to take the fingerprint.
           startupProbe:
             httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+            periodSeconds: 10
             failureThreshold: 180
           readinessProbe:
             httpGet: {path: /readyz, port: http}
+            timeoutSeconds: 5
           livenessProbe:
             httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          # Requests still arrive until every node has heard that the pod is leaving.
+          lifecycle:
+            preStop:
+              exec: {command: [sleep, "5"]}
           volumeMounts:
             - {name: data, mountPath: /data, readOnly: true}
             - {name: cache, mountPath: /cache}
