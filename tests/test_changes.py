@@ -16,7 +16,7 @@ import refgame as rg
 from helpers import assert_opencv_pixels, opencv_image, picture, start_python, write_images
 from refgame._cache import archives, lease
 from refgame._serving import Served
-from refgame._sources import files, scan
+from refgame._sources import files, tree
 from refgame._system.stamps import stamp_of, wait_a_tick
 
 PIXELS = rg.Pixels.opencv(16)
@@ -25,7 +25,7 @@ KEYS = [f"{name}/{n}.bmp" for name in ("cat", "dog") for n in range(4)]
 
 
 def patch_stamps(monkeypatch, change):
-    for module in (files, scan, archives):
+    for module in (tree, archives):
         monkeypatch.setattr(module, "stamp_of", lambda file: change(stamp_of(file)))
 
 

@@ -19,6 +19,10 @@ def read_lines(path: PathLike, errors: str = "strict") -> list[str]:
         raise DataError(f"cannot read {os.fspath(path)!r}: {error}") from error
     except OSError as error:
         raise DataError(f"cannot read {os.fspath(path)}: {error.strerror}") from error
+    return lines_of(data, path, errors)
+
+
+def lines_of(data: bytes, path: PathLike, errors: str = "strict") -> list[str]:
     # The call needs a byte order mark or a Latin character, and unmarked UTF-16 may have one later.
     telling = re.search(rb"^\xff\xfe|^\xfe\xff|\0", data[:64])
     encoding = json.detect_encoding(data[telling.start() & ~1 :] if telling else data)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from .._sources.registry import scan
 from .._sources.scan import Findings, Scan
+from .._sources.tree import Tree
 from .._system.files import replacing
 from .._system.stamps import Renames, stamp_of
 from .._table.packing import pack_table, unpack_table
@@ -46,17 +47,17 @@ def save(cache: CacheFolder, about: dict[str, str], arrays: Mapping[str, Any]) -
 
 
 def cached_scan(
-    cache: CacheFolder | None, path: str, layout: str, class_column: str | None
+    cache: CacheFolder | None, tree: Tree, path: str, layout: str, class_column: str | None
 ) -> Scan:
     if cache is None:
-        return scan(path, layout, class_column)
+        return scan(tree, path, layout, class_column)
     about = {"kind": "scan", "data": path, "layout": layout, "revision": _SCAN_REVISION}
     about["class_column"] = class_column or ""
     if (arrays := load(cache, about)) and (
-        saved := _unpack_if_current(arrays, path_of(cache, about))
+        saved := _unpack_if_current(tree, arrays, path_of(cache, about))
     ):
         return saved
-    found = scan(path, layout, class_column)
+    found = scan(tree, path, layout, class_column)
     findings = found.findings
     if all(stamp.is_settled(findings.began) for stamp in findings.watched.values()):
         facts: dict[str, object] = {
@@ -72,17 +73,20 @@ def cached_scan(
     return found
 
 
-def _unpack_if_current(arrays: dict[str, NDArray[Any]], file: Path) -> Scan | None:
+def _unpack_if_current(tree: Tree, arrays: dict[str, NDArray[Any]], file: Path) -> Scan | None:
     # A damaged directory of the archive can hide a member, and a table's names may not add up.
     with suppress(KeyError, ValueError):
         facts = json.loads(arrays["facts"].tobytes())
-        watched = {path: stamp_of(path) for path in facts["watched"]}
+        watched = {path: tree.stamp(path) for path in facts["watched"]}
         is_same = [list(stamp[:3]) for stamp in watched.values()] == list(facts["watched"].values())
         if is_same and [stamp.inode for stamp in watched.values()] != facts.get("inodes"):
             present = (path for path, stamp in watched.items() if stamp.inode)
             is_same = max(map(Renames(facts["root"]).latest, present)) <= stamp_of(file).modified
         if is_same:
-            table, findings = unpack_table(arrays), Findings(watched=watched, notes=facts["notes"])
+            table, findings = (
+                unpack_table(arrays),
+                Findings(tree, watched=watched, notes=facts["notes"]),
+            )
             shards = tuple(facts["shards"])
             return Scan(
                 facts["layout"], facts["root"], table, findings, shards, arrays["locations"]

@@ -11,6 +11,7 @@ from .._errors import DataError, OptionError, some, warn
 from .._options import instance_of, one_of, whole
 from .._sources.files import FileSource
 from .._sources.registry import LAYOUT_NAMES, source_of
+from .._sources.tree import LocalTree
 from .._system.faults import passing_faults
 from .._system.limits import default_threads
 from .._table.class_list import class_names
@@ -33,7 +34,7 @@ def open_files(
         instance_of("class_column", class_column, str)
     path = os.path.abspath(os.path.expanduser(root))
     with passing_faults(f"scan {path}"):
-        scan = cached_scan(cache, path, layout, class_column)
+        scan = cached_scan(cache, LocalTree(), path, layout, class_column)
     for note in scan.findings.notes:
         warn(note)
     return source_of(scan, path, class_column)

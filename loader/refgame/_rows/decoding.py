@@ -5,7 +5,7 @@ from .._decode.chain import DecoderChain
 from .._decode.decoder import Decoder
 from .._sources.files import FileSource
 from .._sources.source import Source
-from .._system.faults import raise_if_passing, require_mounted
+from .._system.faults import raise_if_passing
 from .._system.forks import LIBRARIES
 from .producer import Filled, Producer, RowType
 
@@ -31,7 +31,7 @@ class DecodingProducer(Producer):
                     raise
                 failed[place] = error.strerror or str(error)
         if failed and isinstance(self._source, FileSource):
-            require_mounted(self._source.scan.root)
+            self._source.tree.require_present(self._source.scan.root)
         try:
             with LIBRARIES.entry():
                 outcome = self._chain.decode(encoded, out.reshape(-1, *self.row_type.shape))

@@ -3,17 +3,14 @@
 import os
 from abc import abstractmethod
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
 from .._errors import DataError, ReadFault
 from .._system.faults import mode_of, raise_if_passing
-from .._system.stamps import MISSING, Renames, Stamp, Version, stamp_of, wait_a_tick
+from .._system.stamps import MISSING, Renames, Stamp, Version, wait_a_tick
 from .scan import Scan
 from .source import Source
-
-_READ_BYTES = 120_000  # Below the size for which malloc maps new pages.
 
 
 class FileSource(Source):
@@ -21,14 +18,15 @@ class FileSource(Source):
 
     def __init__(self, scan: Scan, path: str) -> None:
         self.scan, self.table, self.layout = scan, scan.table, scan.layout
-        self.location, self._renames = os.path.realpath(path), Renames(scan.root)
+        self.tree = scan.findings.tree
+        self.location, self._renames = self.tree.location(path), Renames(scan.root)
 
     @abstractmethod
     def path(self, record: int) -> str:
         """The file that holds the record."""
 
     def stamp(self, record: int) -> Stamp:
-        return stamp_of(self.path(record))
+        return self.tree.stamp(self.path(record))
 
     def version(self, record: int) -> Version | None:
         stamp = self.stamp(record)
@@ -45,12 +43,7 @@ class FileSource(Source):
 
 class ImageFiles(FileSource):
     def read(self, record: int) -> bytes:
-        # Half the system calls of `open` and `read`, each of which hands the GIL over.
-        file = os.open(self.describe(record), os.O_RDONLY | getattr(os, "O_BINARY", 0))
-        try:
-            return b"".join(iter(partial(os.read, file, _READ_BYTES), b""))
-        finally:
-            os.close(file)
+        return self.tree.read(self.path(record))
 
     def path(self, record: int) -> str:
         return self.describe(record)
@@ -68,9 +61,9 @@ class Shards(FileSource):
     def stamp(self, record: int) -> Stamp:
         return self.scan.findings.watched[self.path(record)]
 
-    def require_unchanged(self, record: int, file: int | str) -> None:
-        """Call it after reading. In another file, the record's place would hold another image."""
-        now, before = stamp_of(file), self.stamp(record)
+    def require_unchanged(self, record: int, now: Stamp) -> None:
+        """Takes the shard's stamp after reading. In another file, the place holds another image."""
+        before = self.stamp(record)
         if now == MISSING and mode_of(self.path(record), self.table.keys[record]):
             raise ReadFault(f"cannot look at the shard of {self.table.keys[record]} just now")
         # `chmod` and `ln` change a stamp just as copying another shard over this one can.

@@ -1,15 +1,15 @@
 """Scans a data set that is a folder of image files."""
 
+import fnmatch
+import os
 import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from .._errors import DataError, some
 from .._table.build import SPLIT_NAME, Place, build_table
 from .._table.table import SKETCH, Table
-from .._text import read_lines
 from .layouts import LAYOUTS, detect_layout
 from .scan import Findings, Scan
 from .walk import extension
@@ -80,12 +80,13 @@ def _same_names_under_different_folders(table: Table) -> list[str]:
 def _invalid_sketches(root: str, first_key: str, findings: Findings) -> set[str]:
     """Sketchy's `info` folder stands beside `photo`, or beside the folder that holds that."""
     names: set[str] = set()
-    inside = Path(root, first_key.partition("/")[0])
-    for info in (inside / "info", Path(root, "info"), Path(root).parent / "info"):
-        findings.watch(info)
-        for listing in sorted(info.glob("invalid-*.txt")):
-            findings.watch(listing)
-            names.update(_stem(line.strip().replace("\\", "/")) for line in read_lines(listing))
+    tree, inside = findings.tree, os.path.join(root, first_key.partition("/")[0])
+    for folder in (inside, root, os.path.dirname(root)):
+        findings.watch(info := os.path.join(folder, "info"))
+        present = dict(tree.entries(info)) if tree.kind(info) == "folder" else {}
+        for name in sorted(fnmatch.filter(present, "invalid-*.txt")):
+            findings.watch(listing := os.path.join(info, name))
+            names.update(_stem(line.strip().replace("\\", "/")) for line in tree.lines(listing))
     return names
 
 

@@ -4,14 +4,11 @@ import csv
 import os
 import re
 from collections.abc import Callable, Iterator
-from stat import S_ISDIR, S_ISREG
 from typing import Any
 
 from .._errors import DataError, some
-from .._system.faults import mode_of
 from .._table.build import ONLY_CLASS, Place, build_table, numbers_first
 from .._table.table import VIEWS, composed
-from .._text import read_lines
 from .scan import Findings, Scan
 from .walk import is_image
 
@@ -55,7 +52,7 @@ def scan_listed(
     """From files by their absolute paths. The root is the folder, or rises to hold them all."""
     if impossible := [file for file in places if "\0" in file]:
         raise DataError(f"a file's name cannot hold a zero byte, as in {some(impossible)}")
-    root = os.path.commonpath([folder, *places])
+    root = findings.tree.common_folder([folder, *places])
     start = len(os.path.join(root, ""))
     keyed = ((file[start:].replace(os.sep, "/"), place) for file, place in places.items())
     ordered = sorted(keyed, key=lambda pair: composed(pair[0]).replace("/", "\0"))
@@ -82,7 +79,7 @@ def _name(value: str) -> str:
 def _rows(
     path: str, class_column: str | None, findings: Findings
 ) -> Iterator[tuple[int, dict[str, str]]]:
-    lines = read_lines(path)
+    lines = findings.tree.lines(path)
     start, separator, header = _find_header(path, lines)
     synonyms = _SYNONYMS | ({"class": (class_column.lower(),)} if class_column else {})
     columns = {}
@@ -140,22 +137,22 @@ class _Listings:
     """Finds files by either Unicode form of their accents. A missing one fails when it is read."""
 
     def __init__(self, findings: Findings) -> None:
-        self._findings = findings
+        self._findings, self._tree = findings, findings.tree
         self._names: dict[str, dict[str, str]] = {}
 
     def find(self, folder: str, written: str) -> str:
-        path = os.path.normpath(os.path.join(folder, written.replace("\\", "/")))
-        if "\0" in path or (not is_image(path) and not S_ISREG(mode_of(path))):
+        path = self._tree.resolve(folder, written.replace("\\", "/"))
+        if "\0" in path or (not is_image(path) and self._tree.kind(path) != "file"):
             raise ValueError(f"{written!r} is not an image file")
         return self._as_on_disk(path)
 
     def _as_on_disk(self, path: str) -> str:
-        if path.isascii() or mode_of(path, follow_links=False):
+        if path.isascii() or self._tree.kind(path):
             return path
         folder, name = os.path.split(path)
         folder = self._as_on_disk(folder)
         if folder not in self._names:
             self._findings.watch(folder)
-            present = os.listdir(folder) if S_ISDIR(mode_of(folder)) else []
-            self._names[folder] = {composed(entry): entry for entry in present}
+            present = self._tree.entries(folder) if self._tree.kind(folder) == "folder" else []
+            self._names[folder] = {composed(entry): entry for entry, _ in present}
         return os.path.join(folder, self._names[folder].get(composed(name), name))

@@ -21,6 +21,7 @@ from .._table.table import PHOTO, SKETCH, composed
 from .files import Shards
 from .manifest import scan_listed
 from .scan import Findings, Scan
+from .tree import Tree
 
 try:
     import pyarrow
@@ -58,14 +59,14 @@ class ParquetShards(Shards):
         return data
 
     def _read_group(self, record: int, group: int, column: str) -> list[bytes]:
-        self.require_unchanged(record, path := self.path(record))
+        self.require_unchanged(record, self.tree.stamp(path := self.path(record)))
         try:
             # Python's own file keeps the number of a system error, which tells whose fault it is.
-            with open(path, "rb") as raw, ParquetFile(raw, pre_buffer=False) as file:
+            with self.tree.open(path) as raw, ParquetFile(raw, pre_buffer=False) as file:
                 values = file.read_row_group(group, [column], use_threads=False).column(0)
         except pyarrow.ArrowException as error:
             raise OSError(str(error)) from error
-        self.require_unchanged(record, path)
+        self.require_unchanged(record, self.tree.stamp(path))
         return [
             (value["bytes"] if isinstance(value, dict) else value) or b""
             for value in values.to_pylist()
@@ -113,10 +114,10 @@ def scan_shards(
         for number, shard in enumerate(shards):
             findings.watch(path := os.path.join(root, shard))
             try:
-                with ParquetFile(path) as file:
+                with findings.tree.open(path) as raw, ParquetFile(raw, pre_buffer=False) as file:
                     views = _image_columns(file.schema_arrow)
                     classes = _classes(file, class_column, class_numbers)
-                    links = _linked_files(file, views, os.path.dirname(path))
+                    links = _linked_files(file, views, findings.tree, os.path.dirname(path))
                     splits = [split_in(shard)] * len(classes)
                     if "split" in file.schema_arrow.names:
                         splits = list(map(str, file.read(["split"]).column(0).to_pylist()))
@@ -166,7 +167,9 @@ def _image_columns(schema: Any) -> dict[str, int]:
     return {photos[0]: PHOTO} | dict.fromkeys(sketches, SKETCH)
 
 
-def _linked_files(file: Any, columns: Iterable[str], folder: str) -> dict[str, list[str]] | None:
+def _linked_files(
+    file: Any, columns: Iterable[str], tree: Tree, folder: str
+) -> dict[str, list[str]] | None:
     """Each column's paths, if the file leaves its images outside, as `to_parquet` may."""
     first = next(file.iter_batches(1, columns=list(columns), use_threads=False), None)
     if first is None or any((value or {}).get("bytes") for value in first.to_pylist()[0].values()):
@@ -175,7 +178,7 @@ def _linked_files(file: Any, columns: Iterable[str], folder: str) -> dict[str, l
     if not all(value and value.get("path") for column in values.values() for value in column):
         return None
     return {
-        name: [os.path.normpath(os.path.join(folder, value["path"])) for value in column]
+        name: [tree.resolve(folder, value["path"]) for value in column]
         for name, column in values.items()
     }
 

@@ -4,16 +4,15 @@ import os
 from collections import Counter
 from functools import partial
 from importlib import import_module
-from stat import S_ISDIR
 from typing import cast
 
 from .._errors import DataError, OptionError, some
-from .._system.faults import mode_of
 from .files import FileSource, ImageFiles, Shards
 from .folder import scan_images
 from .layouts import LAYOUTS
 from .manifest import scan_manifest
 from .scan import Findings, Scan
+from .tree import Tree
 from .walk import IMAGE_EXTENSIONS, UNSUPPORTED_IMAGE_EXTENSIONS, extension, is_image, list_files
 
 # Each layout of shards, with its files' extension and its source. The module of the layout's name
@@ -24,11 +23,11 @@ _MOST_ILLUSTRATIONS = 20
 LAYOUT_NAMES = ("auto", *LAYOUTS, "manifest", *_SHARD_EXTENSIONS)
 
 
-def scan(path: str, layout: str, class_column: str | None) -> Scan:
-    findings = Findings()
-    if S_ISDIR(mode := mode_of(path)):
+def scan(tree: Tree, path: str, layout: str, class_column: str | None) -> Scan:
+    findings = Findings(tree)
+    if (kind := tree.kind(path)) == "folder":
         root, names = path, list_files(path, findings)
-    elif not mode:
+    elif kind in (None, "dead link"):
         raise DataError(f"{path} does not exist")
     elif layout == "manifest" or (layout == "auto" and extension(path) in ("csv", "tsv")):
         return scan_manifest(path, class_column, findings)
@@ -75,10 +74,10 @@ def source_of(scan: Scan, path: str, class_column: str | None) -> FileSource:
         return ImageFiles(scan, path)
     module = import_module(f".{scan.layout}", __package__)
     source: Shards = getattr(module, _SHARDS[scan.layout][1])(scan, path)
-    source.rescan = partial(_scan_shard, scan.root, scan.layout, class_column)
+    source.rescan = partial(_scan_shard, source.tree, scan.root, scan.layout, class_column)
     return source
 
 
-def _scan_shard(root: str, layout: str, class_column: str | None, shard: str) -> Scan:
+def _scan_shard(tree: Tree, root: str, layout: str, class_column: str | None, shard: str) -> Scan:
     scan_shards = import_module(f".{layout}", __package__).scan_shards
-    return cast(Scan, scan_shards(root, [shard], class_column, Findings()))
+    return cast(Scan, scan_shards(root, [shard], class_column, Findings(tree)))

@@ -1,29 +1,31 @@
 """What a scan of files finds."""
 
-import os
 import time
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from .._arrays import Ints
-from .._system.stamps import Stamp, stamp_of
+from .._system.stamps import Stamp
 from .._table.table import Table
+from .tree import LocalTree, Tree
 
 
 @dataclass
 class Findings:
     """What a scan collects beside the items."""
 
+    tree: Tree = field(default_factory=LocalTree)
+    """Where the files are."""
     began: int = field(default_factory=time.time_ns)
     watched: dict[str, Stamp] = field(default_factory=dict)
     """The scan holds for as long as these files and folders keep their stamps."""
     notes: list[str] = field(default_factory=list)
     """What to warn of."""
 
-    def watch(self, path: str | os.PathLike[str]) -> None:
+    def watch(self, path: str) -> None:
         """Call this before reading the path."""
-        self.watched[os.fspath(path)] = stamp_of(path)
+        self.watched[path] = self.tree.stamp(path)
 
 
 @dataclass(frozen=True)

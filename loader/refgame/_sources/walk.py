@@ -2,11 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Hashable, Iterator
 
 from .._errors import DataError, some
-from .._system.faults import is_passing, mode_of
 from .._table.table import composed
 from .scan import Findings
 
@@ -34,7 +32,7 @@ def is_image(name: str) -> bool:
 
 def list_files(root: str, findings: Findings) -> list[str]:
     """Paths relative to `root`, ordered by code point within each folder."""
-    above = frozenset(_identity(parent) for parent in Path(root).resolve().parents)
+    above = findings.tree.above(root)
     dead_links: list[str] = []
     paths = list(_walk(root, "", above, findings, dead_links))
     if dead_links:
@@ -47,16 +45,17 @@ def list_files(root: str, findings: Findings) -> list[str]:
 def _walk(
     folder: str,
     prefix: str,
-    above: frozenset[tuple[int, int]],
+    above: frozenset[Hashable],
     findings: Findings,
     dead_links: list[str],
 ) -> Iterator[str]:
     try:
-        if (identity := _identity(folder)) in above:  # A symbolic link leads back up.
+        if (identity := findings.tree.identity(folder)) in above:  # A symbolic link leads back up.
             return
         findings.watch(folder)
-        with os.scandir(folder) as scan:
-            entries = sorted((composed(e.name), e.name, _kind(e)) for e in scan)
+        entries = sorted(
+            (composed(name), name, kind) for name, kind in findings.tree.entries(folder)
+        )
     except OSError as error:
         raise DataError(f"cannot list the folder {folder}: {error.strerror}") from error
     has_variant = False
@@ -76,20 +75,3 @@ def _walk(
         elif kind == "dead link":
             findings.watch(os.path.join(folder, name))
             dead_links.append(prefix + name)
-
-
-def _identity(folder: str | Path) -> tuple[int, int]:
-    status = os.stat(folder)
-    return status.st_dev, status.st_ino
-
-
-def _kind(entry: os.DirEntry[str]) -> str:
-    try:
-        if entry.is_file():
-            return "file"
-        if entry.is_dir():
-            return "folder"
-    except OSError as error:  # Such as a link that points at itself.
-        if is_passing(error):
-            raise
-    return "other" if mode_of(entry.path) else "dead link"

@@ -15,6 +15,7 @@ from .._table.build import ONLY_CLASS, Place, build_table, numbers_first, split_
 from .._table.table import PHOTO, SKETCH
 from .files import Shards
 from .scan import Findings, Scan
+from .tree import Tree
 from .walk import is_image, is_litter
 
 CLASS_FIELDS = ("cls", "class", "label", "category")
@@ -25,10 +26,8 @@ _Sample = dict[str, tarfile.TarInfo]
 class TarShards(Shards):
     def read(self, record: int) -> bytes:
         _, offset, size = self.scan.locations[record].tolist()
-        with open(self.path(record), "rb") as file:
-            file.seek(offset)
-            data = file.read(size)
-            self.require_unchanged(record, file.fileno())
+        data, stamp = self.tree.read_range(self.path(record), offset, size)
+        self.require_unchanged(record, stamp)
         return data
 
 
@@ -44,7 +43,7 @@ def scan_shards(
         for number, shard in enumerate(shards):
             findings.watch(path := os.path.join(root, shard))
             split = split_in(shard)
-            for name, sample, class_name in _samples(path, class_field):
+            for name, sample, class_name in _samples(findings.tree, path, class_field):
                 for member, view in _images(path, sample, extras):
                     key = f"{shard}/{member.name.removeprefix('./')}"
                     first_key.setdefault(class_name is None, key)
@@ -85,9 +84,11 @@ def _images(
     return [(sample[field], PHOTO if field in photos else SKETCH) for field in kept]
 
 
-def _samples(path: str, class_field: str | None) -> Iterator[tuple[str, _Sample, str | None]]:
+def _samples(
+    tree: Tree, path: str, class_field: str | None
+) -> Iterator[tuple[str, _Sample, str | None]]:
     try:
-        with open(path, "rb") as file, tarfile.open(fileobj=file, mode="r:") as tar:
+        with tree.open(path) as file, tarfile.open(fileobj=file, mode="r:") as tar:
             samples: dict[str, _Sample] = defaultdict(dict)
             for member in tar:
                 *folders, name = member.name.removeprefix("./").split("/")
