@@ -14,7 +14,7 @@ from .workload import BATCH_SIZE, GAME, Setting
 
 SUITES = (
     *("compat", "loaders", "warm", "sweep", "cold", "uncached", "augment", "features"),
-    *("drawing", "trainer", "disk", "scale", "service", "crowd", "soak", "launch"),
+    *("encoder", "drawing", "trainer", "disk", "scale", "service", "crowd", "soak", "launch"),
 )
 
 
