@@ -2,21 +2,31 @@
 
 import os
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TypeVar
 
 import numpy as np
 
 from .._errors import DataError, ReadFault
 from .._system.faults import mode_of, raise_if_passing
 from .._system.stamps import MISSING, Renames, Stamp, Version, wait_a_tick
+from .._table.columns import ColumnReaders
 from .scan import Scan
 from .source import Source
+
+_CHANGED = "has changed or gone since the catalog was opened: open it again to read its columns"
+_Value = TypeVar("_Value")
 
 
 class FileSource(Source):
     """The images that a scan has found. `path` is what was opened, as several may share a root."""
 
+    class_column: str | None = None
+    find_columns: "Callable[[FileSource], ColumnReaders] | None" = None
+
     def __init__(self, scan: Scan, path: str) -> None:
+        self.opened = path
         self.scan, self.table, self.layout = scan, scan.table, scan.layout
         self.tree = scan.findings.tree
         self.location, self._renames = self.tree.location(path), Renames(scan.root)
@@ -39,6 +49,27 @@ class FileSource(Source):
 
     def describe(self, record: int) -> str:
         return f"{self.scan.root}/{self.table.keys[record]}"
+
+    def columns(self) -> ColumnReaders:
+        return self.find_columns(self) if self.find_columns else {}
+
+    @contextmanager
+    def as_scanned(self, path: str) -> Iterator[None]:
+        """For reading a file again. In another one, a place would hold another item's values."""
+        self._require_as_scanned(path)
+        yield
+        self._require_as_scanned(path)
+
+    def _require_as_scanned(self, path: str) -> None:
+        if self.tree.stamp(path)[:2] != self.scan.findings.watched[path][:2]:
+            raise DataError(f"{path} {_CHANGED}")
+
+    def by_record(self, by_file: Mapping[str, _Value], listing: str) -> list[_Value]:
+        """Puts values in the records' order, from the absolute paths of their images."""
+        files = [self.tree.resolve(self.scan.root, key) for key in self.table.keys]
+        if by_file.keys() != set(files):
+            raise DataError(f"{listing} {_CHANGED}")
+        return [by_file[file] for file in files]
 
 
 class ImageFiles(FileSource):
@@ -69,6 +100,14 @@ class Shards(FileSource):
         # `chmod` and `ln` change a stamp just as copying another shard over this one can.
         if now != before and (now[:2] != before[:2] or not self._scans_alike(record, now)):
             raise OSError("its shard has changed or gone since the catalog was opened")
+
+    def _require_as_scanned(self, path: str) -> None:
+        super()._require_as_scanned(path)
+        if (now := self.tree.stamp(path)) != self.scan.findings.watched[path]:
+            shard = [os.path.join(self.scan.root, name) for name in self.scan.shards].index(path)
+            for record in np.flatnonzero(self.scan.locations[:, 0] == shard)[:1].tolist():
+                if not self._scans_alike(record, now):
+                    raise DataError(f"{path} {_CHANGED}")
 
     def _scans_alike(self, record: int, stamp: Stamp) -> bool:
         def items(scan: Scan, shard: int) -> list[object]:

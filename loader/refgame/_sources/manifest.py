@@ -4,7 +4,7 @@ import csv
 import os
 import re
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._errors import DataError, some
 from .._table.build import ONLY_CLASS, Place, build_table, numbers_first
@@ -24,12 +24,26 @@ _MAY_MATTER = re.compile("instance|view|split|subset|domain|modality|partition")
 _NO_VALUE = frozenset({"", "nan", "n/a", "null", "#n/a", "#ref!", "#name?", "#value!", "#div/0!"})
 
 
+class Header(NamedTuple):
+    names: list[str]
+    used: set[int]
+    """The places of the columns that make the table."""
+    separator: str
+
+
+class Row(NamedTuple):
+    line: int
+    known: dict[str, str]
+    fields: list[str]
+    header: Header
+
+
 def scan_manifest(path: str, class_column: str | None, findings: Findings) -> Scan:
     findings.watch(path)
     folder = os.path.dirname(path)
     places: dict[str, Place] = {}
-    listings = _Listings(findings)
-    for line, row in _rows(path, class_column, findings):
+    listings = Listings(findings)
+    for line, row, *_ in read_rows(path, class_column, findings):
         try:
             file = listings.find(folder, row["path"])
             if file in places:
@@ -76,11 +90,10 @@ def _name(value: str) -> str:
     return value[:-2] if value.endswith(".0") and value[:-2].isdecimal() else value
 
 
-def _rows(
-    path: str, class_column: str | None, findings: Findings
-) -> Iterator[tuple[int, dict[str, str]]]:
+def read_rows(path: str, class_column: str | None, findings: Findings) -> Iterator[Row]:
     lines = findings.tree.lines(path)
-    start, separator, header = _find_header(path, lines)
+    start, separator, as_written = _find_header(path, lines)
+    header = [name.lower() for name in as_written]
     synonyms = _SYNONYMS | ({"class": (class_column.lower(),)} if class_column else {})
     columns = {}
     for column, names in synonyms.items():
@@ -100,9 +113,10 @@ def _rows(
     unused = (name for at, name in enumerate(header) if at not in columns.values())
     if doubtful := [name for name in unused if _MAY_MATTER.search(name)]:
         findings.notes.append(
-            f"{path}: {some(doubtful)} are ignored, as only instance, view and split are read"
+            f"{path}: {some(doubtful)} are plain columns: only instance, view and split shape games"
         )
 
+    described = Header(as_written, set(columns.values()), separator)
     text = (line + "\n" for line in lines[start:])
     reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
     try:
@@ -116,7 +130,8 @@ def _rows(
                 )
             if any("\n" in fields[at] for at in columns.values()):
                 raise DataError(f"{path}, line {line}: a quote is left open on an earlier line")
-            yield line, {column: fields[at] for column, at in columns.items()}
+            known = {column: fields[at] for column, at in columns.items()}
+            yield Row(line, known, fields, described)
     except csv.Error as error:
         raise DataError(f"{path}, line {start + reader.line_num}: {error}") from None
 
@@ -127,13 +142,13 @@ def _find_header(path: str, lines: list[str]) -> tuple[int, str, list[str]]:
         fields = next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True))
         names = [field.strip().lower() for field in fields]
         if set(names) & set(_SYNONYMS["path"]):
-            return number, separator, names
+            return number, separator, [field.strip() for field in fields]
         if any(map(is_image, names)):
             break
     raise DataError(f"{path} needs a header with the columns path and class, above its images")
 
 
-class _Listings:
+class Listings:
     """Finds files by either Unicode form of their accents. A missing one fails when it is read."""
 
     def __init__(self, findings: Findings) -> None:

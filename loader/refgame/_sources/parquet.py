@@ -45,7 +45,7 @@ class ParquetShards(Shards):
         self._spools: dict[int, _Spool] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
-        return type(self), (self.scan, self.location), {"rescan": self.rescan}
+        return type(self), (self.scan, self.location), vars(self) | {"_spools": {}}
 
     def read(self, record: int) -> bytes:
         shard, group, row = self.scan.locations[record].tolist()
@@ -115,9 +115,9 @@ def scan_shards(
             findings.watch(path := os.path.join(root, shard))
             try:
                 with findings.tree.open(path) as raw, ParquetFile(raw, pre_buffer=False) as file:
-                    views = _image_columns(file.schema_arrow)
+                    views = image_columns(file.schema_arrow)
                     classes = _classes(file, class_column, class_numbers)
-                    links = _linked_files(file, views, findings.tree, os.path.dirname(path))
+                    links = linked_files(file, views, findings.tree, os.path.dirname(path))
                     splits = [split_in(shard)] * len(classes)
                     if "split" in file.schema_arrow.names:
                         splits = list(map(str, file.read(["split"]).column(0).to_pylist()))
@@ -149,7 +149,7 @@ def scan_shards(
     return Scan("parquet", root, table, findings, tuple(shards), np.array(locations).reshape(-1, 3))
 
 
-def _image_columns(schema: Any) -> dict[str, int]:
+def image_columns(schema: Any) -> dict[str, int]:
     """Each column to read, with its view."""
     names = [
         column.name
@@ -167,7 +167,7 @@ def _image_columns(schema: Any) -> dict[str, int]:
     return {photos[0]: PHOTO} | dict.fromkeys(sketches, SKETCH)
 
 
-def _linked_files(
+def linked_files(
     file: Any, columns: Iterable[str], tree: Tree, folder: str
 ) -> dict[str, list[str]] | None:
     """Each column's paths, if the file leaves its images outside, as `to_parquet` may."""
@@ -183,25 +183,33 @@ def _linked_files(
     }
 
 
-def _classes(file: Any, column: str | None, class_numbers: dict[str, int]) -> list[str]:
-    schema = file.schema_arrow
+def _class_names(schema: Any) -> dict[str, list[str]]:
     described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
     features = described.get("info", {}).get("features", {})
-    named = {c: f["names"] for c, f in features.items() if isinstance(f, dict) and "names" in f}
+    return {c: f["names"] for c, f in features.items() if isinstance(f, dict) and "names" in f}
+
+
+def class_column_of(schema: Any, column: str | None) -> str | None:
     if column is None:
+        named = _class_names(schema)
         choices = [c for usual in _CLASS_COLUMNS for c in schema.names if c.lower() == usual][:1]
         choices = choices or list(named) or [c for c in schema.names if _LIKE_A_CLASS.search(c)]
         if len(choices) > 1:
             raise ValueError(f"choose among {some(choices)} with class_column")
         if not choices:
-            return [ONLY_CLASS] * int(file.metadata.num_rows)
+            return None
         column = choices[0]
     if column not in schema.names or pyarrow.types.is_nested(schema.field(column).type):
         raise ValueError(f"it has no column {column!r} with one class in each row")
+    return column
 
+
+def _classes(file: Any, column: str | None, class_numbers: dict[str, int]) -> list[str]:
+    if (column := class_column_of(file.schema_arrow, column)) is None:
+        return [ONLY_CLASS] * int(file.metadata.num_rows)
     names: dict[object, str] = {None: _UNLABELLED, -1: _UNLABELLED}
     first_number: dict[str, int] = {}
-    for number, name in enumerate(named.get(column, [])):
+    for number, name in enumerate(_class_names(file.schema_arrow).get(column, [])):
         # ImageNet has two classes called "crane".
         is_first = first_number.setdefault(name, number) == number
         names[number] = name if is_first else f"{name} ({number})"

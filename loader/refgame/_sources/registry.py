@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import cast
 
 from .._errors import DataError, OptionError, some
+from .._table.columns import ColumnReaders
 from .files import FileSource, ImageFiles, Shards
 from .folder import scan_images
 from .layouts import LAYOUTS
@@ -19,6 +20,8 @@ from .walk import IMAGE_EXTENSIONS, UNSUPPORTED_IMAGE_EXTENSIONS, extension, is_
 # has that class and a `scan_shards`. It is imported at first use, since it may need an extra.
 _SHARDS = {"webdataset": ("tar", "TarShards"), "parquet": ("parquet", "ParquetShards")}
 _SHARD_EXTENSIONS = {layout: suffix for layout, (suffix, _) in _SHARDS.items()}
+# The module `<layout>_columns` of each has a `columns_of`.
+_WITH_COLUMNS = ("manifest", "parquet", "webdataset")
 _MOST_ILLUSTRATIONS = 20
 LAYOUT_NAMES = ("auto", *LAYOUTS, "manifest", *_SHARD_EXTENSIONS)
 
@@ -70,12 +73,21 @@ def scan(tree: Tree, path: str, layout: str, class_column: str | None) -> Scan:
 
 
 def source_of(scan: Scan, path: str, class_column: str | None) -> FileSource:
-    if not scan.shards:
-        return ImageFiles(scan, path)
-    module = import_module(f".{scan.layout}", __package__)
-    source: Shards = getattr(module, _SHARDS[scan.layout][1])(scan, path)
-    source.rescan = partial(_scan_shard, source.tree, scan.root, scan.layout, class_column)
+    source: FileSource = ImageFiles(scan, path)
+    if scan.shards:
+        module = import_module(f".{scan.layout}", __package__)
+        shards: Shards = getattr(module, _SHARDS[scan.layout][1])(scan, path)
+        shards.rescan = partial(_scan_shard, shards.tree, scan.root, scan.layout, class_column)
+        source = shards
+    source.class_column = class_column
+    if scan.layout in _WITH_COLUMNS:
+        source.find_columns = _find_columns
     return source
+
+
+def _find_columns(source: FileSource) -> ColumnReaders:
+    module = import_module(f".{source.layout}_columns", __package__)
+    return cast(ColumnReaders, module.columns_of(source))
 
 
 def _scan_shard(tree: Tree, root: str, layout: str, class_column: str | None, shard: str) -> Scan:

@@ -43,7 +43,7 @@ def scan_shards(
         for number, shard in enumerate(shards):
             findings.watch(path := os.path.join(root, shard))
             split = split_in(shard)
-            for name, sample, class_name in _samples(findings.tree, path, class_field):
+            for name, sample, class_name in samples_of(findings.tree, path, class_field):
                 for member, view in _images(path, sample, extras):
                     key = f"{shard}/{member.name.removeprefix('./')}"
                     first_key.setdefault(class_name is None, key)
@@ -84,7 +84,7 @@ def _images(
     return [(sample[field], PHOTO if field in photos else SKETCH) for field in kept]
 
 
-def _samples(
+def samples_of(
     tree: Tree, path: str, class_field: str | None
 ) -> Iterator[tuple[str, _Sample, str | None]]:
     try:
