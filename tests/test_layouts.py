@@ -82,7 +82,7 @@ def test_nested_folders_are_classes_by_path_or_by_top_folder(tmp_path):
         (["trainA/1.png", "test_images/1.png"], "if they are splits or views"),
         (["1.png", "2.png", "a/1.png"], "counts as flat"),
         (["train/a/1.png", "test/1.png", "test/2.png"], "do not follow the 'folders' layout"),
-        (["a/1.png", "a/2.ppm"], "none of bmp.*'a/2.ppm'"),
+        (["a/1.png", "a/2.tga"], "none of avif.*'a/2.tga'"),
     ],
 )
 def test_likely_mistakes_get_a_warning(tmp_path, keys, message):
