@@ -3,12 +3,14 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from .._errors import DataError
 from .._sources.walk import is_image
+from .._table.columns import Column
+from .columns import cells_of, column_of, free_names, need_escapes
 from .escapes import escaped, needs_escapes, unescaped
 
 VERSION = 2
@@ -28,6 +30,10 @@ class Written(NamedTuple):
     correct: list[int]
     """The other right positions, if any."""
     line: int = 0
+    cells: Mapping[str, str] = {}
+    """What a file has in its other columns."""
+    separator: str = ","
+    version: int = 1
 
 
 class _Columns(NamedTuple):
@@ -37,25 +43,51 @@ class _Columns(NamedTuple):
     correct: int | None
     candidates: list[int]
     width: int
+    others: dict[str, int]
+    separator: str
 
 
-def to_csv(games: list[Written]) -> str:
-    """In version 1, which every release reads, unless a name needs version 2."""
+def to_csv(games: list[Written], columns: Mapping[str, Column] = {}) -> str:
+    """In version 1, which every release reads, unless a name or a text needs version 2."""
     used = {name for game in games for name in (game.sender, *game.candidates)}
-    version = 2 if any(map(needs_escapes, used)) else 1
+    version = 2 if any(map(needs_escapes, used)) or need_escapes(columns) else 1
     spelled = {name: escaped(name) if version == 2 else name for name in used}
     with_correct = any(game.correct for game in games)
     candidates = [f"candidate_{place}" for place in range(len(games[0].candidates))]
     text = io.StringIO()
     text.write(f"# refgame fixed games - version {version}\n")
-    text.write(",".join(["sender", "target", *candidates, *["also_correct"] * with_correct]) + "\n")
+    header = ["sender", "target", *candidates, *["also_correct"] * with_correct]
+    header += [escaped(name) if version == 2 else name for name in columns]
+    csv.writer(text, lineterminator="\n").writerow(header)
+    cells = [cells_of(column, version == 2) for column in columns.values()]
     # Quotes keep a name that starts with `#` from reading as a comment.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    for sender, names, target, correct, _ in games:
+    for number, (sender, names, target, correct, *_) in enumerate(games):
         sender, names = spelled[sender], [spelled[name] for name in names]
         answer = _NO_TARGET if target == len(names) else target
-        writer.writerow([sender, answer, *names, *[" ".join(map(str, correct))] * with_correct])
+        others = [" ".join(map(str, correct))] * with_correct
+        writer.writerow([sender, answer, *names, *others, *(own[number] for own in cells)])
     return text.getvalue()
+
+
+def parse_columns(games: Sequence[Written], source: str) -> dict[str, Column]:
+    """The other columns of the games of one file."""
+    has_escapes = any(game.version == 2 for game in games)
+
+    def cell(game: Written, name: str) -> str:
+        text = game.cells.get(name, "")
+        # Files of both versions may have been joined.
+        return escaped(text) if has_escapes and game.version != 2 else text
+
+    def place(number: int) -> str:
+        return f"{source}, line {games[number].line}"
+
+    return {
+        name: column_of(
+            name, [cell(g, name) for g in games], place, games[0].separator, has_escapes
+        )
+        for name in dict.fromkeys(name for game in games for name in game.cells)
+    }
 
 
 def parse_games(lines: Iterable[str], source: str) -> Iterator[Written]:
@@ -69,7 +101,7 @@ def parse_games(lines: Iterable[str], source: str) -> Iterator[Written]:
                     raise ValueError(f"format version {version} needs a newer refgame")
                 if not line.strip(_SEPARATORS + ' "\xa0') or _is_comment(line):
                     continue
-                if header := _header(line):
+                if header := _header(line, version):
                     columns = header
                     continue
                 if columns is None and size is None and _is_title(line):
@@ -85,7 +117,7 @@ def parse_games(lines: Iterable[str], source: str) -> Iterator[Written]:
                 )
         except (ValueError, csv.Error) as error:
             raise DataError(f"{source}, line {number}: {error}") from None
-        yield game._replace(line=number)
+        yield game._replace(line=number, version=version)
 
 
 def _plain_game(line: str, columns: _Columns | None) -> Written | None:
@@ -118,7 +150,7 @@ def _is_title(line: str) -> bool:
     return not any(map(is_image, words)) and not (paths > 2 and _POSITION.fullmatch(words[-1]))
 
 
-def _header(line: str) -> _Columns | None:
+def _header(line: str, version: int) -> _Columns | None:
     if "target" not in line.lower():
         return None
     for split in _splitters(line):
@@ -133,6 +165,11 @@ def _header(line: str) -> _Columns | None:
         if names.count("sender") > 1 or names.count("target") > 1:
             raise ValueError("the header has two sender or target columns")
         column = {name.replace(" ", "_"): at for at, name in enumerate(names)}
+        used = {column["sender"], column["target"], column.get("also_correct")}
+        used |= {at for _, at in numbered}
+        places = [at for at, name in enumerate(names) if name and at not in used]
+        others = [split(line)[at].strip() for at in places]
+        others = free_names(list(map(unescaped, others)) if version == 2 else others)
         return _Columns(
             split,
             column["sender"],
@@ -140,6 +177,8 @@ def _header(line: str) -> _Columns | None:
             column.get("also_correct"),
             [at for _, at in numbered],
             len(names),
+            dict(zip(others, places, strict=True)),
+            max(_SEPARATORS, key=line.count),
         )
     return None
 
@@ -162,6 +201,8 @@ def _csv_game(line: str, columns: _Columns) -> Written:
         if fields[columns.target].strip() == _NO_TARGET
         else _position(fields[columns.target], size),
         [_position(field, size) for field in correct],
+        cells={name: fields[at] for name, at in columns.others.items()},
+        separator=columns.separator,
     )
 
 

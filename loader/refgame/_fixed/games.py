@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,9 +18,11 @@ from .._system.faults import passing_faults
 from .._system.files import replacing
 from .._system.limits import require_memory
 from .._system.output import output_path, writing
+from .._table.columns import Column
 from .._table.lookup import KeyIndex
 from .._text import PathLike, read_lines
-from .files import Written, parse_games, to_csv
+from .arrays import game_columns, games_of
+from .files import Written, parse_columns, parse_games, to_csv
 
 _NOT_UTF_8 = re.compile(r"[\udc80-\udcff]")
 # The integers, lists and text that stand for one image of a game.
@@ -30,9 +32,12 @@ _BYTES_PER_NAME = 200
 class FixedGames:
     """A list of games that stands in for a `Game`. An epoch plays each once, in order.
 
-    Get one from `FixedGames.read` or `FixedGames.sample`. It names its images, so it works with any
+    Get one from `read`, `sample` or `from_arrays`. It names its images, so it works with any
     catalog that has them.
     """
+
+    columns: Mapping[str, Column] = {}
+    """Numbers or a text for each game, which come with a batch's `info`."""
 
     def __init__(self, games: list[Written], catalog: Catalog, source: str) -> None:
         self._games, self._source = games, source
@@ -48,7 +53,36 @@ class FixedGames:
             lines = read_lines(path, "surrogateescape")
         if not (games := list(parse_games(lines, source))):
             raise DataError(f"{source} holds no games")
-        return cls(games, catalog, source)
+        fixed = cls(games, catalog, source)
+        fixed.columns = parse_columns(games, source)
+        return fixed
+
+    @classmethod
+    def from_arrays(
+        cls,
+        catalog: Catalog,
+        sender: Any,
+        candidates: Any,
+        target: Any,
+        *,
+        correct: Any = None,
+        **columns: Any,
+    ) -> Self:
+        """Builds n games from item numbers or keys.
+
+        Args:
+            catalog: The data set.
+            sender: `[n]` item numbers or keys.
+            candidates: `[n, K]` item numbers or keys.
+            target: `[n]` right positions. K means that none is right.
+            correct: A mask `[n, K]` of further right positions.
+            columns: Numbers of one shape, or a text, for each game.
+        """
+        instance_of("catalog", catalog, Catalog)
+        games = games_of(catalog.keys, sender, candidates, target, correct)
+        fixed = cls(games, catalog, "the given games")
+        fixed.columns = game_columns(columns, len(games))
+        return fixed
 
     @classmethod
     def sample(cls, catalog: Catalog, game: Game | Sampler, n: int, *, seed: int = 0) -> Self:
@@ -73,14 +107,14 @@ class FixedGames:
     def write(self, path: PathLike) -> None:
         """Saves the games as CSV in UTF-8."""
         with writing(target := output_path(path)), replacing(target) as file:
-            file.write(to_csv(self._games).encode())
+            file.write(to_csv(self._games, self.columns).encode())
 
     def deal(self, catalog: Catalog, seed: int, epoch: int, numbers: Ints) -> Deal:
         keys, games = self._found
         if keys is not catalog.keys:
             games = self._find(catalog.keys)
             self._found = (catalog.keys, games)
-        info = {name: values[numbers] for name, values in games.info.items()}
+        info = {name: values[numbers] for name, values in {**games.info, **self.columns}.items()}
         return Deal(games.sender[numbers], games.candidates[numbers], games.target[numbers], info)
 
     def __len__(self) -> int:

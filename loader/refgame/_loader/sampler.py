@@ -17,7 +17,7 @@ from .._options import count, whole
 from .._system.locks import cached_property
 
 _GAMES_COMPARED = 256
-_OWN_FIELDS = (
+OWN_FIELDS = (
     "target",
     "valid",
     "sender_index",
@@ -106,7 +106,7 @@ class _SamplerDealer:
                 )
             return array.astype(np.int64)
 
-        if taken := [field for field in deal.info if field in _OWN_FIELDS]:
+        if taken := [field for field in deal.info if field in OWN_FIELDS]:
             raise OptionError(f"{name}.deal may not set {some(taken)} in info, as the loader does")
         sender = indices("sender", (1, 2), len(self._catalog))
         candidates = indices("candidates", (2,), len(self._catalog))
