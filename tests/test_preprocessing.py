@@ -149,6 +149,17 @@ def test_a_service_tells_a_resized_crop_from_a_plain_one(paired_root, catalog):
         assert b"resize=20, center=&#x27;floor&#x27;" in running.request("/")[2]
 
 
+def test_a_file_without_a_processors_name_takes_its_models(tmp_path):
+    (path := tmp_path / "preprocessor_config.json").write_text(
+        json.dumps({"size": 8, **HUGGING_FACE})
+    )
+    with pytest.raises(rg.OptionError, match="neither a filter nor a processor"):
+        rg.Pixels.from_config(path)
+    assert rg.Pixels.from_config(path, resample="bicubic").resample == "bicubic"
+    (tmp_path / "config.json").write_text('{"model_type": "vit"}')
+    assert rg.Pixels.from_config(path) == rg.Pixels(8, **COLORS)
+
+
 def test_resize_needs_a_crop():
     with pytest.raises(rg.OptionError, match="needs fit='crop'"):
         rg.Pixels(32, resize=40)

@@ -107,7 +107,13 @@ class Pixels:
                 configuration: as a mapping, a file, or the folder that holds it.
             overrides: Other options, such as `dtype`.
         """
-        return cls(**options_of(config) | overrides)
+        options = options_of(config) | overrides
+        if options["resample"] is None:
+            raise OptionError(
+                "the configuration names neither a filter nor a processor: pass the model's "
+                "folder, or resample='antialias' for ViT's bilinear filter, or resample='bicubic'"
+            )
+        return cls(**options)
 
     @property
     def channels(self) -> int:

@@ -5,6 +5,7 @@ import math
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -66,9 +67,14 @@ def _read(path: Path) -> tuple[str, Any]:
     if path.is_dir():
         path = next((path / name for name in _FILES if (path / name).exists()), path / _FILES[0])
     try:
-        return str(path), json.loads("\n".join(read_lines(path)))
+        config = json.loads("\n".join(read_lines(path)))
     except (ValueError, RecursionError) as error:
         raise DataError(f"{path} is not JSON: {error}") from None
+    if path.name == _FILES[0] and (beside := path.with_name("config.json")).exists():
+        # An early file names no processor, and takes that of its model's type.
+        with suppress(TypeError, KeyError):
+            config = {"model_type": _read(beside)[1]["model_type"]} | config
+    return str(path), config
 
 
 def _options(config: Mapping[str, Any]) -> Options:
@@ -113,6 +119,7 @@ def _open_clip(config: Mapping[str, Any]) -> Options:
 def _hugging_face(given: Mapping[str, Any]) -> Options:
     named = given.get("image_processor_type") or given.get("feature_extractor_type") or ""
     kind = re.sub("(ImageProcessor|FeatureExtractor)(Fast|Pil)?$", "", named)
+    kind = kind or next((k for k in _PROCESSORS if k.lower() == given.get("model_type")), "")
     if kind and kind not in _PROCESSORS:
         raise ValueError(f"{named} has steps of its own. These are known: {some(_PROCESSORS, 20)}")
     usual = _PROCESSORS.get(kind, {"is_square": not given.get("do_center_crop")})
@@ -130,7 +137,9 @@ def _hugging_face(given: Mapping[str, Any]) -> Options:
     if isinstance(size, int):
         raise ValueError("without do_center_crop, shortest_edge leaves each image its own shape")
 
-    options = _fitting(resized, size) | _filter(config.get("resample", 3 if kind else None))
+    options = _fitting(resized, size) | {"resample": None}
+    if kind or "resample" in config:
+        options |= _filter(config.get("resample", 3))
     if "fit" in options:
         options["center"] = "floor"
     factor = config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1
