@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import refgame as rg
+import stand_ins
 from serving import service
 
 USUAL_URL = "http://127.0.0.1:8000"
@@ -29,10 +30,24 @@ def test_the_examples_run(page, demo_root, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     Path("refgame-demo").symlink_to(demo_root.parent)
     names = {"rg": rg, "torch": torch, "catalog": rg.Catalog.open("refgame-demo/data")}
+    if page.name == "columns.md":
+        stand_ins.write_all()
     for example in examples(page):
         if USUAL_URL in example:
             example = example.replace(USUAL_URL, request.getfixturevalue("demo_service").url)
         exec(compile(example, page.name, "exec"), names)
+    if page.name == "columns.md":
+        check_recipes(**names)
+
+
+def check_recipes(loader, said, birds, cub_test, sprites, **_):
+    def numbers(batch):
+        return (batch.sender[:, 0, 0, 0] * 255 / 20).round().int().tolist()
+
+    assert [int(text.split()[0]) for text in said] == numbers(loader.batch(0))
+    assert (birds.info["sender_attributes"].nonzero()[:, 1] + 1).tolist() == numbers(birds)
+    assert (cub_test.columns["attributes"].nonzero()[1] + 1).tolist() == [3, 6, 9, 12]
+    assert torch.equal((sprites.sender == 1).nonzero()[:, 3], sprites.info["sender_factors"][:, 4])
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

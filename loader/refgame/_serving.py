@@ -20,17 +20,21 @@ from ._device.device import HOST
 from ._errors import ImageError, some as some
 from ._games.dealer import GameDealer
 from ._games.game import Game
+from ._loader.columns import chosen_columns as chosen_columns
 from ._loader.planner import Planner as Planner
 from ._loader.schedule import Schedule as Schedule
 from ._options import byte_count as byte_count, whole as whole
 from ._pixels import Pixels, parse_pixels as parse_pixels, row_format as row_format
 from ._remote import wire as wire
+from ._remote.columns import encode_with_texts as encode_with_texts
 from ._rows.producer import Producer
 from ._sheet import contact_sheet as contact_sheet
 from ._sources.files import FileSource
 from ._system.abandon import unless_abandoned as unless_abandoned
 from ._system.buffers import BufferPool
 from ._system.limits import default_threads as default_threads
+from ._system.locks import Lock as Lock
+from ._table.columns import holds_texts as holds_texts
 from ._table.packing import pack_table
 from ._version import VERSION as VERSION
 

@@ -16,7 +16,9 @@ from refgame._serving import (
     Planner,
     Schedule,
     Served,
+    chosen_columns,
     contact_sheet,
+    encode_with_texts,
     parse_pixels,
     row_format,
     some,
@@ -24,6 +26,7 @@ from refgame._serving import (
     wire,
 )
 
+from .columns import ServedColumns
 from .schemas import BatchQuery, DatasetInfo, FormatQuery, GameQuery, RowFormatInfo
 from .settings import Settings
 
@@ -44,6 +47,7 @@ class Dataset:
         self._data = Served(opened, settings.decoder, settings.device)
         self.catalog = catalog = self._data.catalog
         self._splits = catalog.splits
+        self.columns = ServedColumns(catalog, self._data.root, settings.max_response)
         self._served = lru_cache(maxsize=64)(self._find_served)
 
         producers = {row_format(pixels): self._data.producer(pixels) for pixels in self._formats}
@@ -65,6 +69,7 @@ class Dataset:
             row_formats=[RowFormatInfo(**f.spelled(), decoder=used) for f, used in served.items()],
         )
         facts = {"fingerprint": self.fingerprint, "most_bytes": str(settings.max_response)}
+        facts["columns"] = "1"  # The version of that route.
         facts["formats"] = json.dumps({str(wanted): used for wanted, used in served.items()})
         self.table = wire.encode({k: torch.from_numpy(v.copy()) for k, v in packed.items()}, facts)
 
@@ -103,6 +108,8 @@ class Dataset:
 
     def batch(self, query: BatchQuery, step: int) -> list[memoryview]:
         planner = self._planner(query, query.games, self.pixels(query))
+        columns = chosen_columns(self._part(query).columns, query.columns)
+        planner = planner._replace(columns=columns)
         games = planner.dealer.games
         whole("rank", query.rank, 0, query.world_size - 1)
         whole("start", query.start, 0, games - 1)
@@ -114,7 +121,8 @@ class Dataset:
             raise OptionError(f"the epoch has {len(schedule)} steps; got step {step}")
         sender, target, candidates, info = planner.batch(schedule, query.epoch, step)
         tensors = {"sender": sender, "target": target, "candidates": candidates, **info}
-        return wire.encode(tensors, {"fingerprint": self.fingerprint, "steps": str(len(schedule))})
+        facts = {"fingerprint": self.fingerprint, "steps": str(len(schedule))}
+        return encode_with_texts(tensors, facts)
 
     def images(self, query: FormatQuery, numbers: list[int]) -> list[memoryview]:
         whole("an item", max(numbers), 0, len(self.catalog) - 1)
@@ -134,7 +142,7 @@ class Dataset:
         detail = str(error).replace(self._data.root + os.sep, "")
         return {"detail": detail, "item": self._data.item_of(error)}
 
-    def _planner(self, query: GameQuery, games: int | None, pixels: Pixels) -> Planner:
+    def _part(self, query: GameQuery) -> Catalog:
         # Without a split, the games would mix training and test images.
         if (split := query.split) not in self._splits and (
             split is not None or len(self._splits) > 1
@@ -142,6 +150,9 @@ class Dataset:
             raise OptionError(
                 f"split must be one of the data set's: {some(self._splits) or 'it has none'}"
             )
-        part = self.catalog if split is None else self._splits[split]
+        return self.catalog if split is None else self._splits[split]
+
+    def _planner(self, query: GameQuery, games: int | None, pixels: Pixels) -> Planner:
+        part = self._part(query)
         rules = query.model_dump(include=GameQuery.model_fields.keys() - {"seed", "split"})
         return self._data.planner(part, Game(**rules), query.seed, games, pixels)

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Path, Query, Response
+from fastapi.concurrency import run_in_threadpool
 
 from refgame._serving import row_format, some, wire
 
 from .capacity import Capacity
 from .dataset import PREVIEW_GAMES, Dataset
 from .replies import SAFETENSORS, LargeReply
-from .schemas import BatchQuery, DatasetInfo, FormatQuery, GameQuery, Items, Problem
+from .schemas import BatchQuery, ColumnQuery, DatasetInfo, FormatQuery, GameQuery, Items, Problem
 
 _PROBLEMS = {
     400: "The body cannot be parsed.",
@@ -19,7 +20,7 @@ _PROBLEMS = {
     404: "No data set has this name.",
     413: "The request's body is too large.",
     422: "A parameter is invalid, the row format is not served, or the reply would be too large.",
-    424: "An image cannot be read.",
+    424: "An image or a column cannot be read.",
     503: "The replica is too busy, or the data is gone. Try again after `Retry-After`.",
 }
 # What comes with each image: its item, its class and so on.
@@ -71,6 +72,17 @@ def make_router(datasets: Mapping[str, Dataset], capacity: Capacity) -> APIRoute
         # All clients share this body, so it takes no room of its own.
         return LargeReply(capacity, dataset, 0, lambda: dataset.table)
 
+    @router.get("/{name}/columns", **_documented("Safetensors: `names` or `values`", SAFETENSORS))
+    def columns(name: Name, query: Annotated[ColumnQuery, Query()]) -> Response:
+        """The columns' `names`, or one column's `values` for as many items as suit one reply.
+
+        Texts are the bytes of a JSON list, and the metadata's `texts` names such tensors.
+        """
+        dataset = find(name)
+        if query.column is None:
+            return LargeReply(capacity, dataset, *dataset.columns.names())
+        return LargeReply(capacity, dataset, *dataset.columns.page(query.column, query.start))
+
     @router.get(
         "/{name}/batches/{step}",
         **_documented("Safetensors: `sender`, `target`, `candidates` and `info`", SAFETENSORS),
@@ -88,6 +100,8 @@ def make_router(datasets: Mapping[str, Dataset], capacity: Capacity) -> APIRoute
             query.distractors == "batch",
         )
         image_bytes = math.prod(pixels.shape) * pixels.dtype.itemsize + _INFO_BYTES
+        if names := query.columns:
+            image_bytes += await run_in_threadpool(dataset.columns.most_bytes_per_image, names)
         size = games * (2 * image_bytes + games if pooled else (1 + query.candidates) * image_bytes)
         return LargeReply(capacity, dataset, size, lambda: dataset.batch(query, step))
 

@@ -64,6 +64,12 @@ class BatchQuery(GameQuery, FormatQuery):
     )
     mean: Values = Field([], description="Give it once, or once for each channel")
     std: Values = Field([], description="Likewise")
+    columns: list[str] = Field([], description="Give it once for each column to add")
+
+
+class ColumnQuery(_Strict):
+    column: str | None = Field(None, description="Without it, the reply lists the columns")
+    start: Count = Field(0, description="The first item")
 
 
 class Items(_Strict):

@@ -10,6 +10,7 @@ from .._sources.files import FileSource
 from .._system.faults import passing_faults
 from .._system.parallel import in_parallel
 from .._system.stamps import Stamp
+from .._table.columns import ColumnReaders
 from .folder import CacheFolder
 from .memo import Memo
 
@@ -30,6 +31,9 @@ class PinnedFiles(FileSource):
 
     def path(self, record: int) -> str:
         return self._files.path(record)
+
+    def columns(self) -> ColumnReaders:
+        return self._files.columns()
 
     def describe(self, record: int) -> str:
         """Only the key, since messages go to clients."""

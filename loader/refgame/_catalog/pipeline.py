@@ -59,7 +59,7 @@ class Pipeline:
         self.source, self._items, self.resources = source, items, resources
         self.threads = resources.threads or default_threads()
         self.workers = Workers(self.threads, "refgame-decode")
-        self.columns = SourceColumns(source.columns if isinstance(source, Source) else dict)
+        self.columns = SourceColumns(source.columns)
         self._holds_vectors = isinstance(source, ArraySource) and not source.holds_images
         self._producers: dict[Hashable, Producer] = {}
         self.stores: dict[Hashable, Store] = {}

@@ -14,9 +14,11 @@ from .._errors import BackendError, OptionError, ServiceError
 from .._options import finite, instance_of
 from .._rows.producer import Filled, Producer, RowType
 from .._system.stamps import Version
+from .._table.columns import ColumnReaders
 from .._table.packing import unpack_table
 from .._text import PathLike
 from .client import Address, Client, Refused
+from .columns import served_columns
 
 # A request costs as much CPU time as moving a few megabytes. Batches ahead keep several in flight.
 _BYTES_PER_REQUEST = 16 << 20
@@ -27,6 +29,7 @@ class Service:
     """A served data set. It stands in for a source, but hands out rows that are already made."""
 
     layout = "service"
+    _has_columns = False
 
     def __init__(self, address: Address) -> None:
         self.client = Client(address)
@@ -36,12 +39,16 @@ class Service:
             self.client.fingerprint = facts["fingerprint"]
             self._decoders: dict[str, str] = dict(json.loads(facts["formats"]))
             self.most_bytes = int(facts["most_bytes"])
+            self._has_columns = "columns" in facts  # Older services lack the route.
         except (KeyError, ValueError, TypeError) as error:
             raise ServiceError(
                 f"the service's catalog is not one that refgame knows: {error!r}"
             ) from error
         self.client.require_agreement()
         self.location = f"service:{address.dataset}:{self.client.fingerprint}"
+
+    def columns(self) -> ColumnReaders:
+        return served_columns(self.client, len(self.table)) if self._has_columns else {}
 
     def describe(self, record: int) -> str:
         return self.table.keys[record]

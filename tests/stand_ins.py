@@ -1,0 +1,58 @@
+"""Small files in the formats of well-known data sets. Each image's brightness tells its number."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+NUMBERS = [7, 12, 3, 10, 1, 5, 9, 2, 11, 4, 8, 6]
+
+
+def write_all():
+    _coco(Path("coco"))
+    _cub(Path("CUB_200_2011"))
+    images = np.zeros((12, 64, 64), np.uint8)
+    images[range(12), 0, NUMBERS] = 1
+    factors = np.array([[0, n % 3, 0, 0, n, 0] for n in NUMBERS])
+    np.savez_compressed(
+        "dsprites_ndarray_co1sh3sc6or40x32y32_64x64.npz",
+        imgs=images,
+        latents_classes=factors,
+        latents_values=factors / 31,
+        metadata=np.array({"version": 1}),
+    )
+
+
+def _write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if isinstance(content, int):
+        Image.new("RGB", (8, 8), (20 * content,) * 3).save(path)
+    else:
+        path.write_text("".join(f"{line}\n" for line in content))
+
+
+def _coco(root):
+    images = [{"id": n, "file_name": f"{n:012}.jpg"} for n in NUMBERS]
+    notes = [
+        {"image_id": n, "id": 100 * k + n, "caption": f"{n} birds, take {k}"}
+        for k in range(5)
+        for n in NUMBERS
+    ]
+    described = json.dumps({"images": images, "annotations": notes})
+    _write(root / "annotations/captions_val2017.json", [described])
+    for image in images:
+        _write(root / "val2017" / image["file_name"], image["id"])
+
+
+def _cub(root):
+    keys = {n: f"{(n + 2) // 3:03}.Bird/Bird_{NUMBERS[n - 1]:04}_1.jpg" for n in range(1, 13)}
+    _write(root / "images.txt", [f"{n} {key}" for n, key in keys.items()])
+    _write(root / "train_test_split.txt", [f"{n} {int(n % 3 > 0)}" for n in keys])
+    # Some lines have a sixth field.
+    labels = [
+        f"{n} {a} {int(a == n)} 3 {'0  ' * (n == 5)}27.7" for n in keys for a in range(1, 313)
+    ]
+    _write(root / "attributes/image_attribute_labels.txt", labels)
+    for n, key in keys.items():
+        _write(root / "images" / key, n)
