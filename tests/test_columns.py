@@ -71,6 +71,7 @@ def test_a_column_cannot_change_later():
         (["a"] * (N - 1) + [float("nan")], "'dir/23.png' has nan"),
         ([[1]] * (N - 1) + [[1, 2]], r"'dir/23.png' has \[2\]"),
         ([0.5] * (N - 1) + [2**53 + 1], "would round"),
+        (np.ma.masked_equal(range(N), 3), "masked values"),
         ([{}] * N, "numbers of one shape, or texts"),
     ],
 )
@@ -112,6 +113,12 @@ def test_a_game_draws_its_texts_whatever_the_batch_size_and_ranks(game):
 
     assert texts(96, 1) == texts(20, 3) != texts(96, 1, epoch=1)
     assert {first for first, _ in texts(96, 1)} == {"", *(t for own in CAPTIONS for t in own)}
+
+
+def test_numbers_reach_an_accelerator(rehearsal):
+    for batch in list(rehearsal.adopt(GameLoader(CATALOG, Game(3), 5, columns=ALL))):
+        items = batch.info["candidate_index"].cpu()
+        assert np.array_equal(batch.info["candidate_box"].cpu(), BOXES[items])
 
 
 def test_a_sampler_may_give_texts():

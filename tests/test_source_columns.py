@@ -122,6 +122,12 @@ def test_a_doubtful_number_stays_text_with_a_warning(tmp_path, cell):
         assert csv_column(tmp_path, ["1", cell, "2"]).tolist() == ["1", cell, "2"]
 
 
+@pytest.mark.parametrize("cell", ['"Stop" sign', '"Stop'])
+def test_a_stray_quote_is_pointed_out(tmp_path, cell):
+    with pytest.warns(RefgameWarning, match="line 3: a cell starts with a quote"):
+        csv_column(tmp_path, ['"padded" ', cell, 'a "b"'])
+
+
 def test_parquet_keeps_types_and_shapes(tmp_path):
     grid = np.arange(12, dtype=np.float32).reshape(2, 2, 3)
     image = [{"bytes": b"x", "path": None}] * 2

@@ -24,19 +24,19 @@ def aligned_column(name: str, given: Any, keys: Sequence[str]) -> Column:
 
 def as_column(name: str, given: Any, keys: Sequence[object], unit: str = "item") -> Column:
     """From one value for each of the keys, which name them in messages."""
+    if np.ma.is_masked(given):
+        raise OptionError(f"column {name!r} has masked values: fill them")
+    is_mapped = isinstance(given, np.memmap) and not given.flags.writeable
     if hasattr(given, "__array__"):
         given = _as_array(given)
-    if isinstance(given, str | bytes) or not (
-        isinstance(given, Sequence) or getattr(given, "ndim", 0)
-    ):
+    if isinstance(given, str | bytes) or not (isinstance(given, Sequence) or _is_list(given)):
         raise OptionError(
             f"column {name!r} needs a value for each {unit}; got {type(given).__name__}"
         )
     if len(given) != len(keys):
         raise OptionError(f"column {name!r} has {len(given):,} values for {len(keys):,} {unit}s")
     if isinstance(given, np.ndarray) and given.dtype.kind not in "OSUT":
-        # What cannot change needs no copy, so a memory map stays one.
-        return _numbers(name, given.copy() if given.flags.writeable else given)
+        return _numbers(name, given if is_mapped else given.copy())
     values = list(given)
     if gaps := [str(key) for key, value in zip(keys, values, strict=True) if value is None]:
         raise OptionError(f"column {name!r} has None for {unit} {some(gaps)}")

@@ -86,7 +86,7 @@ def _column(name: str, pieces: list[Any]) -> Column:
     if len(arrays) == len(pieces) and len({(a.dtype, a.shape[1:]) for a in arrays}) == 1:
         return np.concatenate(arrays)
     values = (value for piece in pieces for value in piece.to_pylist())
-    plain = type(None) | str | int | float | list | dict  # Not dates or decimals.
+    plain = (type(None), str, int, float, list, dict)  # Not dates or decimals.
     return column_of_values(name, [v if isinstance(v, plain) else str(v) for v in values])
 
 

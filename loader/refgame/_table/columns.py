@@ -19,7 +19,7 @@ ColumnReaders = Mapping[str, Callable[[], Column]]
 """For each name, what reads that column for all records."""
 
 
-def text_column(texts: Sequence[str] | Sequence[tuple[str, ...]]) -> Column:
+def text_column(texts: Sequence[str | tuple[str, ...]]) -> Column:
     """NumPy's own text types would pad each text to the longest, and drop a zero at its end."""
     return read_only(np.fromiter(texts, object, len(texts)))
 
