@@ -14,7 +14,18 @@ from .workload import BATCH_SIZE, GAME, Setting
 
 SUITES = (
     *("compat", "loaders", "warm", "sweep", "cold", "uncached", "augment", "features"),
-    *("encoder", "drawing", "trainer", "disk", "scale", "service", "crowd", "soak", "launch"),
+    *(
+        "encoder",
+        "drawing",
+        "trainer",
+        "disk",
+        "scale",
+        "sources",
+        "service",
+        "crowd",
+        "soak",
+        "launch",
+    ),
 )
 
 

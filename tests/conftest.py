@@ -22,7 +22,9 @@ if find_spec("hypothesis"):
 else:
     # The GPU report runs without it, and needs the other tests in the property tests' files.
     skips = MagicMock(return_value=pytest.mark.skip(reason="needs hypothesis"))
-    sys.modules["hypothesis"] = MagicMock(given=skips, settings=skips)
+    sys.modules["hypothesis"] = MagicMock(
+        given=skips, settings=skips, __spec__=MagicMock(origin=None)
+    )
 
 NEEDS = {
     "gpu": (torch.cuda.is_available(), "needs a CUDA device"),

@@ -20,6 +20,8 @@ from .._pixels import Pixels
 from .._sources.array_table import array_table
 from .._sources.arrays import ArraySource
 from .._sources.column_values import aligned_column
+from .._sources.datasets.fields import Choice, Wanted
+from .._sources.datasets.source import DatasetSource
 from .._system.locks import cached_property
 from .._table.class_list import class_names
 from .._table.columns import AddedColumn, Columns
@@ -35,7 +37,7 @@ _DEFAULT_PIXELS = Pixels()
 
 
 class Catalog:
-    """A data set's items, numbered from 0. Get one from `open`, `connect` or `from_arrays`.
+    """A data set's items, numbered from 0. Get one from `open`, `connect` or a `from_` method.
 
     All loaders on a catalog share its decoded rows and its memory budget.
     """
@@ -156,6 +158,42 @@ class Catalog:
         source = ArraySource(data, channels_first, images)
         source.table = array_table(source.data.shape[0], labels, views, instances, keys)
         return cls(source.table, Pipeline(source, len(source.table), Resources(memory, threads)))
+
+    @classmethod
+    def from_dataset(
+        cls,
+        dataset: Any,
+        *,
+        image: Choice | EllipsisType = ...,
+        label: Choice | EllipsisType | None = ...,
+        name: str | None = None,
+        classes: Iterable[str] | PathLike | None = None,
+        per_class: int | None = None,
+        memory: int | str | None = None,
+        cache_dir: PathLike | EllipsisType | None = ...,
+        threads: int | None = None,
+        on_error: Literal["raise", "skip"] = "raise",
+    ) -> Self:
+        """A catalog whose item i is `dataset[i]`. Options not listed here are as for `open`.
+
+        Args:
+            dataset: Anything with `len` and indexing, such as torchvision's or Hugging Face's.
+                A mapping from names to several, such as a `DatasetDict`, gives splits.
+            image: The image's name or place in an item, or a function of the item. By default it
+                is found: a PIL image, an array, a tensor, or a file's bytes or path.
+            label: Likewise for the class, or `None` for one class.
+            name: Names the data set in the disk cache. An `ImageFolder` and Hugging Face's data
+                sets need none. Change it when the images change.
+        """
+        one_of("on_error", on_error, ("raise", "skip"))
+        instance_of("name", "" if name is None else name, str)
+        resources = Resources(memory, threads, CacheFolder.chosen(cache_dir))
+        source = DatasetSource(dataset, Wanted(image, label), name, on_error == "skip")
+        table = narrowed(source.table, classes, None)
+        if on_error == "skip":
+            table = without_bad_images(source, table, resources)
+        table = narrowed(table, None, per_class)
+        return cls(table, Pipeline(source, len(table), resources))
 
     @property
     def keys(self) -> Sequence[str]:

@@ -11,6 +11,7 @@ from .._errors import DataError, OptionError, some, warn
 from .._options import instance_of, one_of, whole
 from .._sources.files import FileSource
 from .._sources.registry import LAYOUT_NAMES, source_of
+from .._sources.source import Source
 from .._sources.tree import LocalTree
 from .._system.faults import passing_faults
 from .._system.limits import default_threads
@@ -58,7 +59,7 @@ def require_photos(table: Table, root: str) -> None:
         )
 
 
-def without_bad_images(source: FileSource, table: Table, resources: Resources) -> Table:
+def without_bad_images(source: Source, table: Table, resources: Resources) -> Table:
     errors = unreadable(
         source, resources.cache, table.records, resources.threads or default_threads()
     )
@@ -71,5 +72,5 @@ def without_bad_images(source: FileSource, table: Table, resources: Resources) -
         warn(f"left out, as they are sketches without a readable photo: {names}")
         table = table.select(~orphans)
     if not len(table):
-        raise DataError(f"no image in {source.scan.root} is usable")
+        raise DataError(f"no image in {source.location or 'the data set'} is usable")
     return table
