@@ -235,9 +235,9 @@ def test_shards_tell_what_they_leave_unused(tmp_path):
     write_tar(tmp_path / "a.tar", {"cat/0.png": png("0"), "dog/0.png": png("1")})
     write_images(tmp_path, ["figure1.png", "figure2.png"])
     with pytest.warns(rg.RefgameWarning) as caught:
-        assert rg.Catalog.open(tmp_path).layout == "webdataset"
+        assert rg.Catalog.open(tmp_path, layout="webdataset").classes == ["all"]
     assert "'figure1.png'" in str(caught[0].message)
-    assert "unpack it" in str(caught[1].message)
+    assert "layout='folders'" in str(caught[1].message)
 
 
 def test_a_small_manifest_leaves_its_neighbours_cache_alone(tmp_path):

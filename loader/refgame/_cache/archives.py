@@ -19,7 +19,7 @@ from .._table.packing import pack_table, unpack_table
 from .folder import CacheFolder
 
 # Raised whenever a change to the scanners would give another table for the same files.
-_SCAN_REVISION = "1"
+_SCAN_REVISION = "2"
 
 
 def path_of(cache: CacheFolder, about: dict[str, str]) -> Path:
@@ -57,6 +57,7 @@ def cached_scan(
         saved := _unpack_if_current(tree, arrays, path_of(cache, about))
     ):
         return saved
+    tree.aliases.clear()
     found = scan(tree, path, layout, class_column)
     findings = found.findings
     if all(stamp.is_settled(findings.began) for stamp in findings.watched.values()):
@@ -66,6 +67,7 @@ def cached_scan(
             "shards": found.shards,
         }
         facts["watched"] = {path: stamp[:3] for path, stamp in findings.watched.items()}
+        facts["aliases"] = tree.aliases
         facts["inodes"] = [stamp.inode for stamp in findings.watched.values()]
         text = json.dumps(facts | {"notes": findings.notes})
         extras = {"facts": np.frombuffer(text.encode(), np.uint8), "locations": found.locations}
@@ -77,6 +79,7 @@ def _unpack_if_current(tree: Tree, arrays: dict[str, NDArray[Any]], file: Path) 
     # A damaged directory of the archive can hide a member, and a table's names may not add up.
     with suppress(KeyError, ValueError):
         facts = json.loads(arrays["facts"].tobytes())
+        tree.aliases.update(facts.get("aliases", {}))
         watched = {path: tree.stamp(path) for path in facts["watched"]}
         is_same = [list(stamp[:3]) for stamp in watched.values()] == list(facts["watched"].values())
         if is_same and [stamp.inode for stamp in watched.values()] != facts.get("inodes"):

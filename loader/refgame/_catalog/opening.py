@@ -9,6 +9,7 @@ from .._cache.archives import cached_scan
 from .._cache.folder import CacheFolder
 from .._errors import DataError, OptionError, some, warn
 from .._options import instance_of, one_of, whole
+from .._sources.containers.archive_tree import ArchiveTree
 from .._sources.files import FileSource
 from .._sources.registry import LAYOUT_NAMES, source_of
 from .._sources.source import Source
@@ -35,7 +36,7 @@ def open_files(
         instance_of("class_column", class_column, str)
     path = os.path.abspath(os.path.expanduser(root))
     with passing_faults(f"scan {path}"):
-        scan = cached_scan(cache, LocalTree(), path, layout, class_column)
+        scan = cached_scan(cache, ArchiveTree(LocalTree()), path, layout, class_column)
     for note in scan.findings.notes:
         warn(note)
     return source_of(scan, path, class_column)

@@ -48,7 +48,7 @@ class FileSource(Source):
         return Version(text, stamp.inode, lambda: self._renames.latest(self.path(record)))
 
     def describe(self, record: int) -> str:
-        return f"{self.scan.root}/{self.table.keys[record]}"
+        return self.tree.describe(f"{self.scan.root}/{self.table.keys[record]}")
 
     def columns(self) -> ColumnReaders:
         return self.find_columns(self) if self.find_columns else {}
@@ -77,7 +77,7 @@ class ImageFiles(FileSource):
         return self.tree.read(self.path(record))
 
     def path(self, record: int) -> str:
-        return self.describe(record)
+        return f"{self.scan.root}/{self.table.keys[record]}"
 
 
 class Shards(FileSource):

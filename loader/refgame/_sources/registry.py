@@ -8,13 +8,15 @@ from typing import cast
 
 from .._errors import DataError, OptionError, some
 from .._table.columns import ColumnReaders
+from .containers.archive import is_tar
+from .containers.packed import files_at, tar_shards
 from .files import FileSource, ImageFiles, Shards
 from .folder import scan_images
 from .layouts import LAYOUTS
 from .manifest import scan_manifest
 from .scan import Findings, Scan
 from .tree import Tree
-from .walk import IMAGE_EXTENSIONS, UNSUPPORTED_IMAGE_EXTENSIONS, extension, is_image, list_files
+from .walk import IMAGE_EXTENSIONS, UNSUPPORTED_IMAGE_EXTENSIONS, extension, is_image
 
 # Each layout of shards, with its files' extension and its source. The module of the layout's name
 # has that class and a `scan_shards`. It is imported at first use, since it may need an extra.
@@ -28,17 +30,17 @@ LAYOUT_NAMES = ("auto", *LAYOUTS, "manifest", *_SHARD_EXTENSIONS)
 
 def scan(tree: Tree, path: str, layout: str, class_column: str | None) -> Scan:
     findings = Findings(tree)
-    if (kind := tree.kind(path)) == "folder":
-        root, names = path, list_files(path, findings)
-    elif kind in (None, "dead link"):
+    if tree.kind(path) in (None, "dead link"):
         raise DataError(f"{path} does not exist")
+    if found := files_at(path, layout, findings):
+        root, names = found
     elif layout == "manifest" or (layout == "auto" and extension(path) in ("csv", "tsv")):
         return scan_manifest(path, class_column, findings)
-    elif extension(path) in _SHARD_EXTENSIONS.values():
+    elif is_tar(path) or extension(path) == "parquet":
         root, names = os.path.dirname(path), [os.path.basename(path)]
     else:
         raise DataError(
-            f"{path} is not a folder, a CSV manifest, a .parquet or an unpacked .tar file"
+            f"{path} is not a folder, a CSV manifest, a .parquet, a .zip or a .tar file"
         )
     if layout == "manifest":
         raise DataError(f"layout='manifest' takes the path of the CSV file, not the folder {path}")
@@ -47,11 +49,14 @@ def scan(tree: Tree, path: str, layout: str, class_column: str | None) -> Scan:
     if layout == "auto":
         # A few pictures may illustrate a set of shards, and an archive may lie beside its images.
         images = sum(counts[suffix] for suffix in IMAGE_EXTENSIONS)
+        if not images:
+            counts["tar"] = len(tar_shards(names))
         for name, suffix in _SHARD_EXTENSIONS.items():
             if counts[suffix] and images <= _MOST_ILLUSTRATIONS:
                 layout = name
     if suffix := _SHARD_EXTENSIONS.get(layout, ""):
-        if not (shards := [name for name in names if extension(name) == suffix]):
+        shards = [name for name in names if extension(name) == suffix]
+        if not (shards := tar_shards(names) if suffix == "tar" else shards):
             raise DataError(f"{path} holds no .{suffix} files")
         if loose := list(filter(is_image, names)):
             findings.notes.append(f"left out of {root}, as its shards are the data: {some(loose)}")

@@ -27,6 +27,11 @@ class Tree(ABC):
 
     reads_at_once = 1
     """How many reads are worth having under way together, where each has to wait for a reply."""
+    aliases: dict[str, str]
+    """Folders that a scan has made up, each with the path that it stands for."""
+
+    def __init__(self) -> None:
+        self.aliases = {}
 
     @abstractmethod
     def kind(self, path: str) -> Kind | None:
@@ -75,6 +80,10 @@ class Tree(ABC):
     def above(self, folder: str) -> frozenset[Hashable]:
         """The identities of the folders that hold this one."""
         return frozenset()
+
+    def describe(self, path: str) -> str:
+        """The path without aliases."""
+        return path
 
     def location(self, path: str) -> str:
         """Names the path in the disk cache, whichever way it was reached."""

@@ -11,8 +11,10 @@ from typing import IO
 import numpy as np
 
 from .._errors import DataError, some
+from .._system.stamps import Version
 from .._table.build import ONLY_CLASS, Place, build_table, numbers_first, split_in
 from .._table.table import PHOTO, SKETCH
+from .containers.tars import BY_NAME, located_members
 from .files import Shards
 from .scan import Findings, Scan
 from .tree import Tree
@@ -26,9 +28,19 @@ _Sample = dict[str, tarfile.TarInfo]
 class TarShards(Shards):
     def read(self, record: int) -> bytes:
         _, offset, size = self.scan.locations[record].tolist()
-        data, stamp = self.tree.read_range(self.path(record), offset, size)
+        if size == BY_NAME:
+            data, stamp = self.tree.read(self.describe(record)), self.tree.stamp(self.path(record))
+        else:
+            data, stamp = self.tree.read_range(self.path(record), offset, size)
         self.require_unchanged(record, stamp)
         return data
+
+    def version(self, record: int) -> Version | None:
+        version = super().version(record)
+        if version and self.scan.locations[record, 2] == BY_NAME:
+            # refgame 0.1 may have cached wrong pixels for a sparse member.
+            return version._replace(text=f"{version.text}\0by name")
+        return version
 
 
 def scan_shards(
@@ -61,7 +73,7 @@ def scan_shards(
     if True in first_key and (len(folders) > 1 or any("_ske." in key for key in table.keys)):
         findings.notes.append(
             f"the shards in {root} give no classes or sketches, as folders and names inside a tar "
-            "file mean nothing: if it is a packed folder of images, unpack it"
+            "file mean nothing: if it is a packed folder of images, pass layout='folders'"
         )
     located = np.array(locations).reshape(-1, 3)
     return Scan("webdataset", root, table, findings, tuple(shards), located)
@@ -88,9 +100,9 @@ def samples_of(
     tree: Tree, path: str, class_field: str | None
 ) -> Iterator[tuple[str, _Sample, str | None]]:
     try:
-        with tree.open(path) as file, tarfile.open(fileobj=file, mode="r:") as tar:
+        with tree.open(path) as file:
             samples: dict[str, _Sample] = defaultdict(dict)
-            for member in tar:
+            for member in located_members(file, path):
                 *folders, name = member.name.removeprefix("./").split("/")
                 if member.isdir() or any(map(is_litter, (*folders, name))):
                     continue
@@ -100,14 +112,10 @@ def samples_of(
                 sample = samples["/".join([*folders, stem])]
                 if sample.setdefault(field.lower(), member) is not member:
                     raise ValueError(f"{member.name} is in it twice")
-            # tarfile takes a cut or a damaged header for the archive's end.
-            file.seek(tar.offset)
-            if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-                raise ValueError("it is truncated or damaged")
             for name, sample in samples.items():
                 yield name, sample, _class_of(file, sample, class_field)
     except (OSError, ValueError, RecursionError, tarfile.TarError) as error:
-        raise DataError(f"cannot read {path} as an uncompressed tar file: {error}") from error
+        raise DataError(f"cannot read {path} as a tar file: {error}") from error
 
 
 def _class_of(file: IO[bytes], sample: _Sample, class_field: str | None) -> str | None:

@@ -1,0 +1,1 @@
+"""What holds files, other than a folder on this machine: archives and buckets."""
