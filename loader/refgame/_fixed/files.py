@@ -33,7 +33,8 @@ class Written(NamedTuple):
     cells: Mapping[str, str] = {}
     """What a file has in its other columns."""
     separator: str = ","
-    version: int = 1
+    has_escapes: bool = False
+    """Whether `cells` are spelled as in version 2."""
 
 
 class _Columns(NamedTuple):
@@ -72,12 +73,12 @@ def to_csv(games: list[Written], columns: Mapping[str, Column] = {}) -> str:
 
 def parse_columns(games: Sequence[Written], source: str) -> dict[str, Column]:
     """The other columns of the games of one file."""
-    has_escapes = any(game.version == 2 for game in games)
+    has_escapes = any(game.has_escapes for game in games)
 
     def cell(game: Written, name: str) -> str:
         text = game.cells.get(name, "")
         # Files of both versions may have been joined.
-        return escaped(text) if has_escapes and game.version != 2 else text
+        return escaped(text) if has_escapes and not game.has_escapes else text
 
     def place(number: int) -> str:
         return f"{source}, line {games[number].line}"
@@ -117,7 +118,7 @@ def parse_games(lines: Iterable[str], source: str) -> Iterator[Written]:
                 )
         except (ValueError, csv.Error) as error:
             raise DataError(f"{source}, line {number}: {error}") from None
-        yield game._replace(line=number, version=version)
+        yield game._replace(line=number, has_escapes=version == 2 and bool(game.cells))
 
 
 def _plain_game(line: str, columns: _Columns | None) -> Written | None:
