@@ -4,12 +4,14 @@ import json
 import zipfile
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .._sources.account import Account
 from .._sources.registry import scan
 from .._sources.scan import Findings, Scan
 from .._sources.tree import Tree
@@ -69,7 +71,7 @@ def cached_scan(
         facts["watched"] = {path: stamp[:3] for path, stamp in findings.watched.items()}
         facts["aliases"] = tree.aliases
         facts["inodes"] = [stamp.inode for stamp in findings.watched.values()]
-        text = json.dumps(facts | {"notes": findings.notes})
+        text = json.dumps(facts | {"account": asdict(findings.account)})
         extras = {"facts": np.frombuffer(text.encode(), np.uint8), "locations": found.locations}
         save(cache, about, pack_table(found.table) | extras)
     return found
@@ -88,7 +90,7 @@ def _unpack_if_current(tree: Tree, arrays: dict[str, NDArray[Any]], file: Path) 
         if is_same:
             table, findings = (
                 unpack_table(arrays),
-                Findings(tree, watched=watched, notes=facts["notes"]),
+                Findings(tree, watched=watched, account=Account.from_dict(facts["account"])),
             )
             shards = tuple(facts["shards"])
             return Scan(

@@ -37,8 +37,7 @@ def open_files(
     path = os.path.abspath(os.path.expanduser(root))
     with passing_faults(f"scan {path}"):
         scan = cached_scan(cache, ArchiveTree(LocalTree()), path, layout, class_column)
-    for note in scan.findings.notes:
-        warn(note)
+    scan.findings.account.warn(scan.root)
     return source_of(scan, path, class_column)
 
 

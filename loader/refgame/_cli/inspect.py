@@ -1,9 +1,11 @@
-"""Show a data set's layout, classes, counts and decoded size."""
+"""Show a data set's layout, classes, counts and decoded size, and what is left out."""
 
 import argparse
+import warnings
 
 import numpy as np
 
+from .._errors import RefgameWarning
 from .._pixels import Pixels, row_format
 from .._text import printable
 from .shared import add_catalog_arguments, open_catalog, readable_size
@@ -19,7 +21,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     row_bytes = row_format(Pixels(options.size)).nbytes
-    catalog = open_catalog(options)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", RefgameWarning)
+        catalog = open_catalog(options)
     classes = catalog.classes
     photos, sketches = (
         np.bincount(catalog.labels[catalog.items(view)], minlength=len(classes))
@@ -34,6 +38,10 @@ def run(options: argparse.Namespace) -> int:
         sizes = (f"{_shown(name)} ({len(part):,})" for name, part in splits.items())
         print(f"splits    {', '.join(sizes)}")
     print(f"decoded   {readable_size(len(catalog) * row_bytes)} at {options.size} px")
+    if (account := catalog._pipeline.source.account) and account.litter:
+        print(f"litter    {account.litter:,} (hidden files, READMEs, checksums and the like)")
+    for warning in caught:
+        print("warning   " + "\n          ".join(map(printable, str(warning.message).split("\n"))))
 
     shown = classes if options.all else classes[:_CLASSES_SHOWN]
     print(f"\n{'photos':>8} {'sketches':>9}  class")

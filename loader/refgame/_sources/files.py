@@ -28,7 +28,7 @@ class FileSource(Source):
     def __init__(self, scan: Scan, path: str) -> None:
         self.opened = path
         self.scan, self.table, self.layout = scan, scan.table, scan.layout
-        self.tree = scan.findings.tree
+        self.tree, self.account = scan.findings.tree, scan.findings.account
         self.location, self._renames = self.tree.location(path), Renames(scan.root)
 
     @abstractmethod

@@ -28,7 +28,7 @@ def scan_images(root: str, keys: Sequence[str], layout: str, findings: Findings)
             # Many unlabelled images, such as a test set, must not erase the labels of the others.
             layout = "folders" if has_splits else layout
             if not has_splits:
-                findings.notes.append(f"{root} counts as flat, so its folders are not classes")
+                findings.account.doubt(f"{root} counts as flat, so its folders are not classes")
     place_of, strays = LAYOUTS[layout].place, list[str]()
     invalid = _invalid_sketches(root, keys[0], findings) if layout == "sketchy" else set()
 
@@ -45,17 +45,16 @@ def scan_images(root: str, keys: Sequence[str], layout: str, findings: Findings)
     if not len(table):
         raise DataError(f"no image in {root} follows {expected}; found {some(strays)}")
     if strays:
-        findings.notes.append(
-            f"left out of {root}, as they do not follow {expected}: {some(strays)}"
-        )
+        advice = "Pass another layout, or open the folder that holds them"
+        findings.account.leave_out(strays, f"they do not follow {expected}", advice, "image")
     if repeated := _same_names_under_different_folders(table):
-        findings.notes.append(
+        findings.account.doubt(
             f"{some(repeated)} count as different classes: if they are one, open a folder inside "
             f"{root}, or describe the data in a manifest"
         )
     doubtful = [name for name in table.classes if _NO_CLASS.search(posixpath.basename(name))]
     if len(doubtful) > max(1, len(table.classes) / 2):
-        findings.notes.append(
+        findings.account.doubt(
             f"{some(doubtful)} count as classes: if they are splits or views, open the folder "
             "that holds train and val, or describe the data in a manifest"
         )

@@ -112,7 +112,7 @@ def read_rows(path: str, class_column: str | None, findings: Findings) -> Iterat
 
     unused = (name for at, name in enumerate(header) if at not in columns.values())
     if doubtful := [name for name in unused if _MAY_MATTER.search(name)]:
-        findings.notes.append(
+        findings.account.doubt(
             f"{path}: {some(doubtful)} are plain columns: only instance, view and split shape games"
         )
 

@@ -13,10 +13,11 @@ from .containers.packed import files_at, tar_shards
 from .files import FileSource, ImageFiles, Shards
 from .folder import scan_images
 from .layouts import LAYOUTS
+from .leftovers import account_for
 from .manifest import scan_manifest
 from .scan import Findings, Scan
 from .tree import Tree
-from .walk import IMAGE_EXTENSIONS, UNSUPPORTED_IMAGE_EXTENSIONS, extension, is_image
+from .walk import IMAGE_EXTENSIONS, extension, is_image
 
 # Each layout of shards, with its files' extension and its source. The module of the layout's name
 # has that class and a `scan_shards`. It is imported at first use, since it may need an extra.
@@ -58,8 +59,7 @@ def scan(tree: Tree, path: str, layout: str, class_column: str | None) -> Scan:
         shards = [name for name in names if extension(name) == suffix]
         if not (shards := tar_shards(names) if suffix == "tar" else shards):
             raise DataError(f"{path} holds no .{suffix} files")
-        if loose := list(filter(is_image, names)):
-            findings.notes.append(f"left out of {root}, as its shards are the data: {some(loose)}")
+        account_for(sorted(set(names) - set(shards)), findings.account)
         scan_shards = import_module(f".{layout}", __package__).scan_shards
         return cast(Scan, scan_shards(root, shards, class_column, findings))
 
@@ -67,14 +67,13 @@ def scan(tree: Tree, path: str, layout: str, class_column: str | None) -> Scan:
         raise OptionError(f"class_column is for manifests and shards, but {path} holds image files")
     supported = ", ".join(sorted(IMAGE_EXTENSIONS))
     if not (keys := list(filter(is_image, names))):
-        found = f"; found {some(names, 3)}" if names else ""
-        raise DataError(f"{path} holds no images ({supported}) or shards{found}")
-    if counts.keys() & UNSUPPORTED_IMAGE_EXTENSIONS:
-        others = [name for name in names if extension(name) in UNSUPPORTED_IMAGE_EXTENSIONS]
-        findings.notes.append(
-            f"left out of {root}, as they are none of {supported}: {some(others)}"
-        )
-    return scan_images(root, keys, layout, findings)
+        seen = f"; found {some(names, 3)}" if names else ""
+        raise DataError(f"{path} holds no images ({supported}) or shards{seen}")
+    scanned = scan_images(root, keys, layout, findings)
+    others = (name for name in names if not is_image(name))
+    unread = (name for name in others if os.path.join(root, name) not in findings.watched)
+    account_for(unread, findings.account)
+    return scanned
 
 
 def source_of(scan: Scan, path: str, class_column: str | None) -> FileSource:

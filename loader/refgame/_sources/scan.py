@@ -8,6 +8,7 @@ import numpy as np
 from .._arrays import Ints
 from .._system.stamps import Stamp
 from .._table.table import Table
+from .account import Account
 from .tree import LocalTree, Tree
 
 
@@ -20,8 +21,7 @@ class Findings:
     began: int = field(default_factory=time.time_ns)
     watched: dict[str, Stamp] = field(default_factory=dict)
     """The scan holds for as long as these files and folders keep their stamps."""
-    notes: list[str] = field(default_factory=list)
-    """What to warn of."""
+    account: Account = field(default_factory=Account)
 
     def watch(self, path: str) -> None:
         """Call this before reading the path."""

@@ -6,6 +6,7 @@ from typing import Any
 from .._system.stamps import Version
 from .._table.columns import ColumnReaders
 from .._table.table import Table
+from .account import Account
 
 
 class Source(ABC):
@@ -18,6 +19,8 @@ class Source(ABC):
     layout: str
     location: str = ""
     """Names the data set in the disk cache. Without one, nothing of it is cached."""
+    account: Account | None = None
+    """What the source has left out or doubts."""
 
     @abstractmethod
     def read(self, record: int) -> Any:

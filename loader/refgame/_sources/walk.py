@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Hashable, Iterator
 
-from .._errors import DataError, some
+from .._errors import DataError
 from .._table.table import composed
 from .scan import Findings
 
@@ -33,22 +33,11 @@ def is_image(name: str) -> bool:
 
 def list_files(root: str, findings: Findings) -> list[str]:
     """Paths relative to `root`, ordered by code point within each folder."""
-    above = findings.tree.above(root)
-    dead_links: list[str] = []
-    paths = list(_walk(root, "", above, findings, dead_links))
-    if dead_links:
-        findings.notes.append(
-            f"left out of {root}, as these links lead nowhere: {some(dead_links)}"
-        )
-    return paths
+    return list(_walk(root, "", findings.tree.above(root), findings))
 
 
 def _walk(
-    folder: str,
-    prefix: str,
-    above: frozenset[Hashable],
-    findings: Findings,
-    dead_links: list[str],
+    folder: str, prefix: str, above: frozenset[Hashable], findings: Findings
 ) -> Iterator[str]:
     try:
         if (identity := findings.tree.identity(folder)) in above:  # A symbolic link leads back up.
@@ -62,17 +51,19 @@ def _walk(
     has_variant = False
     for _, name, kind in entries:
         if is_litter(name):
+            findings.account.litter += 1
             continue
         if kind == "folder":
             # Sketchy repeats its items in several crops. The first is the original.
             if _SKETCHY_VARIANT.fullmatch(name):
                 if has_variant:
+                    findings.account.litter += 1
                     continue
                 has_variant = True
             inner = os.path.join(folder, name), f"{prefix}{name}/", above | {identity}
-            yield from _walk(*inner, findings, dead_links)
+            yield from _walk(*inner, findings)
         elif kind == "file" or (kind == "dead link" and is_image(name)):
             yield prefix + name
         elif kind == "dead link":
             findings.watch(os.path.join(folder, name))
-            dead_links.append(prefix + name)
+            findings.account.leave_out([prefix + name], "these links lead nowhere")

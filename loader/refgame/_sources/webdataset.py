@@ -69,9 +69,9 @@ def scan_shards(
     if True in first_key and (class_field or False in first_key):
         raise DataError(f"{root}/{first_key[True]} has no {class_field or 'class, as others do'}")
     if extras:
-        findings.notes.append(f"left out of the shards in {root}: the fields {some(extras)}")
+        findings.account.doubt(f"left out of the shards in {root}: the fields {some(extras)}")
     if True in first_key and (len(folders) > 1 or any("_ske." in key for key in table.keys)):
-        findings.notes.append(
+        findings.account.doubt(
             f"the shards in {root} give no classes or sketches, as folders and names inside a tar "
             "file mean nothing: if it is a packed folder of images, pass layout='folders'"
         )

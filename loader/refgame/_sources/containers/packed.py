@@ -9,11 +9,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 
-from ..._errors import some
 from ..._system.faults import passing_faults
 from ..._table.build import SPLIT_NAME
 from ..._table.table import composed
 from ..layouts import LAYOUTS, detect_layout
+from ..leftovers import account_for
 from ..scan import Findings
 from ..walk import extension, is_image, is_litter, list_files
 from .archive import archive_stem, archive_suffix, is_tar
@@ -42,10 +42,7 @@ def files_at(path: str, layout: str, findings: Findings) -> tuple[str, list[str]
             break
         others = sorted(set(names) - set(archives))
         if len(archives) == 1 and not SPLIT_NAME.fullmatch(_stem(paths[0])):
-            if others := [name for name in others if not _PAPERS.match(name)]:
-                findings.notes.append(
-                    f"left out of {path}, as {archives[0]!r} is the data: {some(others)}"
-                )
+            account_for(others, findings.account)
             names = list_files(path := _inside(paths[0], findings), findings)
         else:
             inner = [key for name in archives for key in _mount(path, name, findings)]
@@ -127,7 +124,7 @@ def _inside(path: str, findings: Findings) -> str:
     """The folder in an archive that holds the data, past any that only wrap it."""
     findings.watch(path)
     archive, folder = _archives(findings).archive(path), ""
-    findings.notes += archive.notes
+    findings.account.doubts += archive.notes
     while inner := _only_folder(archive.folders[folder]):
         deeper = posixpath.join(folder, inner)
         is_class = folder and "folder" not in archive.folders[deeper].values()
@@ -142,7 +139,7 @@ def _mount(root: str, name: str, findings: Findings) -> list[str]:
     tree, stem = _archives(findings), archive_stem(name)
     findings.watch(path := tree.describe(os.path.join(root, name)))
     archive = tree.archive(path)
-    findings.notes += archive.notes
+    findings.account.doubts += archive.notes
     inner = _only_folder(archive.folders[""])
     is_wrapper = inner and (
         inner.lower() == _stem(name).lower() or not SPLIT_NAME.fullmatch(_stem(name))
