@@ -8,16 +8,19 @@ from functools import lru_cache
 
 import numpy as np
 import torch
+import xxhash
+from numpy.typing import NDArray
 
 from ._assemble.gatherer import Gatherer
 from ._cache.pinned import PinnedFiles
 from ._catalog.catalog import Catalog
 from ._catalog.pipeline import Pipeline
 from ._decode.choose import DecoderName as DecoderName
+from ._decode.opencv import OpenCVDecoder
 from ._demo.draw import draw_demo_set as draw_demo_set
 from ._device.choose import find_device, parse_device
 from ._device.device import HOST
-from ._errors import ImageError, some as some
+from ._errors import DataError, ImageError, some as some
 from ._games.dealer import GameDealer
 from ._games.game import Game
 from ._loader.columns import chosen_columns as chosen_columns
@@ -29,6 +32,7 @@ from ._remote import wire as wire
 from ._remote.columns import encode_with_texts as encode_with_texts
 from ._rows.producer import Producer
 from ._sheet import contact_sheet as contact_sheet
+from ._sources.array_files.source import ArrayFiles
 from ._sources.files import FileSource
 from ._system.abandon import unless_abandoned as unless_abandoned
 from ._system.buffers import BufferPool
@@ -51,16 +55,33 @@ class Served:
     def __init__(self, opened: Catalog, decoder: DecoderName, device: str) -> None:
         self._decoder, self._device = decoder, find_device(parse_device(device))
         pipeline, table = opened._pipeline, opened._table
-        assert isinstance(pipeline.source, FileSource)
-        files = PinnedFiles(pipeline.source, pipeline.resources.cache, pipeline.threads)
-        self.catalog = Catalog(table, Pipeline(files, len(table), pipeline.resources))
-        self.root, self.digests = files.scan.root, files.digests[table.records]
+        self.vectors = pipeline.vectors
+        """The type of the rows, if they are no images."""
+        if self.vectors and self.vectors.dtype not in wire.TYPE_NAMES:
+            raise DataError(f"features of {self.vectors} cannot be served: save them as float32")
+        if isinstance(source := pipeline.source, ArrayFiles):
+            self.catalog, self.root, self.digests = opened, source.root, _digest_of(source)
+        else:
+            assert isinstance(source, FileSource)
+            files = PinnedFiles(source, pipeline.resources.cache, pipeline.threads)
+            self.catalog = Catalog(table, Pipeline(files, len(table), pipeline.resources))
+            self.root, self.digests = files.scan.root, files.digests[table.records]
         self.packed_table = pack_table(replace(table, records=np.arange(len(table))))
         self._gatherer = lru_cache(maxsize=64)(self._make_gatherer)
         self._dealer = lru_cache(maxsize=8)(GameDealer)
 
     def producer(self, pixels: Pixels) -> Producer:
         return self.catalog._pipeline.producer(row_format(pixels), self._decoder, self._device)
+
+    def decoder_version(self, pixels: Pixels) -> str:
+        """Names the code that shapes these rows."""
+        if self.vectors:
+            return ""
+        # Arrays are resized by the decoders' code.
+        return (
+            self.producer(pixels).cache_key.get("decoder")
+            or OpenCVDecoder(row_format(pixels)).version
+        )
 
     def planner(
         self, part: Catalog, game: Game, seed: int, games: int | None, pixels: Pixels
@@ -81,3 +102,11 @@ class Served:
         )
         gatherer.kernel.buffers = _BUFFERS[side]
         return gatherer
+
+
+def _digest_of(source: ArrayFiles) -> NDArray[np.uint64]:
+    """Reads every row once. A file that changes later fails to read."""
+    digest = xxhash.xxh3_64(f"{source.dtype} {source.data.shape[1:]}".encode())
+    for _, rows in source.in_chunks():
+        digest.update(rows.tobytes())
+    return np.array([digest.intdigest()], np.uint64)

@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import os
 from contextlib import suppress
 from dataclasses import replace
@@ -31,12 +32,12 @@ from .schemas import BatchQuery, DatasetInfo, FormatQuery, GameQuery, RowFormatI
 from .settings import Settings
 
 PREVIEW_GAMES = 6
+_OUTPUT_OPTIONS = ("color", "max_value", "mean", "std")
 
 
 class Dataset:
     def __init__(self, name: str, path: str, settings: Settings) -> None:
         self.name = name
-        self._formats = [parse_pixels(text) for text in settings.pixels]
         opened = Catalog.open(
             path,
             cache_dir={None: ..., "none": None}.get(settings.cache_dir, settings.cache_dir),
@@ -46,6 +47,8 @@ class Dataset:
         )
         self._data = Served(opened, settings.decoder, settings.device)
         self.catalog = catalog = self._data.catalog
+        self.vectors = vectors = self._data.vectors
+        self._formats = [Pixels()] if vectors else list(map(parse_pixels, settings.pixels))
         self._splits = catalog.splits
         self.columns = ServedColumns(catalog, self._data.root, settings.max_response)
         self._served = lru_cache(maxsize=64)(self._find_served)
@@ -55,10 +58,10 @@ class Dataset:
         digest = xxhash.xxh3_128(self._data.digests.astype("<u8").tobytes())
         for column in packed.values():
             digest.update(column.tobytes())
-        digest.update(str(sorted({p.cache_key["decoder"] for p in producers.values()})).encode())
+        digest.update(str(sorted(set(map(self._data.decoder_version, self._formats)))).encode())
         self.fingerprint = digest.hexdigest()
 
-        served = {wanted: producer.name for wanted, producer in producers.items()}
+        served = {wanted: producer.name for wanted, producer in producers.items() if not vectors}
         self.info = DatasetInfo(
             name=name,
             fingerprint=self.fingerprint,
@@ -67,10 +70,17 @@ class Dataset:
             photos=len(catalog.items("photo")),
             sketches=len(catalog.items("sketch")),
             row_formats=[RowFormatInfo(**f.spelled(), decoder=used) for f, used in served.items()],
+            features=str(vectors) if vectors else None,
         )
         facts = {"fingerprint": self.fingerprint, "most_bytes": str(settings.max_response)}
         facts["columns"] = "1"  # The version of that route.
         facts["formats"] = json.dumps({str(wanted): used for wanted, used in served.items()})
+        if vectors:
+            facts["vectors"] = json.dumps([vectors.shape, wire.TYPE_NAMES[vectors.dtype]])
+            # A client that knows only images quotes this when it finds no format of its own.
+            facts["formats"] = json.dumps(
+                {f"features of {vectors}, which need a newer refgame": ""}
+            )
         self.table = wire.encode({k: torch.from_numpy(v.copy()) for k, v in packed.items()}, facts)
 
     @property
@@ -86,6 +96,11 @@ class Dataset:
 
     def served(self, query: FormatQuery) -> Pixels:
         """The operator's pixels for a row format."""
+        if self.vectors:
+            shaping = {*FormatQuery.model_fields, *_OUTPUT_OPTIONS, "dtype"}
+            if named := query.model_dump(include=shaping, exclude_defaults=True):
+                raise OptionError(f"features keep their values: leave out {some(named)}")
+            return self.default_pixels
         given = {name: getattr(query, name) for name in FormatQuery.model_fields}
         return self._served(**{name: value for name, value in given.items() if value})
 
@@ -102,9 +117,21 @@ class Dataset:
         raise OptionError(f"that row format is not served, only {listed}")
 
     def pixels(self, query: BatchQuery) -> Pixels:
-        names = ("color", "max_value", "mean", "std")
-        given = {name: value for name in names if (value := getattr(query, name))}
+        if self.vectors:
+            return self.served(query)
+        given = {name: value for name in _OUTPUT_OPTIONS if (value := getattr(query, name))}
         return replace(self.served(query), dtype=getattr(torch, query.dtype), **given)
+
+    def item_bytes(self, pixels: Pixels) -> int:
+        """Of one image or row in a batch."""
+        return (
+            self.vectors.nbytes if self.vectors else math.prod(pixels.shape) * pixels.dtype.itemsize
+        )
+
+    def row_pixels(self, query: FormatQuery) -> Pixels:
+        """Those that give rows as they are stored."""
+        served = self.served(query)
+        return served if self.vectors else replace(served, color="rgb", dtype=torch.uint8)
 
     def batch(self, query: BatchQuery, step: int) -> list[memoryview]:
         planner = self._planner(query, query.games, self.pixels(query))
@@ -126,11 +153,12 @@ class Dataset:
 
     def images(self, query: FormatQuery, numbers: list[int]) -> list[memoryview]:
         whole("an item", max(numbers), 0, len(self.catalog) - 1)
-        pixels = replace(self.served(query), color="rgb", dtype=torch.uint8)
-        rows = self._data.images(pixels, numbers)
+        rows = self._data.images(self.row_pixels(query), numbers)
         return wire.encode({"items": torch.tensor(numbers), "images": rows}, {})
 
     def preview(self, query: GameQuery) -> list[memoryview]:
+        if self.vectors:
+            raise OptionError(f"there are no images to show, only features of {self.vectors}")
         pixels = replace(self.default_pixels, color="rgb", dtype=torch.uint8)
         planner = self._planner(query, PREVIEW_GAMES, pixels)
         batch = planner.batch(Schedule(PREVIEW_GAMES, PREVIEW_GAMES, False, 0, 1), 0, 0)

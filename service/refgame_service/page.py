@@ -43,20 +43,26 @@ def _section(dataset: Dataset, url: str) -> str:
     query = urlencode(rules | ({"split": split} if split else {}))
     game = ", ".join(f"{name}={value!r}" for name, value in rules.items())
     part = f".splits[{split!r}]" if split else ""
+    pixels, option = f"pixels = {_code(dataset.default_pixels)}\n", ", pixels=pixels"
+    if info.features:
+        pixels = option = ""
     code = (
         "import refgame as rg\n\n"
         f"catalog = rg.Catalog.connect({url!r}, {info.name!r}){part}\n"
-        f"pixels = {_code(dataset.default_pixels)}\n"
-        f"loader = rg.GameLoader(catalog, rg.Game({game}), 64, pixels=pixels)"
+        f"{pixels}loader = rg.GameLoader(catalog, rg.Game({game}), 64{option})"
     )
     formats = "; ".join(f"{f.size} {f.resample} {f.fit}" for f in info.row_formats)
+    preview = (
+        f'<p><img src="v1/datasets/{escape(info.name)}/preview.png?{escape(query)}" '
+        'alt="Games: the sender\'s image, then the candidates with the target framed">\n'
+    )
+    if info.features:
+        formats, preview = f"features of {info.features}", ""
     return (
         f"<h2>{escape(info.name)}</h2>\n"
         f"<p>{info.photos:,} photos and {info.sketches:,} sketches, served as {escape(formats)}.\n"
         f"<p>{len(info.classes):,} classes: {escape(classes)}\n"
-        f'<p><img src="v1/datasets/{escape(info.name)}/preview.png?{escape(query)}" '
-        'alt="Games: the sender\'s image, then the candidates with the target framed">\n'
-        f"<pre>{escape(code)}</pre>\n"
+        f"{preview}<pre>{escape(code)}</pre>\n"
     )
 
 

@@ -1,6 +1,5 @@
 """The routes under `/v1`."""
 
-import math
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -99,7 +98,7 @@ def make_router(datasets: Mapping[str, Dataset], capacity: Capacity) -> APIRoute
             query.batch_size,
             query.distractors == "batch",
         )
-        image_bytes = math.prod(pixels.shape) * pixels.dtype.itemsize + _INFO_BYTES
+        image_bytes = dataset.item_bytes(pixels) + _INFO_BYTES
         if names := query.columns:
             image_bytes += await run_in_threadpool(dataset.columns.most_bytes_per_image, names)
         size = games * (2 * image_bytes + games if pooled else (1 + query.candidates) * image_bytes)
@@ -107,9 +106,9 @@ def make_router(datasets: Mapping[str, Dataset], capacity: Capacity) -> APIRoute
 
     @router.post("/{name}/images", **_documented("Safetensors: `items` and `images`", SAFETENSORS))
     async def images(name: Name, body: Items, query: Annotated[FormatQuery, Query()]) -> Response:
-        """The decoded rows of these items, as uint8 `[N,3,H,W]` in RGB order."""
+        """The decoded rows of these items, as uint8 `[N,3,H,W]` in RGB order, or their features."""
         dataset = find(name)
-        size = len(body.items) * (row_format(dataset.served(query)).nbytes + _INFO_BYTES)
+        size = len(body.items) * (dataset.item_bytes(dataset.row_pixels(query)) + _INFO_BYTES)
         return LargeReply(capacity, dataset, size, lambda: dataset.images(query, body.items))
 
     @router.get("/{name}/preview.png", **_documented("A contact sheet", "image/png"))

@@ -98,6 +98,7 @@ class DatasetInfo(BaseModel):
     photos: int
     sketches: int
     row_formats: list[RowFormatInfo] = Field(description="The first is the default")
+    features: str | None = Field(None, description="The type and shape of rows that are no images")
 
 
 class Status(BaseModel):

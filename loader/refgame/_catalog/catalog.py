@@ -29,7 +29,7 @@ from .._table.narrow import in_classes
 from .._table.table import Table, View
 from .._text import PathLike
 from .encoding import gatherer_for
-from .opening import narrowed, open_files, require_photos, without_bad_images
+from .opening import narrowed, open_arrays, open_files, require_photos, without_bad_images
 from .passes import item_numbers, one_tensor, require_no_draws, tensors_of
 from .pipeline import Pipeline, Resources
 
@@ -64,6 +64,7 @@ class Catalog:
         cache_dir: PathLike | EllipsisType | None = ...,
         threads: int | None = None,
         class_column: str | None = None,
+        image_column: str | None = None,
         on_error: Literal["raise", "skip"] = "raise",
     ) -> Self:
         """Scans a data set once. Images are decoded later, as games need them.
@@ -79,10 +80,16 @@ class Catalog:
                 `$REFGAME_CACHE_DIR`, else the user's cache folder.
             threads: For decoding and assembling. By default, this rank's share of the cores.
             class_column: The column or field that holds the class, in a manifest or in shards.
+            image_column: The array that holds the images or features, in a file with several.
             on_error: `"skip"` decodes every image now, and leaves out those that fail.
         """
         one_of("on_error", on_error, ("raise", "skip"))
         resources = Resources(memory, threads, CacheFolder.chosen(cache_dir))
+        if arrays := open_arrays(root, layout, image_column, class_column):
+            table = narrowed(arrays.table, classes, per_class)
+            return cls(table, Pipeline(arrays, len(table), resources))
+        if image_column is not None:
+            raise OptionError("image_column is for files of arrays")
         source = open_files(root, layout, class_column, resources.cache)
         table = narrowed(source.table, classes, None)
         if on_error == "skip":

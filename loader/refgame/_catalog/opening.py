@@ -9,6 +9,7 @@ from .._cache.archives import cached_scan
 from .._cache.folder import CacheFolder
 from .._errors import DataError, OptionError, some, warn
 from .._options import instance_of, one_of, whole
+from .._sources.array_files.source import ArrayFiles, holds_arrays
 from .._sources.containers.archive_tree import ArchiveTree
 from .._sources.files import FileSource
 from .._sources.registry import LAYOUT_NAMES, source_of
@@ -39,6 +40,24 @@ def open_files(
         scan = cached_scan(cache, ArchiveTree(LocalTree()), path, layout, class_column)
     scan.findings.account.warn(scan.root)
     return source_of(scan, path, class_column)
+
+
+def open_arrays(
+    root: PathLike, layout: str, image_column: str | None, class_column: str | None
+) -> ArrayFiles | None:
+    """None for any other kind of data set."""
+    if layout not in ("auto", "arrays") or not isinstance(root, str | os.PathLike) or not root:
+        return None
+    path = os.path.abspath(os.path.expanduser(root))
+    with passing_faults(f"scan {path}"):
+        if layout == "auto" and not holds_arrays(path):
+            return None
+        instance_of("image_column", image_column or "", str)
+        instance_of("class_column", class_column or "", str)
+        source = ArrayFiles(path, image_column, class_column)
+    for note in source.notes:
+        warn(note)
+    return source
 
 
 def narrowed(

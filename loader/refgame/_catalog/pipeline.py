@@ -21,7 +21,7 @@ from .._pixels import Pixels, row_format
 from .._rows.arrays import ArrayProducer, ArrayTier
 from .._rows.decoding import DecodingProducer
 from .._rows.memory import Budget, MemoryTier
-from .._rows.producer import Producer
+from .._rows.producer import Producer, RowType
 from .._rows.store import Store
 from .._rows.tier import Tier
 from .._sources.arrays import ArraySource
@@ -60,7 +60,10 @@ class Pipeline:
         self.threads = resources.threads or default_threads()
         self.workers = Workers(self.threads, "refgame-decode")
         self.columns = SourceColumns(source.columns)
-        self._holds_vectors = isinstance(source, ArraySource) and not source.holds_images
+        self.vectors = None if isinstance(source, Source) else source.vectors
+        """The type of rows that are no images, and so keep their values."""
+        if isinstance(source, ArraySource) and not source.holds_images:
+            self.vectors = RowType(source.data.shape[1:], source.dtype)
         self._producers: dict[Hashable, Producer] = {}
         self.stores: dict[Hashable, Store] = {}
         self.feature_stores = WeakValueDictionary[Hashable, Store]()
@@ -75,7 +78,7 @@ class Pipeline:
 
     def require(self, pixels: Pixels, decoder: DecoderName) -> None:
         """Raises if these cannot be had. It starts no device."""
-        if self._holds_vectors and pixels != Pixels():
+        if self.vectors and pixels != Pixels():
             raise OptionError("rows that are no uint8 images keep their values: leave out pixels")
         if not isinstance(self.source, Source):
             self.source.producer(row_format(pixels), decoder)
@@ -86,9 +89,8 @@ class Pipeline:
         """The bytes of one item: as a row, and in a batch. Those of features are not yet known."""
         if isinstance(pixels, Features):
             return 0, 0
-        if isinstance(self.source, ArraySource) and self._holds_vectors:
-            size = math.prod(self.source.data.shape[1:]) * self.source.dtype.itemsize
-            return size, size
+        if self.vectors:
+            return self.vectors.nbytes, self.vectors.nbytes
         return row_format(pixels).nbytes, math.prod(pixels.shape) * pixels.dtype.itemsize
 
     def gatherer(
@@ -121,7 +123,7 @@ class Pipeline:
         self._recent = [store, *others][:_RECENT_FEATURE_STORES]
 
     def output(self, pixels: Pixels, producer: Producer) -> Output:
-        return producer.row_type if self._holds_vectors else pixels
+        return producer.row_type if self.vectors else pixels
 
     def producer(self, wanted: RowFormat, decoder: DecoderName, device: torch.device) -> Producer:
         if not isinstance(source := self.source, Source):

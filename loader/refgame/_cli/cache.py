@@ -52,6 +52,9 @@ def _build(options: argparse.Namespace, cache: CacheFolder) -> int:
     formats = [row_format(parse_pixels(text)) for text in options.pixels or ["128"]]
     device = find_device(parse_device(options.device))
     catalog = open_catalog(options, cache_dir=cache.path)
+    if catalog.layout == "arrays":
+        print("Arrays are read in place, so there is nothing to cache.")
+        return 0
     pipeline, records = catalog._pipeline, _own_share(catalog._table.records)
     pipeline.resources.cache = replace(cache, patience=math.inf)  # Writing is its whole job.
     failed = False

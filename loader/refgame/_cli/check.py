@@ -3,12 +3,14 @@
 import argparse
 from contextlib import suppress
 
+import torch
 import xxhash
 
 from .._arrays import Ints
 from .._catalog.checking import unreadable
-from .._catalog.opening import open_files
+from .._catalog.opening import open_arrays, open_files
 from .._progress import progress_bar
+from .._sources.array_files.source import ArrayFiles
 from .._sources.source import Source
 from .._system.faults import passing_faults
 from .._system.limits import default_threads
@@ -21,6 +23,10 @@ add_arguments = add_source_arguments
 
 
 def run(options: argparse.Namespace) -> int:
+    if arrays := open_arrays(
+        options.path, options.layout, options.image_column, options.class_column
+    ):
+        return _check_arrays(arrays)
     source = open_files(options.path, options.layout, options.class_column, cache=None)
     table = source.table
     progress = progress_bar("decoding", len(table))
@@ -38,6 +44,21 @@ def run(options: argparse.Namespace) -> int:
         f"{sum(len(keys) - 1 for keys in duplicates):,} duplicates"
     )
     return 1 if errors or orphans else 0
+
+
+def _check_arrays(source: ArrayFiles) -> int:
+    keys, groups, bad = source.table.keys, dict[bytes, list[str]](), list[str]()
+    for records, rows in source.in_chunks():
+        is_finite = torch.from_numpy(rows).view(source.dtype).isfinite().all(dim=1)
+        bad += [keys[record] for record in records[~is_finite.numpy()].tolist()]
+        for record, row in zip(records.tolist(), rows, strict=True):
+            groups.setdefault(xxhash.xxh3_128_digest(row.tobytes()), []).append(keys[record])
+    for key in bad:
+        print(f"NaN or infinity: {printable(key)}")
+    for same in (same for same in groups.values() if len(same) > 1):
+        print(f"identical: {printable(' = '.join(same))}")
+    print(f"{len(keys):,} rows: {len(bad):,} not finite, {len(keys) - len(groups):,} duplicates")
+    return 1 if bad else 0
 
 
 def _duplicates(source: Source) -> list[list[str]]:

@@ -37,7 +37,10 @@ def run(options: argparse.Namespace) -> int:
     if splits := catalog.splits:
         sizes = (f"{_shown(name)} ({len(part):,})" for name, part in splits.items())
         print(f"splits    {', '.join(sizes)}")
-    print(f"decoded   {readable_size(len(catalog) * row_bytes)} at {options.size} px")
+    if vectors := catalog._pipeline.vectors:
+        print(f"features  {vectors}, {readable_size(len(catalog) * vectors.nbytes)} in all")
+    else:
+        print(f"decoded   {readable_size(len(catalog) * row_bytes)} at {options.size} px")
     if (account := catalog._pipeline.source.account) and account.litter:
         print(f"litter    {account.litter:,} (hidden files, READMEs, checksums and the like)")
     for warning in caught:

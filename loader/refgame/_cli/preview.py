@@ -7,7 +7,7 @@ import torch
 
 from .._catalog.catalog import Catalog
 from .._decode.header import MOST_PIXELS
-from .._errors import TooLarge
+from .._errors import OptionError, TooLarge
 from .._games.game import Game
 from .._loader.loader import GameLoader
 from .._options import count
@@ -42,6 +42,8 @@ def run(options: argparse.Namespace) -> int:
 
 
 def save_sheet(catalog: Catalog, game: Game, out: Path, games: int, size: int, seed: int) -> None:
+    if vectors := catalog._pipeline.vectors:
+        raise OptionError(f"there are no images to show, only features of {vectors}")
     pixels = Pixels(size, dtype=torch.uint8)
     with GameLoader(
         catalog, game, games, pixels=pixels, device="cpu", seed=seed, games=games, world_size=1

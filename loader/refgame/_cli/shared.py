@@ -13,6 +13,7 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", help="the data set")
     parser.add_argument("--layout", default="auto", help="default: detected")
     parser.add_argument("--class-column", metavar="NAME", help="of a manifest or of shards")
+    parser.add_argument("--image-column", metavar="NAME", help="of a file with several arrays")
 
 
 def add_catalog_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,6 +31,7 @@ def open_catalog(options: argparse.Namespace, **more: Any) -> Catalog:
         classes=options.classes,
         per_class=options.per_class,
         class_column=options.class_column,
+        image_column=options.image_column,
         on_error="skip" if options.skip_bad else "raise",
         **more,
     )

@@ -19,6 +19,7 @@ from .._table.packing import unpack_table
 from .._text import PathLike
 from .client import Address, Client, Refused
 from .columns import served_columns
+from .wire import TYPES
 
 # A request costs as much CPU time as moving a few megabytes. Batches ahead keep several in flight.
 _BYTES_PER_REQUEST = 16 << 20
@@ -30,6 +31,8 @@ class Service:
 
     layout = "service"
     _has_columns = False
+    vectors: RowType | None = None
+    """The type of its rows, if they are no images."""
 
     def __init__(self, address: Address) -> None:
         self.client = Client(address)
@@ -40,6 +43,9 @@ class Service:
             self._decoders: dict[str, str] = dict(json.loads(facts["formats"]))
             self.most_bytes = int(facts["most_bytes"])
             self._has_columns = "columns" in facts  # Older services lack the route.
+            if "vectors" in facts:
+                shape, dtype = json.loads(facts["vectors"])
+                self.vectors = RowType(tuple(map(int, shape)), TYPES[dtype])
         except (KeyError, ValueError, TypeError) as error:
             raise ServiceError(
                 f"the service's catalog is not one that refgame knows: {error!r}"
@@ -57,6 +63,8 @@ class Service:
         return Version(f"{self.location}\0{record}")
 
     def producer(self, row_format: RowFormat, decoder: DecoderName) -> Producer:
+        if self.vectors:
+            return _FetchingProducer(self, self.vectors, str(self.vectors), "array", "")
         if (used := self._decoders.get(str(row_format))) is None:
             raise OptionError(
                 f"the service has no pixels {row_format}, only {' and '.join(self._decoders)}: "
@@ -64,16 +72,19 @@ class Service:
             )
         if decoder not in ("auto", used):
             raise BackendError(f"decoder={decoder!r}, but the service decodes these with {used}")
-        return _FetchingProducer(self, row_format, used)
+        query = f"?{urlencode(row_format.spelled())}"
+        return _FetchingProducer(self, RowType(row_format.shape), str(row_format), used, query)
 
 
 class _FetchingProducer(Producer):
-    def __init__(self, service: Service, row_format: RowFormat, decoder: str) -> None:
-        self.name, self.row_type = decoder, RowType(row_format.shape)
-        self.cache_key = {"format": str(row_format), "decoder": decoder}
+    def __init__(
+        self, service: Service, row_type: RowType, spelled: str, decoder: str, query: str
+    ) -> None:
+        self.name, self.row_type = decoder, row_type
+        self.cache_key = {"format": spelled, "decoder": decoder}
         fitting = min(_BYTES_PER_REQUEST, service.most_bytes // 2) // self.row_type.nbytes
         self.chunk_size = max(1, min(fitting, _MOST_ROWS_PER_REQUEST))
-        self._client, self._path = service.client, f"/images?{urlencode(row_format.spelled())}"
+        self._client, self._path = service.client, f"/images{query}"
 
     def fill(self, records: Ints, out: Bytes) -> Filled:
         shape, dtype = self.row_type

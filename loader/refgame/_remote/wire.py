@@ -11,13 +11,13 @@ import xxhash
 FINGERPRINT_HEADER = "Refgame-Fingerprint"
 CHECKSUM_HEADER = "Refgame-Checksum"
 """The ETag again, since proxies feel free to change or drop that."""
-_NAMES = {
+TYPE_NAMES = {
     **{getattr(torch, f"int{bits}"): f"I{bits}" for bits in (8, 16, 32, 64)},
     **{getattr(torch, f"uint{bits}"): f"U{bits}" for bits in (8, 16, 32, 64)},
     **{getattr(torch, f"float{bits}"): f"F{bits}" for bits in (16, 32, 64)},
     **{torch.bfloat16: "BF16", torch.complex64: "C64", torch.bool: "BOOL"},
 }
-_TYPES = {name: dtype for dtype, name in _NAMES.items()}
+TYPES = {name: dtype for dtype, name in TYPE_NAMES.items()}
 _LONGEST_HEADER = 1 << 20
 _LONGEST_UNANNOUNCED_BODY = 16 << 30
 _MOST_DIMENSIONS = 64
@@ -35,7 +35,11 @@ def encode(tensors: Mapping[str, torch.Tensor], metadata: Mapping[str, str]) -> 
     for name, tensor in sorted(tensors.items(), key=lambda pair: -pair[1].dtype.itemsize):
         pieces.append(_bytes_of(tensor.cpu().contiguous()))
         span = [offset, offset := offset + tensor.nbytes]
-        header[name] = {"dtype": _NAMES[tensor.dtype], "shape": tensor.shape, "data_offsets": span}
+        header[name] = {
+            "dtype": TYPE_NAMES[tensor.dtype],
+            "shape": tensor.shape,
+            "data_offsets": span,
+        }
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     return [memoryview(struct.pack("<Q", len(text)) + text), *pieces]
@@ -104,7 +108,7 @@ def _parse_header(
         if not all(isinstance(value, str) for value in metadata.values()):
             raise ValueError("metadata must be text")
         for name, entry in sorted(header.items(), key=lambda pair: pair[1]["data_offsets"]):
-            dtype, shape = _TYPES[entry["dtype"]], tuple(entry["shape"])
+            dtype, shape = TYPES[entry["dtype"]], tuple(entry["shape"])
             if len(shape) > _MOST_DIMENSIONS or not all(
                 type(side) is int and 0 <= side < 2**63 for side in shape
             ):

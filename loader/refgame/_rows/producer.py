@@ -20,6 +20,9 @@ class RowType(NamedTuple):
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
+    def __str__(self) -> str:
+        return f"{str(self.dtype).removeprefix('torch.')} {list(self.shape)}"
+
 
 class Filled(NamedTuple):
     """What one call of `fill` did."""

@@ -14,13 +14,13 @@ from .arrays import as_array
 def array_table(
     count: int, labels: Any = None, views: Any = None, instances: Any = None, keys: Any = None
 ) -> Table:
-    classes, label_numbers = _numbered(
+    classes, label_numbers = numbered(
         "labels", np.zeros(count) if labels is None else labels, count
     )
     instance_numbers = np.arange(count)
     if instances is not None:
         # As in a manifest, a name counts within its class. Numbers rise with the first item.
-        named = _numbered("instances", instances, count)[1] * len(classes) + label_numbers
+        named = numbered("instances", instances, count)[1] * len(classes) + label_numbers
         _, firsts, groups = np.unique(named, return_index=True, return_inverse=True)
         instance_numbers = np.unique(firsts[groups], return_inverse=True)[1]
     return Table(
@@ -35,7 +35,7 @@ def array_table(
     )
 
 
-def _numbered(name: str, given: Any, count: int) -> tuple[tuple[str, ...], Ints]:
+def numbered(name: str, given: Any, count: int) -> tuple[tuple[str, ...], Ints]:
     """The distinct values in rising order as texts, and each item's number among them."""
     is_texts = isinstance(given, list | tuple) and all(isinstance(one, str) for one in given)
     # NumPy's own text types would drop a zero at a name's end.
@@ -60,7 +60,7 @@ def _numbered(name: str, given: Any, count: int) -> tuple[tuple[str, ...], Ints]
 
 
 def _views(given: Any, count: int) -> Ints:
-    names, numbers = _numbered("views", given, count)
+    names, numbers = numbered("views", given, count)
     known = {spelling: n for n, view in enumerate(VIEWS) for spelling in (view, str(n))}
     if unknown := [name for name in names if name not in known]:
         raise OptionError(f"views must be 'photo' or 'sketch', or 0 or 1; got {some(unknown)}")
@@ -68,7 +68,7 @@ def _views(given: Any, count: int) -> Ints:
 
 
 def _keys(given: Any, count: int) -> tuple[str, ...]:
-    names, numbers = _numbered("keys", given, count)
+    names, numbers = numbered("keys", given, count)
     keys = tuple(names[number] for number in numbers.tolist())
     if len(names) < count:
         repeated = [key for key, uses in Counter(keys).items() if uses > 1]

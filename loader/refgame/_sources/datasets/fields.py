@@ -80,7 +80,7 @@ def label_field(
     choices = choices or [name for name in others if _LIKE_A_LABEL.search(str(name))]
     choices = choices or [name for name in others if isinstance(name, int) and name][:1]
     if len(choices) > 1:
-        raise OptionError(f"choose among {some(choices)} with label=")
+        raise OptionError(f"choose among {some(list(map(str, choices)))} with label=")
     try:
         if choices:
             as_label(fields[choices[0]])

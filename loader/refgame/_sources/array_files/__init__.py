@@ -1,0 +1,1 @@
+"""Files of arrays, which hold images or features with their labels."""
