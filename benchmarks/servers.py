@@ -1,6 +1,7 @@
 """The service, and a raw socket to compare it with, each in a process of its own."""
 
 import http.client
+import os
 import socket
 import subprocess
 import sys
@@ -41,6 +42,16 @@ def service(root: Path, *flags: str) -> Iterator[tuple[int, int]]:
         port = connection.getpeername()[1]
         connection.close()
         yield port, process
+
+
+@contextmanager
+def bucket(folder: Path, delay: float) -> Iterator[dict[str, str]]:
+    """Serves the folder as `s3://bucket`, and gives the `storage_options` that reach only it."""
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    script = Path(__file__).with_name("bucket_server.py")
+    with _listening([str(script), str(folder), str(delay)]) as (connection, _), connection:
+        endpoint = f"http://127.0.0.1:{connection.getpeername()[1]}"
+        yield {"endpoint_url": endpoint, "key": "dummy", "secret": "dummy"}
 
 
 @contextmanager

@@ -34,6 +34,7 @@ from ._rows.producer import Producer
 from ._sheet import contact_sheet as contact_sheet
 from ._sources.array_files.source import ArrayFiles
 from ._sources.files import FileSource
+from ._sources.tree import LocalTree, Tree
 from ._system.abandon import unless_abandoned as unless_abandoned
 from ._system.buffers import BufferPool
 from ._system.limits import default_threads as default_threads
@@ -61,14 +62,19 @@ class Served:
             raise DataError(f"features of {self.vectors} cannot be served: save them as float32")
         if isinstance(source := pipeline.source, ArrayFiles):
             self.catalog, self.root, self.digests = opened, source.root, _digest_of(source)
+            self._tree: Tree = LocalTree()
         else:
             assert isinstance(source, FileSource)
             files = PinnedFiles(source, pipeline.resources.cache, pipeline.threads)
             self.catalog = Catalog(table, Pipeline(files, len(table), pipeline.resources))
             self.root, self.digests = files.scan.root, files.digests[table.records]
+            self._tree = files.tree
         self.packed_table = pack_table(replace(table, records=np.arange(len(table))))
         self._gatherer = lru_cache(maxsize=64)(self._make_gatherer)
         self._dealer = lru_cache(maxsize=8)(GameDealer)
+
+    def require_present(self) -> None:
+        self._tree.require_present(self.root)
 
     def producer(self, pixels: Pixels) -> Producer:
         return self.catalog._pipeline.producer(row_format(pixels), self._decoder, self._device)

@@ -12,7 +12,7 @@ import torch
 import xxhash
 from fastapi import HTTPException
 
-from refgame import Catalog, Game, ImageError, OptionError, Pixels
+from refgame import Catalog, Game, ImageError, OptionError, Pixels, ResourceError
 from refgame._serving import (
     Planner,
     Schedule,
@@ -88,11 +88,10 @@ class Dataset:
         return self._formats[0]
 
     def require_folder(self) -> None:
-        # A lost mount may leave an empty one.
-        with suppress(OSError), os.scandir(self._data.root) as entries:
-            if any(entries):
-                return
-        raise HTTPException(503, "a data set's folder is gone", {"Retry-After": "5"})
+        try:
+            self._data.require_present()
+        except ResourceError:
+            raise HTTPException(503, "a data set's folder is gone", {"Retry-After": "5"}) from None
 
     def served(self, query: FormatQuery) -> Pixels:
         """The operator's pixels for a row format."""

@@ -25,6 +25,7 @@ class PinnedFiles(FileSource):
         memo = Memo(cache, {"kind": "digests"}, self, records)
         self.digests = memo.values
         """XXH3-64 of each record's bytes, or 0 if it cannot be read."""
+        threads = max(threads, self.reads_at_once)
         for chunk, digests in in_parallel(self._digest, records[self.digests == 0], threads):
             self.digests[chunk] = digests
         memo.save(self.digests > 0, others=False)

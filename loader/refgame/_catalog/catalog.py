@@ -66,11 +66,12 @@ class Catalog:
         class_column: str | None = None,
         image_column: str | None = None,
         on_error: Literal["raise", "skip"] = "raise",
+        storage_options: Mapping[str, Any] | None = None,
     ) -> Self:
         """Scans a data set once. Images are decoded later, as games need them.
 
         Args:
-            root: A folder, a CSV manifest, or one Parquet or tar file.
+            root: A folder, a CSV manifest, or one Parquet, zip or tar file, by its path or URL.
             layout: The name of a layout, if detection gets it wrong.
             classes: The classes to keep: names, or a text file with one on each line.
             per_class: Keep each class's first n photos, with their sketches.
@@ -82,6 +83,7 @@ class Catalog:
             class_column: The column or field that holds the class, in a manifest or in shards.
             image_column: The array that holds the images or features, in a file with several.
             on_error: `"skip"` decodes every image now, and leaves out those that fail.
+            storage_options: For a URL, what fsspec needs to reach it, such as `{"anon": True}`.
         """
         one_of("on_error", on_error, ("raise", "skip"))
         resources = Resources(memory, threads, CacheFolder.chosen(cache_dir))
@@ -90,7 +92,7 @@ class Catalog:
             return cls(table, Pipeline(arrays, len(table), resources))
         if image_column is not None:
             raise OptionError("image_column is for files of arrays")
-        source = open_files(root, layout, class_column, resources.cache)
+        source = open_files(root, layout, class_column, resources.cache, storage_options)
         table = narrowed(source.table, classes, None)
         if on_error == "skip":
             table = without_bad_images(source, table, resources)

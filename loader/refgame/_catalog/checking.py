@@ -9,7 +9,7 @@ from .._cache.folder import CacheFolder
 from .._cache.memo import Memo
 from .._decode.opencv import OpenCVDecoder
 from .._decode.row_format import RowFormat
-from .._rows.decoding import DecodingProducer
+from .._rows.decoding import DecodingProducer, filling_threads
 from .._sources.source import Source
 from .._system.parallel import in_parallel
 
@@ -32,7 +32,7 @@ def unreadable(
         return dict(producer.fill(chunk, np.empty((len(chunk), _TINY.nbytes), np.uint8)).errors)
 
     errors: dict[int, str] = {}
-    for chunk, found in in_parallel(check, records[~memo.known], threads):
+    for chunk, found in in_parallel(check, records[~memo.known], filling_threads(source, threads)):
         errors |= found
         advance(len(chunk))
     memo.save(~np.isin(records, list(errors)), others=True)

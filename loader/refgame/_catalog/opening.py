@@ -1,7 +1,8 @@
 """The steps from a path to a catalog's table."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -10,11 +11,10 @@ from .._cache.folder import CacheFolder
 from .._errors import DataError, OptionError, some, warn
 from .._options import instance_of, one_of, whole
 from .._sources.array_files.source import ArrayFiles, holds_arrays
-from .._sources.containers.archive_tree import ArchiveTree
+from .._sources.containers.locate import locate
 from .._sources.files import FileSource
 from .._sources.registry import LAYOUT_NAMES, source_of
 from .._sources.source import Source
-from .._sources.tree import LocalTree
 from .._system.faults import passing_faults
 from .._system.limits import default_threads
 from .._table.class_list import class_names
@@ -28,16 +28,20 @@ _NAMES_IN_A_WARNING = 20
 
 
 def open_files(
-    root: PathLike, layout: str, class_column: str | None, cache: CacheFolder | None
+    root: PathLike,
+    layout: str,
+    class_column: str | None,
+    cache: CacheFolder | None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> FileSource:
     if not isinstance(root, str | os.PathLike) or not os.fspath(root) or "\0" in str(root):
         raise OptionError(f"root must be a path; got {root!r}")
     one_of("layout", layout, LAYOUT_NAMES)
     if class_column is not None:
         instance_of("class_column", class_column, str)
-    path = os.path.abspath(os.path.expanduser(root))
+    tree, path = locate(root, storage_options)
     with passing_faults(f"scan {path}"):
-        scan = cached_scan(cache, ArchiveTree(LocalTree()), path, layout, class_column)
+        scan = cached_scan(cache, tree, path, layout, class_column)
     scan.findings.account.warn(scan.root)
     return source_of(scan, path, class_column)
 

@@ -19,7 +19,7 @@ from .._features import Features
 from .._options import MOST_THREADS, byte_count, count
 from .._pixels import Pixels, row_format
 from .._rows.arrays import ArrayProducer, ArrayTier
-from .._rows.decoding import DecodingProducer
+from .._rows.decoding import DecodingProducer, filling_threads
 from .._rows.memory import Budget, MemoryTier
 from .._rows.producer import Producer, RowType
 from .._rows.store import Store
@@ -58,7 +58,7 @@ class Pipeline:
     def __init__(self, source: "Source | Service", items: int, resources: Resources) -> None:
         self.source, self._items, self.resources = source, items, resources
         self.threads = resources.threads or default_threads()
-        self.workers = Workers(self.threads, "refgame-decode")
+        self.workers = Workers(filling_threads(source, self.threads), "refgame-decode")
         self.columns = SourceColumns(source.columns)
         self.vectors = None if isinstance(source, Source) else source.vectors
         """The type of rows that are no images, and so keep their values."""

@@ -17,6 +17,7 @@ from .._errors import BackendError
 from .._pixels import parse_pixels, row_format
 from .._progress import ProgressBar, progress_bar
 from .._rows.store import Store
+from .._sources.containers.locate import is_url
 from .._system.limits import environment_number, ranks_on_node
 from .._system.parallel import in_parallel
 from .._text import printable
@@ -62,7 +63,7 @@ def _build(options: argparse.Namespace, cache: CacheFolder) -> int:
         producer = pipeline.producer(wanted, options.decoder, device)
         store = Store(producer, pipeline.disk_tiers(producer), None)
         progress = progress_bar(f"{wanted.height}x{wanted.width}", len(records))
-        failed |= not _fill(store, records, pipeline.threads, progress)
+        failed |= not _fill(store, records, pipeline.workers.count, progress)
     return int(failed)
 
 
@@ -105,12 +106,16 @@ def _list(options: argparse.Namespace, cache: CacheFolder) -> int:
     return 0
 
 
+def _location(path: str) -> str:
+    return path.rstrip("/") if is_url(path) else os.path.realpath(path)
+
+
 def _clear(options: argparse.Namespace, cache: CacheFolder) -> int:
     """Delete what refgame wrote there, and nothing else."""
     entries = cache.entries()
     if options.path:
-        data = os.path.realpath(options.path)
-        entries = [e for e in entries if os.path.realpath(e.about().get("data", "/")) == data]
+        data = _location(options.path)
+        entries = [e for e in entries if _location(e.about().get("data", "/")) == data]
     for entry in entries:
         entry.delete()
     print(f"Deleted {_total(entries)} from {cache.path}")

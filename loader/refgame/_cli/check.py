@@ -72,7 +72,8 @@ def _duplicates(source: Source) -> list[list[str]]:
 
     table, groups = source.table, dict[bytes, list[str]]()
     progress = progress_bar("comparing", len(table))
-    for records, found in in_parallel(digests, table.records, default_threads()):
+    threads = max(default_threads(), source.reads_at_once)
+    for records, found in in_parallel(digests, table.records, threads):
         for record, digest in found.items():
             groups.setdefault(digest, []).append(table.keys[record])
         progress.advance(len(records))

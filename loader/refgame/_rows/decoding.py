@@ -1,13 +1,27 @@
 """Rows that are decoded from a data set's files."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 from .._arrays import Bytes, Ints
 from .._decode.chain import DecoderChain
 from .._decode.decoder import Decoder
 from .._sources.files import FileSource
 from .._sources.source import Source
+from .._system.ahead import Ahead
 from .._system.faults import raise_if_passing
 from .._system.forks import LIBRARIES
+from .._system.workers import Workers
 from .producer import Filled, Producer, RowType
+
+_READS_OF_A_THREAD = 8
+
+
+def filling_threads(source: object, threads: int) -> int:
+    """More than the cores for a source that is far away, as most of them then wait for it."""
+    reads = source.reads_at_once if isinstance(source, Source) else 1
+    return max(threads, reads // _READS_OF_A_THREAD)
 
 
 class DecodingProducer(Producer):
@@ -18,13 +32,17 @@ class DecodingProducer(Producer):
         self.row_type = RowType(decoder.row_format.shape)
         self.cache_key = {"format": str(decoder.row_format), "decoder": decoder.version}
         self._source, self._chain = source, DecoderChain(decoder)
+        self._readers = Workers(source.reads_at_once, "refgame-read")
 
     def fill(self, records: Ints, out: Bytes) -> Filled:
         numbers, describe = records.tolist(), self._source.describe
         encoded, failed = {}, {}
+        reads: list[Callable[[], Any]] = [partial(self._source.read, record) for record in numbers]
+        if self._readers.count > 1:
+            reads = [Ahead(read, self._readers).result for read in reads]
         for place, record in enumerate(numbers):
             try:
-                encoded[place] = self._source.read(record)
+                encoded[place] = reads[place]()
             except Exception as error:
                 raise_if_passing(error, f"read the image {describe(record)}")
                 if not isinstance(error, OSError):

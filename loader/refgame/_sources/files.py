@@ -29,6 +29,7 @@ class FileSource(Source):
         self.opened = path
         self.scan, self.table, self.layout = scan, scan.table, scan.layout
         self.tree, self.account = scan.findings.tree, scan.findings.account
+        self.reads_at_once = self.tree.reads_at_once
         self.location, self._renames = self.tree.location(path), Renames(scan.root)
 
     @abstractmethod

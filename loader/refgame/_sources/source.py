@@ -21,6 +21,8 @@ class Source(ABC):
     """Names the data set in the disk cache. Without one, nothing of it is cached."""
     account: Account | None = None
     """What the source has left out or doubts."""
+    reads_at_once = 1
+    """Above 1 where reading is mostly waiting: how many reads are worth having under way."""
 
     @abstractmethod
     def read(self, record: int) -> Any:

@@ -13,7 +13,7 @@ from ..._system.faults import passing_faults
 from ..._table.build import SPLIT_NAME
 from ..._table.table import composed
 from ..layouts import LAYOUTS, detect_layout
-from ..leftovers import account_for
+from ..leftovers import account_for, is_paperwork
 from ..scan import Findings
 from ..walk import extension, is_image, is_litter, list_files
 from .archive import archive_stem, archive_suffix, is_tar
@@ -23,7 +23,6 @@ from .tars import members_of
 _MOST_ILLUSTRATIONS, _MEMBERS_TO_PEEK_AT, _MOST_FIELDS = 20, 200, 50
 # `shard-0001` and `00042`, but not ImageNet's `n01440764`.
 _SHARD_NAME = re.compile(r"(^|[-_. ]|[a-z]{2})\d+($|[-_.])", re.IGNORECASE)
-_PAPERS = re.compile(r"(read_?me|licen[cs]e|copying|citation|notice|thumbs|desktop)\b", re.I)
 
 
 def files_at(path: str, layout: str, findings: Findings) -> tuple[str, list[str]] | None:
@@ -152,7 +151,7 @@ def _only_folder(entries: Mapping[str, str]) -> str | None:
     names = [
         name
         for name, kind in entries.items()
-        if not is_litter(name) and (kind == "folder" or _is_data(name) or not _PAPERS.match(name))
+        if not is_litter(name) and (kind == "folder" or not is_paperwork(name))
     ]
     return names[0] if len(names) == 1 and entries[names[0]] == "folder" else None
 
