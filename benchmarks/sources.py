@@ -8,10 +8,13 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 
 import refgame as rg
@@ -43,10 +46,35 @@ def _hugging_face(folder: Path, items: int) -> Opener:
     return partial(rg.Catalog.from_dataset, table.shuffle(seed=0))
 
 
+def _array_file(suffix: str, folder: Path, items: int) -> Opener:
+    rows = np.random.default_rng(0).integers(0, 256, (items, _SIDE, _SIDE, 3), np.uint8)
+    arrays: dict[str, Any] = {"images": rows, "labels": np.arange(items) % _CLASSES}
+    path = folder / f"images.{suffix}"
+    if suffix == "npy":
+        for name, array in arrays.items():
+            np.save(folder / name, array)
+    elif suffix.endswith("npz"):
+        (np.savez if suffix == "npz" else np.savez_compressed)(path, **arrays)
+    elif suffix == "pt":
+        torch.save({name: torch.from_numpy(array) for name, array in arrays.items()}, path)
+    elif suffix == "h5":
+        with import_module("h5py").File(path, "w") as file:
+            file.update(arrays)
+    else:
+        import_module("safetensors.numpy").save_file(arrays, path)
+    return partial(rg.Catalog.open, path)
+
+
 # Each writes that many items into the folder. The text is a package that it needs.
 SOURCES: dict[str, tuple[Callable[[Path, int], Opener], str]] = {
     "own data set": (_own_dataset, "torch"),
     "Hugging Face": (_hugging_face, "datasets"),
+    ".npy": (partial(_array_file, "npy"), "numpy"),
+    ".npz": (partial(_array_file, "npz"), "numpy"),
+    "compressed .npz": (partial(_array_file, "packed.npz"), "numpy"),
+    "HDF5": (partial(_array_file, "h5"), "h5py"),
+    ".pt": (partial(_array_file, "pt"), "torch"),
+    "safetensors": (partial(_array_file, "safetensors"), "safetensors"),
 }
 
 

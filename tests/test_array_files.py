@@ -172,9 +172,10 @@ def served(tmp_path_factory):
     paths = {
         "images": save(folder / "a.h5", x=IMAGES, y=LABELS),
         "features": save(folder / "a.safetensors", x=short, y=LABELS, size=LABELS * 2),
-        "other": save(folder / "b.safetensors", x=-short, y=LABELS),
+        "other": save(folder / "b.safetensors", x=short, negated=-short, y=LABELS),
     }
-    with service(*(f"{name}={path}" for name, path in paths.items()), "--pixels=32") as running:
+    flags = ["--pixels=32", "--image-column=other=negated"]
+    with service(*(f"{name}={path}" for name, path in paths.items()), *flags) as running:
         yield running.wait(), paths
 
 
@@ -204,3 +205,8 @@ def test_served_features_take_no_pixels(served):
     assert rg.Catalog.connect(server.url, "features").columns["size"][-1] == 6
     prints = {server.request(f"/v1/datasets/{n}")[1]["Refgame-Fingerprint"] for n in served[1]}
     assert len(prints) == 3
+
+
+def test_the_service_takes_a_choice_of_array(served):
+    plain, negated = (rg.Catalog.connect(served[0].url, n).load() for n in ("features", "other"))
+    assert torch.equal(negated, -plain)

@@ -104,7 +104,7 @@ def test_odd_pictures_look_as_their_files_do(tmp_path):
 
 
 def test_listed_labels_spare_the_reading():
-    long = Own(targets=torch.tensor(LABELS), classes=["z", "y", "x"])
+    long = Own(samples=KEYS, targets=torch.tensor(LABELS), classes=["z", "y", "x"])
     catalog = rg.Catalog.from_dataset(Subset(long, np.arange(5000) % len(KEYS)))
     assert catalog.classes == ["z", "y", "x"]
     assert catalog.labels.tolist() == np.resize(LABELS, 5000).tolist()
@@ -303,6 +303,8 @@ def test_torchvisions_image_folder(root, expected):
         assert (catalog.classes, catalog.labels.tolist()) == (NAMES, LABELS)
         assert torch.equal(catalog.load(PIXELS), expected)
     folder = vision.datasets.ImageFolder(root)
+    swapped = rg.Catalog.from_dataset(folder, image=lambda item: np.asarray(item[0])[..., ::-1])
+    assert torch.equal(swapped.load(PIXELS), expected.flip(1))
     folder.samples = folder.samples[::-2]  # Its `targets` stay as they were.
     catalog = rg.Catalog.from_dataset(folder)
     assert (list(catalog.keys), catalog.labels.tolist()) == (KEYS[::-2], LABELS[::-2])

@@ -16,6 +16,7 @@ from refgame import OptionError
 from refgame._serving import DecoderName, byte_count, parse_pixels, whole
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]*")
+_FOR_EACH_DATASET = ("image_column", "class_column")
 Switch = Annotated[bool, BeforeValidator(lambda text: str(text).lower() in ("1", "true", "yes"))]
 
 
@@ -33,6 +34,8 @@ class Settings(BaseSettings):
 
     datasets: dict[str, str] = _option("", "without any, the demo set is served")
     pixels: list[str] = _option("", "a row format to serve: 128 (default), opencv:128; repeats")
+    image_column: dict[str, str] = _option("", "NAME=COLUMN, as for Catalog.open; repeats")
+    class_column: dict[str, str] = _option("", "NAME=COLUMN, as for Catalog.open; repeats")
     host: str = _option("127.0.0.1", "the address to listen on")
     port: int = _option(8000, "the port")
     workers: int = _option(1, "processes, each with its own limits")
@@ -58,6 +61,12 @@ class Settings(BaseSettings):
         if flag in ("--datasets", "--pixels"):
             words = value.split() if isinstance(value, str) else value
             return _datasets(words) if flag == "--datasets" else words or ["128"]
+        if info.field_name in _FOR_EACH_DATASET:
+            words = value.split() if isinstance(value, str) else value
+            columns = dict(word.partition("=")[::2] for word in words)
+            if not all(name in info.data.get("datasets", ()) and columns[name] for name in columns):
+                raise OptionError(f"{flag} takes NAME=COLUMN, with a data set's name; got {value}")
+            return columns
         if flag == "--port" and value == os.environ.get("REFGAME_SERVE_PORT") and "://" in value:
             # Kubernetes sets this to the address of a Service called refgame-serve.
             return cls.model_fields["port"].default
@@ -115,7 +124,7 @@ def _parser() -> argparse.ArgumentParser:
         if name == "datasets":
             parser.add_argument(name, nargs="*", metavar="NAME=PATH", help=field.description)
         else:
-            action = "append" if name == "pixels" else "store"
+            action = "append" if name in ("pixels", *_FOR_EACH_DATASET) else "store"
             action = "store_true" if field.annotation is bool else action
             parser.add_argument(_flag(name), action=action, help=field.description)
     return parser

@@ -17,7 +17,7 @@ from .pictures import ImageFile, as_file
 _ROWS_AT_ONCE = 1024
 
 
-def part_for(dataset: Any) -> type[Part]:
+def part_for(dataset: Any, wanted: Wanted) -> type[Part]:
     def indexes_like(module: str, name: str) -> bool:
         """A subclass with indexing of its own may give anything."""
         kind = getattr(sys.modules.get(module), name, None)
@@ -25,6 +25,8 @@ def part_for(dataset: Any) -> type[Part]:
 
     if indexes_like("datasets", "Dataset"):
         return HuggingFacePart
+    if any(map(callable, wanted)):  # A user's function expects the real item.
+        return Part
     is_folder = indexes_like("torchvision.datasets", "DatasetFolder")
     return FolderPart if is_folder and _gives_files_as_they_are(dataset) else Part
 

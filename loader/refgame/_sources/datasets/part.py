@@ -122,8 +122,11 @@ class Part:
                 values = getattr(self.dataset, name)
                 values = values.tolist() if hasattr(values, "tolist") else values
                 if len(values) == len(self.dataset):
-                    own = (values[index] for index in self.indices.tolist())
-                    yield name, [as_label(v[1] if "samples" in name else v) for v in own]
+                    own = [values[index] for index in self.indices.tolist()]
+                    if "samples" not in name:
+                        yield name, list(map(as_label, own))
+                    elif isinstance(own[0], tuple | list):
+                        yield name, [as_label(sample[1]) for sample in own]
 
     def _transformed(self, listed: list[Label]) -> list[Label] | None:
         if not (transform := getattr(self.dataset, "target_transform", None)):

@@ -47,7 +47,7 @@ class DatasetSource(Source):
             for split, whole in (dataset if is_splits else {"": dataset}).items():
                 _require_indexing(whole)
                 for leaf, indices, places in _leaves(whole, np.arange(len(whole))):
-                    part = part_for(leaf)(leaf, indices, wanted, skips_bad)
+                    part = part_for(leaf, wanted)(leaf, indices, wanted, skips_bad)
                     digests.append(steady_digest(part))
                     part.find_labels()
                     self._parts.append(part)
@@ -115,7 +115,7 @@ class DatasetSource(Source):
         if not name and (is_computed or "" in identities):
             return ""
         title = f"data set {name or ', '.join(identities)}"
-        if not is_computed and all(isinstance(part, FolderPart) for part in self._parts):
+        if all(isinstance(part, FolderPart) for part in self._parts):
             return title  # Each file has its own version.
         digest = xxhash.xxh3_64(ascii(identities).encode())
         for part, samples in zip(self._parts, digests, strict=True):
