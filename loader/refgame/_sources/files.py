@@ -11,6 +11,7 @@ import numpy as np
 from .._errors import DataError, ReadFault
 from .._system.faults import mode_of, raise_if_passing
 from .._system.stamps import MISSING, Renames, Stamp, Version, wait_a_tick
+from .._table.build import ONLY_CLASS, UNLABELLED
 from .._table.columns import ColumnReaders
 from .scan import Scan
 from .source import Source
@@ -113,7 +114,9 @@ class Shards(FileSource):
     def _scans_alike(self, record: int, stamp: Stamp) -> bool:
         def items(scan: Scan, shard: int) -> list[object]:
             table, own = scan.table, np.flatnonzero(scan.locations[:, 0] == shard).tolist()
-            names = [(table.keys[i], table.classes[table.labels[i]]) for i in own]
+            # By itself, a shard without labels has only one class.
+            classes = [ONLY_CLASS if name == UNLABELLED else name for name in table.classes]
+            names = [(table.keys[i], classes[table.labels[i]]) for i in own]
             return [names, scan.locations[own, 1:].tolist()]
 
         shard, path = int(self.scan.locations[record, 0]), self.path(record)

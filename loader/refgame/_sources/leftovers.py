@@ -40,6 +40,12 @@ def account_for(unused: Iterable[str], account: Account, unit: str = "file") -> 
             account.leave_out([name], *reasons[suffix], unit)
 
 
+def advice_for(names: Iterable[str]) -> str:
+    """Ends the refusal of a folder that holds only these."""
+    first = next((name for name in names if not is_paperwork(name)), None)
+    return f". {_reason(first, extension(first))[1]}" if first else ""
+
+
 def _reason(name: str, suffix: str) -> tuple[str, str]:
     if is_image(name):
         return "the shards are the data", "For these images, pass layout='folders' or 'flat'"

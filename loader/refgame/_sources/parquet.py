@@ -1,5 +1,6 @@
-"""Scans and reads Parquet files as Hugging Face writes them, with `{bytes, path}` image columns."""
+"""Scans and reads Parquet files whose images are Hugging Face's `{bytes, path}`, or plain bytes."""
 
+import io
 import json
 import os
 import re
@@ -13,11 +14,13 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from .._errors import BackendError, DataError, ReadFault, some
 from .._system.locks import Lock
-from .._table.build import ONLY_CLASS, Place, build_table, numbers_first, split_in
+from .._table.build import ONLY_CLASS, UNLABELLED, Place, build_table, numbers_first
 from .._table.table import PHOTO, SKETCH, composed
+from .conventions import NO_CLASS_COLUMN, NoImages, chosen_views, doubt_unused_labels, splits_of
 from .files import Shards
 from .manifest import scan_listed
 from .scan import Findings, Scan
@@ -31,7 +34,7 @@ except ImportError as error:
 
 _CLASS_COLUMNS = ("label", "class", "category", "labels")
 _LIKE_A_CLASS = re.compile("class|label|category", re.IGNORECASE)
-_UNLABELLED = "unlabelled"
+_PHOTO_COLUMN = re.compile(r"(image|img|photo|jpe?g|png|webp)([_.]?(bytes|data))?", re.IGNORECASE)
 
 
 class ParquetShards(Shards):
@@ -109,16 +112,26 @@ def scan_shards(
     locations = array("q")
     class_numbers: dict[str, int] = {}
     linked: dict[str, Place] = {}
+    without_images: dict[str, list[str]] = {}
+    unused: dict[str, None] = {}
+    without_class: dict[str, None] = {}
 
     def placed() -> Iterator[tuple[str, Place]]:
-        for number, shard in enumerate(shards):
+        for number, (shard, split) in enumerate(zip(shards, splits_of(root, shards), strict=True)):
             findings.watch(path := os.path.join(root, shard))
             try:
                 with findings.tree.open(path) as raw, ParquetFile(raw, pre_buffer=False) as file:
-                    views = image_columns(file.schema_arrow)
+                    schema = file.schema_arrow
+                    if not (views := image_columns(file, findings.image_column)):
+                        without_images[shard] = schema.names
+                        continue
+                    others = [column for column in schema if column.name not in views]
+                    unused.update((c.name, None) for c in others if has_bytes(c.type))
+                    if not class_column and not class_column_of(schema, None):
+                        without_class.update((column.name, None) for column in others)
                     classes = _classes(file, class_column, class_numbers)
                     links = linked_files(file, views, findings.tree, os.path.dirname(path))
-                    splits = [split_in(shard)] * len(classes)
+                    splits = [split] * len(classes)
                     if "split" in file.schema_arrow.names:
                         splits = list(map(str, file.read(["split"]).column(0).to_pylist()))
                     groups = map(file.metadata.row_group, range(file.num_row_groups))
@@ -142,6 +155,17 @@ def scan_shards(
     table = build_table(placed(), order)
     if linked and len(table):
         raise DataError(f"some Parquet files in {root} hold images, and others only their paths")
+    if len(without_images) == len(shards):
+        raise NoImages(
+            f"cannot read {os.path.join(root, shards[0])}: it needs a column of images, as bytes "
+            f"or {{bytes, path}}, but has {some(without_images[shards[0]], 20)}. Name one with "
+            "image_column, or pass layout if other files are the data"
+        )
+    account = findings.account
+    account.leave_out(without_images, "they have no column of images", "Name one with image_column")
+    advice = "To play on one that holds images, name it with image_column"
+    account.leave_out(unused, "their bytes are not the photo or a sketch", advice, "column")
+    doubt_unused_labels(without_class, f"the Parquet files in {root}", account)
     if linked:
         return scan_listed("parquet", root, linked, order, findings)
     if not len(table):
@@ -149,22 +173,56 @@ def scan_shards(
     return Scan("parquet", root, table, findings, tuple(shards), np.array(locations).reshape(-1, 3))
 
 
-def image_columns(schema: Any) -> dict[str, int]:
-    """Each column to read, with its view."""
+def image_columns(file: Any, chosen: str | None) -> dict[str, int]:
+    """Each column to read, with its view. Empty if the file has no images."""
+    schema = file.schema_arrow
     names = [
         column.name
         for column in schema
         if pyarrow.types.is_struct(column.type) and "bytes" in (part.name for part in column.type)
     ]
+    plain = [column.name for column in schema if _is_bytes(column.type)]
+    if chosen and (names or plain):
+        if (views := chosen_views(chosen)).keys() <= {*names, *plain}:
+            return views
+        raise ValueError(f"image_column must be among {some(names + plain)}; got {chosen!r}")
+    if not (names := names or [name for name in plain if _holds_images(file, name)]):
+        return {}
     sketches = [name for name in names if "sketch" in name.lower() and len(names) > 1]
     photos = [name for name in names if name not in sketches]
     if len(photos) > 1:
-        photos = [name for name in photos if name.lower() in ("image", "img", "photo")]
+        usual = [name for name in photos if name.lower() in ("image", "img", "photo")]
+        photos = usual or list(filter(_PHOTO_COLUMN.fullmatch, photos))
     if len(photos) != 1:
-        raise ValueError(
-            f"it needs one column of {{bytes, path}} photos, among {some(schema.names)}"
-        )
+        raise ValueError(f"choose the photos among {some(names)} with image_column")
     return {photos[0]: PHOTO} | dict.fromkeys(sketches, SKETCH)
+
+
+def column_names(tree: Tree, path: str) -> list[str]:
+    try:
+        with tree.open(path) as raw, ParquetFile(raw, pre_buffer=False) as file:
+            return list(file.schema_arrow.names)
+    except (OSError, pyarrow.ArrowException) as error:
+        raise DataError(f"cannot read {path}: {error}") from error
+
+
+def has_bytes(kind: Any) -> bool:
+    return _is_bytes(kind) or any(has_bytes(kind.field(at).type) for at in range(kind.num_fields))
+
+
+def _is_bytes(kind: Any) -> bool:
+    return bool(pyarrow.types.is_binary(kind) or pyarrow.types.is_large_binary(kind))
+
+
+def _holds_images(file: Any, column: str) -> bool:
+    """Plain bytes may also be a hash or an embedding. A failed download leaves a gap."""
+    if _PHOTO_COLUMN.fullmatch(column):
+        return True
+    first = next(file.iter_batches(16, columns=[column], use_threads=False), None)
+    for value in filter(None, first.column(0).to_pylist() if first else ()):
+        with suppress(OSError, ValueError, Image.DecompressionBombError):
+            return bool(Image.open(io.BytesIO(value)))
+    return False
 
 
 def linked_files(
@@ -172,7 +230,9 @@ def linked_files(
 ) -> dict[str, list[str]] | None:
     """Each column's paths, if the file leaves its images outside, as `to_parquet` may."""
     first = next(file.iter_batches(1, columns=list(columns), use_threads=False), None)
-    if first is None or any((value or {}).get("bytes") for value in first.to_pylist()[0].values()):
+    if first is None or not all(map(pyarrow.types.is_struct, first.schema.types)):
+        return None
+    if any((value or {}).get("bytes") for value in first.to_pylist()[0].values()):
         return None
     values = file.read(list(columns), use_threads=False).to_pydict()
     if not all(value and value.get("path") for column in values.values() for value in column):
@@ -190,6 +250,8 @@ def _class_names(schema: Any) -> dict[str, list[str]]:
 
 
 def class_column_of(schema: Any, column: str | None) -> str | None:
+    if column == NO_CLASS_COLUMN:
+        return None
     if column is None:
         named = _class_names(schema)
         choices = [c for usual in _CLASS_COLUMNS for c in schema.names if c.lower() == usual][:1]
@@ -200,14 +262,17 @@ def class_column_of(schema: Any, column: str | None) -> str | None:
             return None
         column = choices[0]
     if column not in schema.names or pyarrow.types.is_nested(schema.field(column).type):
-        raise ValueError(f"it has no column {column!r} with one class in each row")
+        raise ValueError(
+            f"it has no column {column!r} with one class in each row: name one of "
+            f"{some(schema.names, 20)} with class_column, or pass class_column=False"
+        )
     return column
 
 
 def _classes(file: Any, column: str | None, class_numbers: dict[str, int]) -> list[str]:
     if (column := class_column_of(file.schema_arrow, column)) is None:
         return [ONLY_CLASS] * int(file.metadata.num_rows)
-    names: dict[object, str] = {None: _UNLABELLED, -1: _UNLABELLED}
+    names: dict[object, str] = {None: UNLABELLED, -1: UNLABELLED}
     first_number: dict[str, int] = {}
     for number, name in enumerate(_class_names(file.schema_arrow).get(column, [])):
         # ImageNet has two classes called "crane".

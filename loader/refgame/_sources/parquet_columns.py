@@ -17,7 +17,7 @@ from .._system.faults import passing_faults
 from .._table.columns import Column, ColumnReaders
 from .column_types import column_of_values
 from .files import FileSource
-from .parquet import class_column_of, image_columns, linked_files
+from .parquet import class_column_of, has_bytes, image_columns, linked_files
 from .walk import extension
 
 
@@ -25,9 +25,11 @@ def columns_of(source: FileSource) -> ColumnReaders:
     names: dict[str, None] = {}
     for path in _paths(source):
         with _opened(source, path) as file:
+            if not (images := image_columns(file, source.scan.findings.image_column)):
+                continue
             schema = file.schema_arrow
-            used = ("split", class_column_of(schema, source.class_column), *image_columns(schema))
-            names |= {f.name: None for f in schema if f.name not in used and not _has_bytes(f.type)}
+            used = ("split", class_column_of(schema, source.class_column), *images)
+            names |= {f.name: None for f in schema if f.name not in used and not has_bytes(f.type)}
     return {name: partial(_read, source, name) for name in names}
 
 
@@ -49,17 +51,15 @@ def _opened(source: FileSource, path: str) -> Iterator[Any]:
             raise DataError(f"cannot read {path}: {error}") from error
 
 
-def _has_bytes(kind: Any) -> bool:
-    inner = (kind.field(at).type for at in range(kind.num_fields))
-    return types.is_binary(kind) or types.is_large_binary(kind) or any(map(_has_bytes, inner))
-
-
 def _read(source: FileSource, name: str) -> Column:
     pieces, count = [], 0
     group_starts: list[Ints] = []
     row_of_file: dict[str, int] = {}
     for path in _paths(source):
         with _opened(source, path) as file:
+            if not (images := image_columns(file, source.scan.findings.image_column)):
+                group_starts.append(np.array([count]))
+                continue
             sizes = [file.metadata.row_group(at).num_rows for at in range(file.num_row_groups)]
             group_starts.append(np.cumsum([count, *sizes]))
             if name in file.schema_arrow.names:
@@ -67,9 +67,7 @@ def _read(source: FileSource, name: str) -> Column:
             else:
                 pieces.append(pyarrow.nulls(sum(sizes)))
             if not source.scan.shards:
-                links = linked_files(
-                    file, image_columns(file.schema_arrow), source.tree, os.path.dirname(path)
-                )
+                links = linked_files(file, images, source.tree, os.path.dirname(path))
                 for files in (links or {}).values():
                     row_of_file |= {linked: row for row, linked in enumerate(files, count)}
             count += sum(sizes)

@@ -1,7 +1,8 @@
 """What a scan of files finds."""
 
 import time
-from dataclasses import dataclass, field
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -18,10 +19,20 @@ class Findings:
 
     tree: Tree = field(default_factory=LocalTree)
     """Where the files are."""
+    image_column: str | None = None
+    """Which column or field holds the images, if the user has said."""
     began: int = field(default_factory=time.time_ns)
     watched: dict[str, Stamp] = field(default_factory=dict)
     """The scan holds for as long as these files and folders keep their stamps."""
     account: Account = field(default_factory=Account)
+
+    def anew(self) -> "Findings":
+        """For scanning some of the same files again."""
+        return Findings(self.tree, self.image_column)
+
+    def branch(self) -> "Findings":
+        """A copy, for a scan that may come to nothing."""
+        return replace(self, watched=dict(self.watched), account=deepcopy(self.account))
 
     def watch(self, path: str) -> None:
         """Call this before reading the path."""

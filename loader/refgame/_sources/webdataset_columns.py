@@ -16,43 +16,48 @@ from .._system.faults import passing_faults
 from .._table.columns import Column, ColumnReaders, text_column
 from .column_types import column_of_cells, column_of_values
 from .files import FileSource
-from .webdataset import CLASS_FIELDS, samples_of
-
-_TEXTS = ("txt", "text", "transcript", "caption")
-_NUMBERS = ("cls2", "index", "inx", "id", *CLASS_FIELDS)
+from .samples import NUMBER_ENDINGS, json_field
+from .webdataset import is_column, samples_of
 
 
 def columns_of(source: FileSource) -> ColumnReaders:
-    members, fields = _members(source), dict[str, None]()
+    members, class_keys = _members(source)
+    fields: dict[str, None] = {}
     if (described := members.pop("json", None)) is not None:
         for _, found in _each(source, described, _fields):
             fields |= dict.fromkeys(found)
-    choices = (source.class_column,) if source.class_column else CLASS_FIELDS
-    if used := [name.lower() for name in choices if name.lower() in members]:
-        del members[used[0]]
-    elif used := [name for name in choices if name in fields]:
-        del fields[used[0]]
+    fields = {name: None for name in fields if name not in class_keys}
     return {name: partial(_read_member, source, name, at) for name, at in members.items()} | {
         f"json.{name}" if name in members else name: partial(_read_field, source, name, described)
         for name in fields
     }
 
 
-def _members(source: FileSource) -> dict[str, Ints]:
-    """For each kind of member that holds text, each record's offset and size, or zeros."""
-    scan = source.scan
+def _members(source: FileSource) -> tuple[dict[str, Ints], set[str]]:
+    """For each kind of member that holds text, each record's offset and size, or zeros.
+
+    With them come the JSON keys that gave the class.
+    """
+    scan, class_keys = source.scan, set[str]()
     record_at = {(shard, at): n for n, (shard, at, _) in enumerate(scan.locations.tolist())}
     members: dict[str, Ints] = defaultdict(lambda: np.zeros((len(scan.table), 2), np.int64))
     for shard, name in enumerate(scan.shards):
         path = os.path.join(scan.root, name)
         with source.as_scanned(path), passing_faults(f"read {path}"):
-            for _, sample, _ in samples_of(source.tree, path, source.class_column):
+            for _, sample, label in samples_of(source.tree, path, source.class_column):
                 places = ((shard, member.offset_data) for member in sample.values())
                 records = [record_at[place] for place in places if place in record_at]
+                class_keys.add(label.key)
+                described = json_field(sample)
                 for field, member in sample.items():
-                    if field == "json" or field.rpartition(".")[2] in _TEXTS + _NUMBERS:
-                        members[field][records] = member.offset_data, member.size
-    return members
+                    if (
+                        records
+                        and field != label.field
+                        and (field == described or is_column(field))
+                    ):
+                        column = "json" if field == described else field
+                        members[column][records] = member.offset_data, member.size
+    return members, class_keys
 
 
 def _each(
@@ -83,7 +88,7 @@ def _fields(text: str) -> dict[str, Any]:
 def _read_member(source: FileSource, name: str, places: Ints) -> Column:
     found = dict(_each(source, places, lambda text: text.rstrip("\r\n")))
     texts = [found.get(record, "") for record in range(len(places))]
-    if name.rpartition(".")[2] in _NUMBERS:
+    if name.rpartition(".")[2] in NUMBER_ENDINGS:
         return column_of_cells(name, [text.strip() for text in texts], source.describe)
     return text_column(texts)
 

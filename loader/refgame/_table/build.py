@@ -12,6 +12,8 @@ from .table import Table, composed
 
 ONLY_CLASS = "all"
 """The class of every item, in a data set that has none."""
+UNLABELLED = "unlabelled"
+"""The class of items without one, where others have one."""
 SPLIT_NAME = re.compile(
     r"(train(ing)?|val(id(ation)?)?|test(ing)?|dev|eval)[-_]?(set|data)?(20\d\d)?", re.IGNORECASE
 )
@@ -62,12 +64,6 @@ def numbers_first(name: str) -> tuple[float, str]:
     """Orders numbered classes by value, so that classes 0 to n keep their numbers."""
     is_number = name.removeprefix("-").isdecimal() and len(name) <= _MOST_DIGITS
     return (int(name) if is_number else float("inf"), name)
-
-
-def split_in(path: str) -> str:
-    """The split that a shard's folder or name gives, as in `train/0.tar` or `val-0001.parquet`."""
-    words = re.split(r"[/._-]", path)
-    return next((word for word in reversed(words) if SPLIT_NAME.fullmatch(word)), "")
 
 
 def _renumber(numbers: "array[int]", old_in_new_order: list[int]) -> Ints:
