@@ -143,7 +143,8 @@ def test_parquet_keeps_types_and_shapes(tmp_path):
         "blob": [b"a", b"b"],
     }
     pq.write_table(pa.table(columns), tmp_path / "a.parquet")
-    catalog = Catalog.open(tmp_path, cache_dir=None)
+    with pytest.warns(RefgameWarning, match="1 column, .* 'blob'"):
+        catalog = Catalog.open(tmp_path, cache_dir=None)
     found = {name: values[catalog.items("sketch")] for name, values in catalog.columns.items()}
     for name in ("grid", "tensor"):
         np.testing.assert_array_equal(found.pop(name), grid, strict=True)

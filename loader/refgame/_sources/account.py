@@ -23,7 +23,9 @@ class Omission:
         amount = f"{self.count:,} {self.unit}{'s' if self.count > 1 else ''}"
         names = ", ".join(map(repr, self.examples))
         more = f" and {self.count - _EXAMPLES:,} more" if self.count > _EXAMPLES else ""
-        return f"{amount}, as {self.why}: {names}{more}" + (self.advice and f". {self.advice}")
+        reason = self.why.replace("{}", names + more, 1)
+        reason = reason if reason != self.why else f"{self.why}: {names}{more}"
+        return f"{amount}, as {reason}" + (self.advice and f". {self.advice}")
 
 
 @dataclass
@@ -43,7 +45,10 @@ class Account:
     def leave_out(
         self, names: Iterable[str], why: str, advice: str = "", unit: str = "file"
     ) -> None:
-        """Reads "2 <unit>s, as <why>: 'a', 'b'. <advice>". Calls with one reason add up."""
+        """Reads "2 <unit>s, as <why>: 'a', 'b'. <advice>". Calls with one reason add up.
+
+        If `why` holds `{}`, the names stand there.
+        """
         reason = f"{unit} {why}"
         for name in names:
             if not (omission := self.omissions.get(reason)):

@@ -104,7 +104,7 @@ def scan_shards(
                 "name one with class_column, or pass class_column=False for no classes"
             )
     advice = "To play on one that is an image, name it with image_column"
-    account.leave_out(unused, "they are not the photo, a sketch or a text", advice, "field")
+    account.leave_out(unused, "the fields {} are no photos, sketches or texts", advice, "field")
     if not labelled:
         table = replace(table, classes=(ONLY_CLASS,))
         doubt_unused_labels(passed_over, f"the shards in {root}", account)
