@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from .._arrays import Bytes
@@ -12,6 +13,9 @@ from .header import Encoded, probe
 from .opencv import OpenCVDecoder
 from .pillow import PillowDecoder, upright_picture
 
+# The upper 8 of 12 bits stored in 16 reach 15, and filters overshoot.
+_DIM_LEVEL = 24
+
 
 class Outcome(NamedTuple):
     failed: dict[int, str]
@@ -20,6 +24,8 @@ class Outcome(NamedTuple):
     """How many images the first decoder passed to another."""
     hidden: list[int]
     """Images whose whole picture was in the alpha channel that the row format drops."""
+    dim: list[int]
+    """The first 16-bit image that uses 12 bits or fewer, and so comes out nearly black."""
 
 
 class DecoderChain:
@@ -27,6 +33,7 @@ class DecoderChain:
         self.first = first
         others = (kind for kind in (OpenCVDecoder, PillowDecoder) if not isinstance(first, kind))
         self._decoders = [first, *(kind(first.row_format) for kind in others)]
+        self._has_found_dim = False
 
     def decode(self, files: Mapping[int, bytes], out: Bytes) -> Outcome:
         """Writes the row of `files[i]` to `out[i]`."""
@@ -56,7 +63,25 @@ class DecoderChain:
         if self.first.row_format.background is None:
             transparent = (p for p, image in images.items() if image.has_alpha and p not in failed)
             hidden = [place for place in transparent if _drawn_in_alpha(images[place], out[place])]
-        return Outcome(failed, fallbacks, hidden)
+        deep = {p: image for p, image in images.items() if image.white == 65535 and p not in failed}
+        return Outcome(failed, fallbacks, hidden, self._first_dim(deep, out))
+
+    def _first_dim(self, images: Mapping[int, Encoded], out: Bytes) -> list[int]:
+        """Being sure takes a second decode, so the search ends for good at the first."""
+        background = self.first.row_format.background or 0
+        for place, image in () if self._has_found_dim else images.items():
+            if np.isin(out[place][out[place] > _DIM_LEVEL], background).all() and _is_dim(image):
+                self._has_found_dim = True
+                return [place]
+        return []
+
+
+def _is_dim(image: Encoded) -> bool:
+    try:
+        levels = cv2.imdecode(np.frombuffer(image.data, np.uint8), cv2.IMREAD_UNCHANGED)
+    except cv2.error:
+        return False
+    return levels is not None and 0 < int(np.atleast_3d(levels)[..., :3].max()) < 1 << 12
 
 
 def _drawn_in_alpha(image: Encoded, planes: Bytes) -> bool:

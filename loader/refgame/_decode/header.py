@@ -4,6 +4,7 @@ JPEG and PNG are parsed here, since Pillow's parser holds the GIL for a tenth of
 """
 
 import io
+import re
 import struct
 from collections.abc import Iterator
 from functools import partial
@@ -16,19 +17,29 @@ from PIL import (
     ImageFile,
     JpegImagePlugin,
     PngImagePlugin,
+    PpmImagePlugin,
     TiffImagePlugin,
     WebPImagePlugin,
+    features,
 )
 
 from .failures import Undecodable, Unreadable as Unreadable, confirmed
+from .png import only_the_picture, with_end_chunk
+from .tiff import TiffLayout, tiff_layout
+from .unended_jpeg import with_end_marker
 
 # The largest cameras reach about 400 million.
 MOST_PIXELS = 500_000_000
 # As in libpng. Much further, the weights of a resampling filter round to nothing.
 _LONGEST_SIDE = 1_000_000
-_WIDTH_TAG, _HEIGHT_TAG, _ORIENTATION_TAG = 256, 257, 274
+_ORIENTATION_TAG = 274
 _SHORT = 3
 _JPEG_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+# Filler between segments, and the markers that have no length.
+_JPEG_BARE_MARKERS = frozenset({0x00, 0x01, 0xFF, *range(0xD0, 0xD8)})
+_PNG_ENDS = (b"IEND", bytes(4))  # The second is padding.
+_HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx")
+_NETPBM_NUMBER = re.compile(rb"(?:\s|#[^\r\n]*+)++(\d{1,10})(?=[\s#])")
 
 # `Image.open` would apply Pillow's own pixel limit, which is global and below some cameras'.
 PILLOW_READERS: dict[str, type[ImageFile.ImageFile]] = {
@@ -38,11 +49,13 @@ PILLOW_READERS: dict[str, type[ImageFile.ImageFile]] = {
     "BMP": BmpImagePlugin.BmpImageFile,
     "TIFF": TiffImagePlugin.TiffImageFile,
     "GIF": GifImagePlugin.GifImageFile,
+    "Netpbm": PpmImagePlugin.PpmImageFile,
 }
 
 
 class Encoded(NamedTuple):
     data: bytes
+    """The file, or a repaired copy."""
     kind: str
     height: int
     width: int
@@ -51,7 +64,9 @@ class Encoded(NamedTuple):
     """An 8-bit grey or colour JPEG or PNG, on which all decoders agree."""
     orientation: int = 1
     """As EXIF numbers it. 5 to 8 swap the sides."""
-    floats: bool = False
+    white: int = 255
+    """The highest level of a JPEG, PNG, TIFF or Netpbm file of 8 bits or more."""
+    tiff: TiffLayout | None = None
 
     @property
     def upright_size(self) -> tuple[int, int]:
@@ -61,15 +76,30 @@ class Encoded(NamedTuple):
 def probe(data: bytes) -> Encoded:
     """Tells the format by content. Refuses what is cut short or too large."""
     kind = _kind(data)
-    parse = {"JPEG": _jpeg, "PNG": _png, "TIFF": _tiff, "WebP": _webp}.get(kind, _other)
     try:
-        image = parse(data, kind)
+        image = _PARSERS.get(kind, _other)(data, kind)
     except (struct.error, IndexError):
         raise Unreadable(f"the {kind} file is truncated") from None
     _require_within_limits(image.height, image.width)
     if min(image.height, image.width) < 1:
         raise Unreadable(f"the {kind} header gives no size")
     return image
+
+
+def pillow_reader(kind: str) -> type[ImageFile.ImageFile]:
+    if kind == "AVIF":
+        if "avif" not in features.get_supported_modules():
+            raise Unreadable("AVIF needs Pillow 11.3 or later, built with libavif")
+        from PIL.AvifImagePlugin import AvifImageFile
+
+        return AvifImageFile
+    if kind == "HEIC":
+        try:
+            from pillow_heif import HeifImageFile
+        except ImportError:
+            raise Unreadable("HEIC needs pillow-heif: install refgame's extra heic") from None
+        return HeifImageFile
+    return PILLOW_READERS[kind]
 
 
 def has_alpha(image: Image.Image) -> bool:
@@ -96,16 +126,25 @@ def _kind(data: bytes) -> str:
         return "GIF"
     if data.startswith(b"BM"):
         return "BMP"
+    if re.match(rb"P[1-6]\s", data):
+        return "Netpbm"
+    if data[4:8] == b"ftyp":
+        brands = data[8 : min(int.from_bytes(data[:4], "big"), 256)]
+        if b"avif" in brands or b"avis" in brands:
+            return "AVIF"
+        if any(brand in brands for brand in _HEIC_BRANDS):
+            return "HEIC"
     if not data:
         raise Unreadable("the file is empty")
-    raise Unreadable(f"it is none of {', '.join(PILLOW_READERS)}: it starts with {data[:16]!r}")
+    kinds = ", ".join([*PILLOW_READERS, "AVIF", "HEIC"])
+    raise Unreadable(f"it is none of {kinds}: it starts with {data[:16]!r}")
 
 
 def _jpeg(data: bytes, kind: str) -> Encoded:
     at, exif = 2, b""
     bits = height = width = channels = 0
     while (marker := data[at + 1]) != 0xDA or data[at] != 0xFF:
-        if data[at] != 0xFF or marker in (0x00, 0xFF):  # Filler between segments.
+        if data[at] != 0xFF or marker in _JPEG_BARE_MARKERS:
             at += 1
             continue
         end = at + 2 + (data[at + 2] << 8 | data[at + 3])
@@ -114,37 +153,57 @@ def _jpeg(data: bytes, kind: str) -> Encoded:
         elif marker == 0xE1 and not exif and data.startswith(b"Exif\0\0", at + 4):
             exif = data[at + 4 : end]
         at = end
-    # Some decoders fill the missing part in silently. Scan data cannot hold an end marker.
-    if data.rfind(b"\xff\xd9", at) < 0:
-        raise Unreadable("the JPEG file is truncated")
     if bits > 8:
         raise Unreadable(f"{bits}-bit JPEG is not supported: convert it to PNG")
+    # Some decoders fill the missing part in silently. Scan data cannot hold an end marker.
+    if data.rfind(b"\xff\xd9", at) < 0:
+        _require_within_limits(height, width)
+        data = with_end_marker(data, height * width)
     orientation, sound = _orientation(exif)
     return Encoded(data, kind, height, width, False, sound and channels in (1, 3), orientation)
 
 
 def _png(data: bytes, kind: str) -> Encoded:
     width, height, bits, color_type = struct.unpack_from(">IIBB", data, 16)
-    at, alpha, exif = 8, color_type in (4, 6), b""
-    while (chunk := struct.unpack_from(">I4s", data, at))[1] != b"IEND":
+    at, alpha, exif, is_animated = 8, color_type in (4, 6), b"", False
+    last = len(data) - 12
+    while at <= last and (chunk := struct.unpack_from(">I4s", data, at))[1] not in _PNG_ENDS:
         length, name = chunk
-        alpha |= name == b"tRNS"
-        if name == b"eXIf":
-            exif = data[at + 8 : at + 8 + length]
+        if name != b"IDAT":
+            alpha |= name == b"tRNS"
+            is_animated |= name == b"acTL"
+            if name == b"eXIf":
+                exif = data[at + 8 : at + 8 + length]
         at += 12 + length
+    if at > last or not data.startswith(b"IEND\xaeB`\x82", at + 4):
+        _require_within_limits(height, width)
+        data = with_end_chunk(data, 8 * height * (width + 1))
+    if is_animated:  # OpenCV would pass over a default image that is no frame.
+        data = only_the_picture(data, also=b"eXIf")
     plain = bits == 8 and color_type in (0, 2) and not alpha and not exif
-    return Encoded(data, kind, height, width, alpha, plain, _orientation(exif)[0])
+    orientation, white = _orientation(exif)[0], 65535 if bits == 16 else 255
+    return Encoded(data, kind, height, width, alpha, plain, orientation, white)
 
 
 def _tiff(data: bytes, kind: str) -> Encoded:
-    try:
-        return _other(data, kind)
-    except Unreadable:
-        # Pillow does not open RGB floats, which OpenCV can read.
-        tags = dict(_first_directory(data))
-        if _WIDTH_TAG not in tags or _HEIGHT_TAG not in tags:
-            raise
-        return Encoded(data, kind, tags[_HEIGHT_TAG], tags[_WIDTH_TAG], False, floats=True)
+    tiff = tiff_layout(data)
+    white = 255 if tiff.floats or tiff.bits < 8 else (1 << tiff.bits) - 1
+    return Encoded(data, kind, tiff.height, tiff.width, tiff.has_alpha, white=white, tiff=tiff)
+
+
+def _netpbm(data: bytes, kind: str) -> Encoded:
+    at, numbers = 2, []
+    for _ in range(2 if data[1] in b"14" else 3):  # Bitmaps name no highest level.
+        if not (found := _NETPBM_NUMBER.match(data, at)):
+            raise Unreadable("the Netpbm header is truncated or damaged")
+        at = found.end()
+        numbers.append(int(found[1]))
+    width, height, white = [*numbers, 255][:3]
+    if data[1] in b"23" and (last := re.search(rb"\d+\Z", data[-5:])):
+        if 0 < int(last[0]) * 10 <= white:
+            raise Unreadable("the Netpbm file may be truncated: no line break ends its last number")
+        data += b"\n"
+    return Encoded(data, kind, height, width, False, white=white)
 
 
 def _webp(data: bytes, kind: str) -> Encoded:
@@ -163,16 +222,20 @@ def _webp(data: bytes, kind: str) -> Encoded:
 
 
 def _other(data: bytes, kind: str) -> Encoded:
+    reader = pillow_reader(kind)
     try:
-        with PILLOW_READERS[kind](io.BytesIO(data)) as image:
-            # Pillow's TIFF reader turns the picture itself.
-            orientation = _orientation(image.info.get("exif", b""))[0] if kind == "WebP" else 1
-            height, width, floats = image.height, image.width, image.mode == "F"
-            return Encoded(data, kind, height, width, has_alpha(image), False, orientation, floats)
+        with reader(io.BytesIO(data)) as image:
+            # The HEIC reader turns the picture itself. The AVIF reader tells its turn as EXIF.
+            exif = image.info.get("exif", b"") if kind in ("WebP", "AVIF") else b""
+            size, orientation = (image.height, image.width), _orientation(exif)[0]
+            return Encoded(data, kind, *size, has_alpha(image), orientation=orientation)
     except Exception as error:  # Pillow's parsers raise many kinds.
         raise Undecodable.of(
             error, f"the {kind} file is truncated, damaged or unsupported ({error})"
         ) from error
+
+
+_PARSERS = {"JPEG": _jpeg, "PNG": _png, "TIFF": _tiff, "WebP": _webp, "Netpbm": _netpbm}
 
 
 def _orientation(exif: bytes) -> tuple[int, bool]:
@@ -188,7 +251,7 @@ def _orientation(exif: bytes) -> tuple[int, bool]:
 
 
 def _first_directory(tiff: bytes) -> Iterator[tuple[int, int]]:
-    """The tags of a TIFF file or an EXIF block, with their values where those are one number."""
+    """The tags of an EXIF block, with their values where those are one number."""
     order = "<" if tiff.startswith(b"II") else ">"
     (start,) = struct.unpack_from(f"{order}I", tiff, 4)
     (count,) = struct.unpack_from(f"{order}H", tiff, start)

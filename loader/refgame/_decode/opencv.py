@@ -12,6 +12,7 @@ from .failures import Undecodable, Unreadable
 from .header import Encoded
 from .resize import BGR, resize
 from .row_format import Placement
+from .tiff import WHITE_IS_ZERO
 
 
 class OpenCVDecoder(HostDecoder):
@@ -23,14 +24,22 @@ class OpenCVDecoder(HostDecoder):
             raise Unreadable("it drops transparency")
         if image.kind == "WebP" and image.orientation != 1:
             raise Unreadable("release 4.12 ignores a WebP file's orientation")
-        flags = cv2.IMREAD_UNCHANGED if image.floats else cv2.IMREAD_COLOR
+        if image.kind in ("AVIF", "HEIC"):
+            raise Unreadable(f"it leaves {image.kind} to Pillow")
+        if image.kind == "Netpbm" and (image.white not in (255, 65535) or image.data[1] in b"123"):
+            raise Unreadable("it reads only binary Netpbm files whose levels fill 8 or 16 bits")
+        if (tiff := image.tiff) and not tiff.suits_opencv:
+            raise tiff.refusal()
+        flags = cv2.IMREAD_UNCHANGED if tiff and tiff.floats else cv2.IMREAD_COLOR
         try:
             decoded: NDArray[Any] | None = cv2.imdecode(np.frombuffer(image.data, np.uint8), flags)
         except cv2.error as error:
             raise Undecodable.of(error, error.err) from error
         if decoded is None:
             raise Undecodable(f"the {image.kind} data is damaged or of an unsupported kind")
-        return resize(_from_floats(decoded) if image.floats else decoded, self.row_format)
+        if tiff and tiff.floats:
+            decoded = _from_floats(1 - decoded if tiff.colors == WHITE_IS_ZERO else decoded)
+        return resize(decoded, self.row_format)
 
 
 def _from_floats(picture: NDArray[Any]) -> Bytes:

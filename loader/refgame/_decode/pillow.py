@@ -8,7 +8,8 @@ from PIL import Image
 from .._arrays import Bytes
 from .decoder import HostDecoder
 from .failures import Undecodable, Unreadable
-from .header import PILLOW_READERS, Encoded, has_alpha
+from .header import Encoded, has_alpha, pillow_reader
+from .png import only_the_picture
 from .resize import FILTERS, RGB, resize
 from .row_format import Placement
 
@@ -39,8 +40,6 @@ class PillowDecoder(HostDecoder):
     channel_order = RGB
 
     def resized(self, image: Encoded) -> tuple[Bytes, Placement]:
-        if image.floats:
-            raise Unreadable("it does not read this kind of TIFF")
         picture = upright_picture(image)
         if picture.mode == "RGBA":
             if (background := self.row_format.background) is not None:
@@ -58,20 +57,19 @@ class PillowDecoder(HostDecoder):
 
 def upright_picture(image: Encoded) -> Image.Image:
     """The first frame as 8-bit RGB or RGBA."""
+    if image.tiff and not image.tiff.suits_pillow:
+        raise image.tiff.refusal()
+    # Pillow refuses a PNG for a large or damaged chunk that the picture does not need.
+    data = only_the_picture(image.data) if image.kind == "PNG" else image.data
     try:
-        file = _WholeFile(image.data)
-        picture: Image.Image = PILLOW_READERS[image.kind](file)
-        file.reading_pixels = True
-        picture.load()
+        picture = _loaded(data, image.kind)
         # Not `exif_transpose`, which also heeds XMP, as neither browsers nor other decoders do.
         if image.orientation != 1:
             picture = picture.transpose(_UPRIGHT[image.orientation])
         if picture.mode.startswith("I"):
-            if picture.mode == "I" and image.kind == "TIFF":
-                raise Unreadable("signed or 32-bit integers have no agreed white level")
-            picture = _from_16_bit_grey(picture)
+            picture = _from_deep_grey(picture, image.tiff.bits if image.tiff else 16)
         elif image.kind == "PNG" and picture.mode in ("L", "RGB") and has_alpha(picture):
-            picture.info["transparency"] = _clear_color(image.data)
+            picture.info["transparency"] = _clear_color(data)
         mode = "RGBA" if has_alpha(picture) else "RGB"
         return picture if picture.mode == mode else picture.convert(mode)
     except Unreadable:
@@ -80,10 +78,21 @@ def upright_picture(image: Encoded) -> Image.Image:
         raise Undecodable.of(error, str(error)) from error
 
 
-def _from_16_bit_grey(picture: Image.Image) -> Image.Image:
+def _loaded(data: bytes, kind: str) -> Image.Image:
+    if kind == "HEIC":  # Its plugin for Pillow hides every fault under `LOAD_TRUNCATED_IMAGES`.
+        from pillow_heif import open_heif
+
+        return open_heif(io.BytesIO(data)).to_pillow()
+    picture = pillow_reader(kind)(file := _WholeFile(data))
+    file.reading_pixels = True
+    picture.load()
+    return picture
+
+
+def _from_deep_grey(picture: Image.Image, bits: int) -> Image.Image:
     # `convert` would clip every level above 255 to white.
     levels = np.asarray(picture)
-    grey = Image.fromarray((levels >> 8).clip(0, 255).astype(np.uint8))
+    grey = Image.fromarray((levels >> (bits - 8)).clip(0, 255).astype(np.uint8))
     if (clear := picture.info.get("transparency")) is not None:
         grey.putalpha(Image.fromarray(levels != clear).convert("L"))
     return grey

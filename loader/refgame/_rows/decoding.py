@@ -66,6 +66,11 @@ class DecodingProducer(Producer):
                 f"{describe(numbers[outcome.hidden[0]])} is drawn in its alpha channel, which "
                 "background=None drops: pass background=255 to Pixels to keep the picture"
             )
+        if outcome.dim:
+            notices["depth"] = (
+                f"{describe(numbers[outcome.dim[0]])} uses at most 12 of its 16 bits, and refgame "
+                "keeps the upper 8, so it is nearly black: scale such files to the full range"
+            )
         if failed:
             good = [place for place in range(len(numbers)) if place not in failed]
             out[: len(good)], records = out[good], records[good]

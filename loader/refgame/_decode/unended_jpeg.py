@@ -1,0 +1,71 @@
+"""Tells a JPEG that lacks only its end marker from one that is cut short.
+
+libjpeg makes up whatever is missing, and neither library passes its warning on. But it stops
+reading after the last block, so a file is whole if no bytes put after it change its picture.
+"""
+
+import io
+import re
+from functools import partial
+
+import xxhash
+from PIL.JpegImagePlugin import JpegImageFile
+
+from .failures import Undecodable, Unreadable, confirmed
+
+_END = b"\xff\xd9"
+# Each reads as other coefficients. A byte of ones is followed by a zero in a scan.
+_TAILS = (bytes(256), b"\xff\0" * 256, b"\x55" * 256, b"\xb6\xdb\x6d" * 85)
+_SEGMENT = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe]")
+_RESTART = re.compile(rb"\xff([\xd0-\xd7])")
+_SCAN, _FRAMES, _PROGRESSIVE = 0xDA, (0xC0, 0xC1, 0xC2), 0xC2
+
+
+def with_end_marker(jpeg: bytes, pixels: int) -> bytes:
+    jpeg = jpeg.rstrip(b"\xff")
+    bare = jpeg.rstrip(b"\0")
+    if bare.endswith(b"\xff"):
+        bare += b"\0"
+    if scan := _last_scan(bare):
+        # After a cut between two intervals, libjpeg reads on only from the next restart marker.
+        restarts = _RESTART.findall(bare, scan)
+        restart = bytes([0xFF, 0xD0 + (restarts[-1][0] + 1) % 8 if restarts else 0xD0])
+
+        def picture(data: bytes, tail: bytes = b"") -> int:
+            return confirmed(partial(_digest, data + tail + restart + tail + _END), pixels)
+
+        # Zeros at the end may be padding, or the scan's own, or one of its own and then padding.
+        for data in dict.fromkeys([bare, jpeg[: len(bare) + 1], jpeg]):
+            seen = picture(data)
+            is_settled = all(picture(data, tail) == seen for tail in _TAILS)
+            # Writers fill the last byte with ones, so each bit of a zero of its own must matter.
+            if is_settled and (data == bare or picture(data[:-1] + b"\1", _TAILS[0]) != seen):
+                return data + _END
+    raise Unreadable("the JPEG file is truncated")
+
+
+def _last_scan(jpeg: bytes) -> int | None:
+    """Where its data starts, if the scans together give every coefficient to its last bit."""
+    at, marker, is_progressive = 0, 0, False
+    lacking: set[tuple[int, int]] | None = None
+    while found := _SEGMENT.search(jpeg, at):
+        marker, start = found[0][1], found.end()
+        at = start + int.from_bytes(jpeg[start : start + 2], "big")
+        body = jpeg[start + 2 : at]
+        if marker in _FRAMES:
+            is_progressive = marker == _PROGRESSIVE
+            lacking = {(channel, k) for channel in body[6::3] for k in range(64)}
+        elif marker == _SCAN and lacking and len(body) > 3:
+            first, last, bits = body[-3:] if is_progressive else (0, 63, 0)
+            if not bits & 0x0F:
+                lacking -= {(c, k) for c in body[1:-3:2] for k in range(first, last + 1)}
+    return at if marker == _SCAN and lacking == set() and at < len(jpeg) else None
+
+
+def _digest(jpeg: bytes) -> int:
+    try:
+        with JpegImageFile(io.BytesIO(jpeg)) as image:
+            image.draft("YCbCr", image.size)  # Clipping to RGB could hide a change.
+            return xxhash.xxh3_64_intdigest(image.tobytes())
+    except Exception as error:  # Pillow's decoders raise many kinds.
+        raise Undecodable.of(error, "the JPEG file is truncated") from error
