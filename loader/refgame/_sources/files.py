@@ -47,6 +47,8 @@ class FileSource(Source):
         if stamp == MISSING or not stamp.is_settled():
             return None
         text = f"{self.table.keys[record]}\0{stamp.size}\0{stamp.modified}\0{stamp.changed}"
+        if self.table.keys[record].lower().endswith((".tif", ".tiff")):
+            text += "\0tiff 2"  # refgame 0.1 may have cached wrong pixels for some layouts.
         return Version(text, stamp.inode, lambda: self._renames.latest(self.path(record)))
 
     def describe(self, record: int) -> str:
