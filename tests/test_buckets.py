@@ -52,6 +52,7 @@ class Store:
     def __call__(self, request, start):
         is_download = request["REQUEST_METHOD"] == "GET" and not request["QUERY_STRING"]
         self.requests.append((is_download, request["PATH_INFO"]))
+        self.last = dict(request)
         if is_download and self.trouble and (failure := self.trouble()):
             start(failure[0], [])
             said = f"<Code>{failure[1]}</Code><Message>{SECRET} will not do</Message>"
@@ -106,6 +107,34 @@ def test_a_folder_a_zip_a_data_set_and_a_bucket_agree(store, pets, tmp_path):
     assert_same_items(rg.Catalog.open(write(tmp_path, {"a.zip": zipped(files)}) / "a.zip"), pets)
     assert_same_items(rg.Catalog.open(store.put(files | {"cat/": b""})), pets)
     assert len(store.requests) <= len(PETS) + 3  # One for each image, a look and a listing.
+
+
+def test_reads_are_signed_as_botocore_signs_them(store):
+    """moto takes any signature, so this computes it from the request as it arrived."""
+    from botocore.auth import S3SigV4Auth
+    from botocore.awsrequest import AWSRequest
+    from botocore.credentials import Credentials
+
+    key = "é b+c/1 ~#%3F?.png"
+    catalog = rg.Catalog.open(store.put(images([key])), storage_options={"key": "a", "secret": "b"})
+    catalog.load(PIXELS)
+    assert len(store.downloads) == 1
+    assert "HTTP_AMZ_SDK_INVOCATION_ID" not in store.last  # It went the short way.
+    names = store.last["HTTP_AUTHORIZATION"].partition("SignedHeaders=")[2].partition(",")[0]
+    headers = {n: store.last["HTTP_" + n.upper().replace("-", "_")] for n in names.split(";")}
+    request = AWSRequest("GET", store.endpoint + store.last["RAW_URI"], headers)
+    request.context["timestamp"] = headers["x-amz-date"]
+    signer = S3SigV4Auth(Credentials("a", "b"), "s3", "us-east-1")
+    text = signer.string_to_sign(request, signer.canonical_request(request))
+    assert store.last["HTTP_AUTHORIZATION"].endswith(signer.signature(text, request))
+
+
+def test_a_store_that_refuses_the_short_way(store, pets):
+    store.trouble = lambda: "HTTP_AMZ_SDK_INVOCATION_ID" not in store.last and ("400 No", "Region")
+    catalog = rg.Catalog.open(store.put(images(PETS)))
+    for item in range(len(PETS)):
+        assert torch.equal(catalog.load(PIXELS, [item]), pets.load(PIXELS, [item]))
+    assert len(store.downloads) == len(PETS) + 1
 
 
 def test_a_whole_bucket(store, pets):

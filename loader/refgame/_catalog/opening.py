@@ -10,11 +10,12 @@ from .._cache.archives import cached_scan
 from .._cache.folder import CacheFolder
 from .._errors import DataError, OptionError, some, warn
 from .._options import instance_of, one_of, whole
-from .._sources.array_files.source import ArrayFiles, holds_arrays
-from .._sources.containers.locate import locate
+from .._sources.array_files.source import FORMATS, ArrayFiles, holds_arrays
+from .._sources.containers.locate import is_url, locate
 from .._sources.files import FileSource
 from .._sources.registry import LAYOUT_NAMES, source_of
 from .._sources.source import Source
+from .._sources.walk import extension
 from .._system.faults import passing_faults
 from .._system.limits import default_threads
 from .._table.class_list import class_names
@@ -51,6 +52,10 @@ def open_arrays(
 ) -> ArrayFiles | None:
     """None for any other kind of data set."""
     if layout not in ("auto", "arrays") or not isinstance(root, str | os.PathLike) or not root:
+        return None
+    if is_url(root):
+        if layout == "arrays" or extension(str(root)) in FORMATS:
+            raise OptionError("files of arrays are read in place, so download them first")
         return None
     path = os.path.abspath(os.path.expanduser(root))
     with passing_faults(f"scan {path}"):

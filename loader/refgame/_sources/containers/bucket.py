@@ -48,10 +48,11 @@ class BucketTree(Tree):
         """Only those that are wholly listed."""
         self._looked_at: dict[str, Kind | None] = {}
         self._clients: dict[int, Any] = {}
+        self._s3_readers: dict[int, Any] = {}
         self._lock = Lock()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_clients": {}, "_lock": None}
+        return vars(self) | {"_clients": {}, "_s3_readers": {}, "_lock": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=Lock())
@@ -128,24 +129,12 @@ class BucketTree(Tree):
         return data
 
     def _get_from_s3(self, path: str, version: str, start: int, end: int) -> bytes:
-        """One request, which fails if the object is no longer that version."""
-        from fsspec.asyn import sync
+        if (reader := self._s3_readers.get(os.getpid())) is None:
+            from .s3 import S3Reader
 
-        client = self._client()
-        bucket, _, key = path.removeprefix(self._scheme).partition("/")
-        asked = {"Bucket": bucket, "Key": key, "Range": f"bytes={start}-{end - 1}"}
-
-        async def get() -> bytes:
-            reply = await client._call_s3("get_object", IfMatch=version, **asked, **client.req_kw)
-            try:
-                data: bytes = await reply["Body"].read()
-            finally:
-                reply["Body"].close()
-            if reply["ETag"].strip('"') != version.strip('"'):  # Some stores ignore `IfMatch`.
-                raise FileNotFoundError
-            return data
-
-        return sync(client.loop, get)  # type: ignore[no-any-return]
+            reader = self._s3_readers.setdefault(os.getpid(), S3Reader(self._client()))
+        data: bytes = reader.get(path, version, start, end)
+        return data
 
     def _look_at(self, path: str) -> Kind | None:
         try:
