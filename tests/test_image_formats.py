@@ -199,6 +199,9 @@ def test_few_bits_in_sixteen_warn_once(tmp_path, extension, image, scale):
     with pytest.warns(rg.RefgameWarning, match="at most 12 of its 16 bits") as caught:
         list(rg.GameLoader(catalog, rg.Game(distractors="any"), 4, pixels=pixels))
     assert len(caught) == 1
+    with pytest.warns(rg.RefgameWarning, match="at most 12 of its 16 bits") as caught:
+        rg.Catalog.open(tmp_path, on_error="skip")
+    assert len(caught) == 1
 
 
 def test_full_black_or_8_bit_pictures_are_not_called_dim():

@@ -9,7 +9,9 @@ from .._cache.folder import CacheFolder
 from .._cache.memo import Memo
 from .._decode.opencv import OpenCVDecoder
 from .._decode.row_format import RowFormat
+from .._errors import warn
 from .._rows.decoding import DecodingProducer, filling_threads
+from .._rows.producer import Filled
 from .._sources.source import Source
 from .._system.parallel import in_parallel
 
@@ -28,12 +30,16 @@ def unreadable(
     memo = Memo(cache, {"kind": "checked", "decoder": decoder.version}, source, records)
     advance(int(memo.known.sum()))
 
-    def check(chunk: Ints) -> dict[int, str]:
-        return dict(producer.fill(chunk, np.empty((len(chunk), _TINY.nbytes), np.uint8)).errors)
+    def check(chunk: Ints) -> Filled:
+        return producer.fill(chunk, np.empty((len(chunk), _TINY.nbytes), np.uint8))
 
     errors: dict[int, str] = {}
+    notices: dict[str, str] = {}
     for chunk, found in in_parallel(check, records[~memo.known], filling_threads(source, threads)):
-        errors |= found
+        errors |= found.errors
+        notices = {**found.notices, **notices}
         advance(len(chunk))
     memo.save(~np.isin(records, list(errors)), others=True)
+    for notice in notices.values():
+        warn(notice)
     return errors
