@@ -3,6 +3,7 @@
 import io
 import struct
 import sys
+import tarfile
 import zlib
 
 import cv2
@@ -89,6 +90,15 @@ def test_the_rarer_extensions_are_listed(tmp_path):
     files |= {"b.avif": encode(GREY, "AVIF"), "c.heic": heic(GREY), "d.mpo": encode(GREY, "MPO")}
     rows = folder_of(tmp_path, files).load(rg.Pixels(8), device="cpu")
     assert len(rows) == 7
+
+
+@pytest.mark.filterwarnings("ignore::refgame.RefgameWarning")
+@pytest.mark.parametrize("fields", [("jpg", "pgm"), ("rgb.png", "depth.pgm")])
+def test_a_netpbm_mask_leaves_a_samples_photo_clear(tmp_path, fields):
+    with tarfile.open(tmp_path / "a.tar", "w") as tar:
+        for field in fields:
+            tar.addfile(tarfile.TarInfo(f"0.{field}"))
+    assert list(rg.Catalog.open(tmp_path / "a.tar").keys) == [f"a.tar/0.{fields[0]}"]
 
 
 @pytest.mark.parametrize("decoder", DECODERS)

@@ -74,6 +74,8 @@ def views_of(sample: Sample, image_column: str | None) -> dict[str, int]:
     photos = [f for f in others if len(others) == 1 or f.rpartition(".")[0] in _PHOTO_NAMES]
     if len(others) > 1 and not photos:
         photos = [field for field in others if field.startswith("input.")]
+    if len(photos) != 1:  # Masks and depth maps come in these, beside a JPEG or PNG.
+        photos = [f for f in photos or others if not f.endswith(("pbm", "pgm", "pnm", "ppm"))]
     if others and len(photos) != 1:
         raise ValueError(
             f"{some([sample[field].name for field in others])} are one sample, as a sample's "
