@@ -68,6 +68,8 @@ def cached_scan(
             "root": found.root,
             "shards": found.shards,
         }
+        facts["metadata"] = found.metadata
+        facts["pairing"] = found.is_unpaired, found.pairing_advice
         facts["watched"] = {path: stamp[:3] for path, stamp in findings.watched.items()}
         facts["aliases"] = tree.aliases
         facts["inodes"] = [stamp.inode for stamp in findings.watched.values()]
@@ -94,6 +96,13 @@ def _unpack_if_current(tree: Tree, arrays: dict[str, NDArray[Any]], file: Path) 
             )
             shards = tuple(facts["shards"])
             return Scan(
-                facts["layout"], facts["root"], table, findings, shards, arrays["locations"]
+                facts["layout"],
+                facts["root"],
+                table,
+                findings,
+                shards,
+                arrays["locations"],
+                tuple(facts["metadata"]),
+                *facts["pairing"],
             )
     return None

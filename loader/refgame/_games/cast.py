@@ -130,7 +130,8 @@ class Cast:
         if not playable.all():
             keys = some([table.keys[item] for item in senders[~playable]])
             if not playable.any():
-                raise OptionError(f"no sender has a match in the receiver's view: {keys}")
+                advice = ". Play match='class'" if match == "instance" and in_class.any() else ""
+                raise OptionError(f"no sender has a match in the receiver's view: {keys}{advice}")
             warn(f"never senders, as nothing in the receiver's view matches them: {keys}")
         return senders[playable]
 

@@ -72,7 +72,7 @@ def splits_of(root: str, shards: Sequence[str]) -> list[str]:
 
 
 def doubt_shard_names(root: str, shards: Sequence[str], layout: str, account: Account) -> None:
-    """Of shards in no split, and of configurations, which Hugging Face keeps in a folder each."""
+    """Of shards that are in no split, or in several configurations."""
     splits = splits_of(root, shards)
     if any(splits) and not all(splits):
         outside = [shard for shard, split in zip(shards, splits, strict=True) if not split]
@@ -80,8 +80,13 @@ def doubt_shard_names(root: str, shards: Sequence[str], layout: str, account: Ac
             f"{some(outside)} in {root} are in no split, though other shards are: open them by "
             f"themselves, or pass layout={layout!r} if that is meant"
         )
+    doubt_configurations(root, shards, layout, account)
+
+
+def doubt_configurations(root: str, shards: Sequence[str], layout: str, account: Account) -> None:
+    """Hugging Face keeps each in a folder of its own, with the same splits."""
     folders: dict[str, dict[str, None]] = defaultdict(dict)
-    for shard, split in zip(shards, splits, strict=True):
+    for shard, split in zip(shards, splits_of(root, shards), strict=True):
         folder, name = posixpath.split(shard)
         folders[split or name][folder or "."] = None
     merged: Collection[str] = next((found for found in folders.values() if len(found) > 1), ())

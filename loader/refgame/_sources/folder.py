@@ -3,32 +3,33 @@
 import fnmatch
 import os
 import posixpath
-import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 from .._errors import DataError, some
 from .._table.build import SPLIT_NAME, Place, build_table
+from .._table.narrow import without_photo
 from .._table.table import SKETCH, Table
+from .doubts import folder_doubts
 from .layouts import LAYOUTS, detect_layout
 from .scan import Findings, Scan
 from .walk import extension
 
-_NO_CLASS = re.compile(
-    r"(?<![a-z])(train|val|test|photo|sketch)(ing|id|idation|e?s|[ab])?(?![a-z])", re.I
-)
-
 
 def scan_images(root: str, keys: Sequence[str], layout: str, findings: Findings) -> Scan:
-    has_splits = _holds_splits(keys)
-    if layout == "auto":
-        inner = [key.partition("/")[2] for key in keys if "/" in key] if has_splits else keys
+    has_splits = holds_splits(keys)
+    if is_detected := layout == "auto":
+        inner = _inside_splits(keys)
         layout = detect_layout(inner)
         if layout == "flat" and any("/" in key for key in inner):
             # Many unlabelled images, such as a test set, must not erase the labels of the others.
             layout = "folders" if has_splits else layout
             if not has_splits:
-                findings.account.doubt(f"{root} counts as flat, so its folders are not classes")
+                findings.account.doubt(
+                    f"{root} counts as flat, so its folders are not classes: pass layout='folders' "
+                    "if they are, or layout='flat'"
+                )
     place_of, strays = LAYOUTS[layout].place, list[str]()
     invalid = _invalid_sketches(root, keys[0], findings) if layout == "sketchy" else set()
 
@@ -41,39 +42,44 @@ def scan_images(root: str, keys: Sequence[str], layout: str, findings: Findings)
                 yield key, place._replace(split=split) if split else place
 
     table = build_table(placed())
+    if is_detected and layout == "sketchy" and _has_no_pair(table):
+        return scan_images(root, keys, "unpaired", findings)
     expected = f"the {layout!r} layout ({LAYOUTS[layout].pattern})"
     if not len(table):
         raise DataError(f"no image in {root} follows {expected}; found {some(strays)}")
     if strays:
         advice = "Pass another layout, or open the folder that holds them"
         findings.account.leave_out(strays, f"they do not follow {expected}", advice, "image")
-    if repeated := _same_names_under_different_folders(table):
-        findings.account.doubt(
-            f"{some(repeated)} count as different classes: if they are one, open a folder inside "
-            f"{root}, or describe the data in a manifest"
-        )
-    doubtful = [name for name in table.classes if _NO_CLASS.search(posixpath.basename(name))]
-    if len(doubtful) > max(1, len(table.classes) / 2):
-        findings.account.doubt(
-            f"{some(doubtful)} count as classes: if they are splits or views, open the folder "
-            "that holds train and val, or describe the data in a manifest"
-        )
-    return Scan(layout, root, table, findings)
+    for doubt in folder_doubts(root, table, layout if is_detected else None):
+        findings.account.doubt(doubt)
+    advice = "add the photos"
+    if layout == "sketchy":
+        advice += ", pass layout='unpaired' if they match by class alone"
+    return Scan(
+        layout, root, table, findings, is_unpaired=layout == "unpaired", pairing_advice=advice
+    )
 
 
-def _holds_splits(keys: Sequence[str]) -> bool:
+def has_sketches(keys: Sequence[str]) -> bool:
+    return bool(LAYOUTS[detect_layout(_inside_splits(keys))].sketch_mark)
+
+
+def _inside_splits(keys: Sequence[str]) -> Sequence[str]:
+    return [key.partition("/")[2] for key in keys if "/" in key] if holds_splits(keys) else keys
+
+
+def holds_splits(keys: Sequence[str]) -> bool:
     """One such name among others may be a class, as trains are."""
     folders = {key.partition("/")[0] for key in keys if "/" in key}
     names = sum(bool(SPLIT_NAME.fullmatch(folder)) for folder in folders)
     return names > 1 or names == len(folders) == 1
 
 
-def _same_names_under_different_folders(table: Table) -> list[str]:
-    uses = Counter(map(posixpath.basename, table.classes))
-    if len(uses) == 1 or 2 * len(uses) > len(table.classes) + 1:
-        return []
-    ((name, count),) = uses.most_common(1)
-    return [path for path in table.classes if count > 1 and posixpath.basename(path) == name]
+def _has_no_pair(table: Table) -> bool:
+    """Whether no sketch has a photo of its own, though some have photos of their class."""
+    is_sketch = table.views == SKETCH
+    in_common = np.intersect1d(table.labels[is_sketch], table.labels[~is_sketch])
+    return bool(len(in_common) and without_photo(table)[is_sketch].all())
 
 
 def _invalid_sketches(root: str, first_key: str, findings: Findings) -> set[str]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from .._table.build import ONLY_CLASS, Place
@@ -13,6 +14,14 @@ _SKETCHY = re.compile(
     r"(?:[^/]+/)??(photo|sketch)(?:e?s)?/(?:tx_\d+/)?(?:(.+)/)?([^/]+)\.\w+", _FLAGS
 )
 _QMUL = re.compile(r"(.+)_(photo|sketch)/([^/]+)\.\w+", _FLAGS)
+_VIEW_WORDS = [
+    (re.compile(rf"(?<![a-z])({words})(e?s)?(?![a-z])", _FLAGS), view)
+    for words, view in (
+        ("sketch", SKETCH),
+        ("photo|real|image|img", PHOTO),
+        ("quick_?draw|drawing|doodle", SKETCH),
+    )
+]
 
 
 class Layout(NamedTuple):
@@ -49,6 +58,23 @@ def _sketchy(key: str) -> Place | None:
     return match and _numbered(match[2] or ONLY_CLASS, match[3], match[1], "-")
 
 
+@lru_cache(4096)
+def view_of_folder(name: str) -> int | None:
+    """The view that a folder's name tells, as in `real` or `QuickDraw_sketches_final`."""
+    return next((view for words, view in _VIEW_WORDS if words.search(name)), None)
+
+
+def _unpaired(key: str) -> Place | None:
+    *folders, _ = key.split("/")
+    for depth, folder in enumerate(folders[:2]):
+        # `images/sketch/cat` is a sketch, but `photo/drawing` is the photo of a drawing.
+        is_outer = depth == 0 and len(folders) > 2 and view_of_folder(folders[1]) is not None
+        if (view := view_of_folder(folder)) is not None and not is_outer:
+            inner = [name for name in folders[depth + 1 :] if not name.startswith("tx_0")]
+            return Place("/".join(inner) or ONLY_CLASS, None, view)
+    return None
+
+
 def _qmul(key: str) -> Place | None:
     match = _QMUL.fullmatch(key)
     return match and _numbered(match[1], match[3], match[2], "_")
@@ -68,6 +94,7 @@ LAYOUTS = {
     ),
     "qmul": Layout("<class>_photo/<stem>.png, <class>_sketch/<stem>_<n>.png", _qmul, "_sketch/"),
     "paired": Layout("<class>/<stem>_img.jpg, <class>/<stem>_ske.jpg", _paired, "_ske."),
+    "unpaired": Layout("photo/<class>/<image>, sketch/<class>/<image>", _unpaired),
     "folders": Layout("<class>/<image>", _in_class_folder),
     "top_folders": Layout("<class>/.../<image>", _under_top_folder),
     "flat": Layout("<image>", _flat),

@@ -1,7 +1,6 @@
 """The other columns of a CSV manifest."""
 
 import csv
-import os
 import re
 from functools import partial
 
@@ -10,14 +9,16 @@ from .._system.faults import passing_faults
 from .._table.columns import Column, ColumnReaders
 from .column_types import column_of_cells
 from .files import FileSource
-from .manifest import Listings, Row, read_rows
-from .scan import Findings
+from .manifest import located_rows
+from .manifest_rows import read_rows
 
 
 def columns_of(source: FileSource) -> ColumnReaders:
-    header = _rows(source, only_first=True)[0].header
+    with source.as_scanned(source.opened), passing_faults(f"read {source.opened}"):
+        findings = source.scan.findings.anew()
+        header = next(read_rows(source.opened, source.class_column, findings)).header
     places = [at for at, name in enumerate(header.names) if name and at not in header.used]
-    if places:
+    if places and header.separator != " ":
         _warn_of_stray_quotes(source.opened, source.tree.lines(source.opened), header.separator)
     names = [header.names[at] for at in places]
     return {
@@ -26,17 +27,12 @@ def columns_of(source: FileSource) -> ColumnReaders:
     }
 
 
-def _rows(source: FileSource, only_first: bool = False) -> list[Row]:
-    with source.as_scanned(source.opened), passing_faults(f"read {source.opened}"):
-        rows = read_rows(source.opened, source.class_column, Findings(source.tree))
-        return [next(rows)] if only_first else list(rows)
-
-
 def _read(source: FileSource, name: str, places: list[int]) -> Column:
-    path, listings = source.opened, Listings(Findings(source.tree))
+    path = source.opened
     if len(places) > 1:
         raise DataError(f"{path} has several columns called {name!r}")
-    by_file = {listings.find(os.path.dirname(path), r.known["path"]): r for r in _rows(source)}
+    with source.as_scanned(path), passing_faults(f"read {path}"):
+        by_file = dict(located_rows(path, source.class_column, source.scan.findings.anew()))
     rows = source.by_record(by_file, path)
     cells = [row.fields[places[0]] if places[0] < len(row.fields) else "" for row in rows]
     separator = rows[0].header.separator

@@ -10,7 +10,7 @@ import weakref
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -198,12 +198,24 @@ def image_columns(file: Any, chosen: str | None) -> dict[str, int]:
     return {photos[0]: PHOTO} | dict.fromkeys(sketches, SKETCH)
 
 
-def column_names(tree: Tree, path: str) -> list[str]:
+@contextmanager
+def _opened(tree: Tree, path: str) -> Iterator[Any]:
     try:
         with tree.open(path) as raw, ParquetFile(raw, pre_buffer=False) as file:
-            return list(file.schema_arrow.names)
-    except (OSError, pyarrow.ArrowException) as error:
+            yield file
+    except (OSError, ValueError, pyarrow.ArrowException) as error:
         raise DataError(f"cannot read {path}: {error}") from error
+
+
+def column_names(tree: Tree, path: str) -> list[str]:
+    with _opened(tree, path) as file:
+        return list(file.schema_arrow.names)
+
+
+def rows_of(tree: Tree, path: str) -> list[dict[str, Any]]:
+    with _opened(tree, path) as file:
+        names = [column.name for column in file.schema_arrow if not has_bytes(column.type)]
+        return list(file.read(names, use_threads=False).to_pylist())
 
 
 def has_bytes(kind: Any) -> bool:

@@ -2,21 +2,31 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import cast
 
-from .._errors import DataError, OptionError, some
+from .._errors import BackendError, DataError, OptionError, some
+from .._system.faults import raise_if_passing
 from .._table.columns import ColumnReaders
 from .containers.archive import archive_stem, is_tar
 from .containers.packed import files_at, tar_shards
-from .conventions import NoImages, doubt_shard_names, is_like_a_class
+from .conventions import (
+    NoImages,
+    doubt_configurations,
+    doubt_shard_names,
+    doubt_unused_labels,
+    is_like_a_class,
+    split_in,
+)
 from .files import FileSource, ImageFiles, Shards
-from .folder import scan_images
+from .folder import has_sketches, scan_images
 from .layouts import LAYOUTS
 from .leftovers import account_for, advice_for
-from .manifest import scan_manifest
+from .manifest import MANIFEST_EXTENSIONS, scan_manifest
+from .metadata import is_metadata, read_all, scan_metadata
 from .scan import Findings, Scan
 from .tree import Tree
 from .walk import IMAGE_EXTENSIONS, extension, is_image
@@ -27,7 +37,7 @@ _SHARDS = {"webdataset": ("tar", "TarShards"), "parquet": ("parquet", "ParquetSh
 # The module `<layout>_columns` of each has a `columns_of`.
 _WITH_COLUMNS = ("manifest", "parquet", "webdataset")
 _MOST_ILLUSTRATIONS = 20
-LAYOUT_NAMES = ("auto", *LAYOUTS, "manifest", *_SHARDS)
+LAYOUT_NAMES = ("auto", *LAYOUTS, "manifest", "metadata", *_SHARDS)
 
 
 def scan(
@@ -38,16 +48,23 @@ def scan(
         raise DataError(f"{path} does not exist")
     if found := files_at(path, layout, findings):
         root, names = found
-    elif layout == "manifest" or (layout == "auto" and extension(path) in ("csv", "tsv")):
+    elif layout == "manifest" or (layout == "auto" and extension(path) in MANIFEST_EXTENSIONS):
         return scan_manifest(path, class_column, findings)
+    elif is_metadata(path):
+        return scan(tree, os.path.dirname(path), "metadata", class_column, image_column)
     elif is_tar(path) or extension(path) == "parquet":
         root, names = os.path.dirname(path), [os.path.basename(path)]
     else:
         raise DataError(
-            f"{path} is not a folder, a CSV manifest, a .parquet, a .zip or a .tar file"
+            f"{path} is not a folder, a manifest (.csv, .txt), a .parquet, a .zip or a .tar file: "
+            "if it lists images, pass layout='manifest'"
         )
     if layout == "manifest":
-        raise DataError(f"layout='manifest' takes the path of the CSV file, not the folder {path}")
+        lists = some([name for name in names if extension(name) in MANIFEST_EXTENSIONS])
+        raise DataError(
+            f"layout='manifest' takes the path of the CSV file, not the folder {path}, "
+            f"which holds {lists or 'none'}"
+        )
 
     if layout in _SHARDS:
         return _scan_shards(root, names, layout, class_column, findings)
@@ -72,7 +89,7 @@ def scan(
     scanned = _scan_images(root, keys, names, layout, class_column, findings)
     others = (name for name in names if not is_image(name))
     unread = (name for name in others if os.path.join(root, name) not in findings.watched)
-    account_for(unread, findings.account)
+    account_for(unread, scanned.findings.account)
     return scanned
 
 
@@ -84,13 +101,37 @@ def _scan_images(
     class_column: str | None,
     findings: Findings,
 ) -> Scan:
-    for option, value in (("class_column", class_column), ("image_column", findings.image_column)):
-        if value is not None:
-            raise OptionError(
-                f"{option} is for manifests and shards, but {root} holds image files: "
-                "open their manifest itself, or pass layout='flat' for no classes"
-            )
-    return scan_images(root, keys, layout, findings)
+    """By their folders, unless metadata files give their classes."""
+    listings = tuple(filter(is_metadata, names))
+    is_asked = bool(class_column or findings.image_column)
+    if layout == "metadata" or (layout == "auto" and listings and is_asked):
+        if not listings:
+            raise DataError(f"{root} holds no metadata.csv, metadata.jsonl or metadata.parquet")
+        files = read_all(root, listings, findings)
+        return replace(scan_metadata(root, keys, files, class_column, findings), metadata=listings)
+    if class_column is not None or findings.image_column:
+        raise OptionError(
+            f"{'image' if class_column is None else 'class'}_column is for manifests and shards, "
+            f"but {root} holds image files: open their list itself, or pass layout='flat' for no "
+            "classes"
+        )
+    try:
+        files = read_all(root, listings, findings)
+        has_classes = any(file.class_column(None) for file in files)
+        if layout == "auto" and has_classes and not has_sketches(keys):
+            scanned = scan_metadata(root, keys, files, None, findings.branch())
+            in_splits = [name for name in listings if split_in(name)]
+            doubt_configurations(root, in_splits, "metadata", scanned.findings.account)
+            return replace(scanned, metadata=listings)
+    except (DataError, BackendError) as error:
+        raise_if_passing(error, f"scan {root}")
+        advice = "Mend it, or open it by its own path"
+        findings.account.leave_out(listings, f"{{}} cannot be used: {error}", advice)
+        files, listings = [], ()
+    if layout == "auto":
+        columns = {column: None for file in files for column in file.columns}
+        doubt_unused_labels(columns, f"the metadata in {root}", findings.account)
+    return replace(scan_images(root, keys, layout, findings), metadata=listings)
 
 
 def _shards(names: list[str], layout: str) -> list[str]:
@@ -101,6 +142,7 @@ def _shards(names: list[str], layout: str) -> list[str]:
 def _likely_shards(names: list[str], images: list[str]) -> Iterator[str]:
     """The layouts to try in turn. Compressed tar files beside images are taken for backups."""
     tars, tables = _shards(names, "webdataset"), _shards(names, "parquet")
+    tables = [name for name in tables if not (images and is_metadata(name))]
     if tables and (find_spec("pyarrow") or _side_tables(tables, tars) != tables):
         yield "parquet"
     if tars and (not images or "tar" in map(extension, tars)):
@@ -154,13 +196,14 @@ def source_of(scan: Scan, path: str, class_column: str | None) -> FileSource:
         )
         source = shards
     source.class_column = class_column
-    if scan.layout in _WITH_COLUMNS:
+    if scan.metadata or scan.layout in _WITH_COLUMNS:
         source.find_columns = _find_columns
     return source
 
 
 def _find_columns(source: FileSource) -> ColumnReaders:
-    module = import_module(f".{source.layout}_columns", __package__)
+    layout = "metadata" if source.scan.metadata else source.layout
+    module = import_module(f".{layout}_columns", __package__)
     return cast(ColumnReaders, module.columns_of(source))
 
 

@@ -49,3 +49,9 @@ class Scan:
     """The files that hold many images, from the root."""
     locations: Ints = field(default_factory=lambda: np.empty((0, 3), np.int64))
     """For each record, its shard and two numbers that find it there."""
+    metadata: tuple[str, ...] = ()
+    """The files beside the images that give their columns, from the root."""
+    is_unpaired: bool = False
+    """Whether sketches match photos by class alone."""
+    pairing_advice: str = "add the photos"
+    """What to do about a sketch without its photo."""

@@ -26,10 +26,13 @@ def no_such_class(table: Table, names: list[str]) -> str:
 
 
 def first_of_each_class(table: Table, count: int) -> Flags:
-    """Marks each class's first `count` photos in each split, and the sketches of those."""
-    photos = table.items("photo")
-    groups = table.labels[photos] * len(table.split_names) + table.splits[photos]
-    kept = photos[rank_in_group(groups, photos) < count]
+    """Marks each class's first `count` photos in each split, and the sketches of those.
+
+    Of sketches that match by class alone, it marks as many.
+    """
+    leading = np.flatnonzero((table.views == PHOTO) | without_photo(table))
+    groups = table.labels[leading] * len(table.split_names) + table.splits[leading]
+    kept = leading[rank_in_group(2 * groups + table.views[leading], leading) < count]
     keep: Flags = np.isin(table.instances, table.instances[kept]) & (table.views != PHOTO)
     keep[kept] = True
     return keep
