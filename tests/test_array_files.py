@@ -54,6 +54,7 @@ def test_images_equal_their_files(tmp_path, name):
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.filterwarnings("ignore:the splits have different classes")
 def test_splits_are_joined_and_features_keep_their_values(tmp_path, name):
     train = {"x_train": FEATURES[:12], "y_train": LABELS[:12, None]}
     path = save(tmp_path / name, **train, test_x=FEATURES[12:], test_y=LABELS[12:, None])

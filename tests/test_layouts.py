@@ -173,7 +173,7 @@ def test_a_manifest_may_point_outside_its_folder(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("1.png,cat\n", "needs a header"),
+        ("1.png,cat\n2.png\n", "line 2: 1 fields, but the first row has 2"),
         ("path,class\n", "lists no images"),
         ("path,species\n1.png,cat\n", "line 1: no column is called class"),
         ("path,label,category\n1.png,a,b\n", "line 1: several columns could be the class"),

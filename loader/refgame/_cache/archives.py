@@ -49,18 +49,24 @@ def save(cache: CacheFolder, about: dict[str, str], arrays: Mapping[str, Any]) -
 
 
 def cached_scan(
-    cache: CacheFolder | None, tree: Tree, path: str, layout: str, class_column: str | None
+    cache: CacheFolder | None,
+    tree: Tree,
+    path: str,
+    layout: str,
+    class_column: str | None,
+    image_column: str | None = None,
 ) -> Scan:
     if cache is None:
-        return scan(tree, path, layout, class_column)
+        return scan(tree, path, layout, class_column, image_column)
     about = {"kind": "scan", "data": path, "layout": layout, "revision": _SCAN_REVISION}
-    about["class_column"] = class_column or ""
+    about |= {"class_column": class_column or "", "image_column": image_column or ""}
     if (arrays := load(cache, about)) and (
         saved := _unpack_if_current(tree, arrays, path_of(cache, about))
     ):
+        saved.findings.image_column = image_column
         return saved
     tree.aliases.clear()
-    found = scan(tree, path, layout, class_column)
+    found = scan(tree, path, layout, class_column, image_column)
     findings = found.findings
     if all(stamp.is_settled(findings.began) for stamp in findings.watched.values()):
         facts: dict[str, object] = {

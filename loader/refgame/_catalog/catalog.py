@@ -29,7 +29,14 @@ from .._table.narrow import in_classes
 from .._table.table import Table, View
 from .._text import PathLike
 from .encoding import gatherer_for
-from .opening import narrowed, open_arrays, open_files, require_photos, without_bad_images
+from .opening import (
+    narrowed,
+    open_arrays,
+    open_files,
+    require_photos,
+    warn_of_uneven_splits,
+    without_bad_images,
+)
 from .passes import item_numbers, one_tensor, require_no_draws, tensors_of
 from .pipeline import Pipeline, Resources
 
@@ -63,7 +70,7 @@ class Catalog:
         memory: int | str | None = None,
         cache_dir: PathLike | EllipsisType | None = ...,
         threads: int | None = None,
-        class_column: str | None = None,
+        class_column: str | Literal[False] | None = None,
         image_column: str | None = None,
         on_error: Literal["raise", "skip"] = "raise",
         storage_options: Mapping[str, Any] | None = None,
@@ -81,7 +88,9 @@ class Catalog:
                 `$REFGAME_CACHE_DIR`, else the user's cache folder.
             threads: For decoding and assembling. By default, this rank's share of the cores.
             class_column: The column or field that holds the class, in a manifest or in shards.
-            image_column: The array that holds the images or features, in a file with several.
+                False reads no classes.
+            image_column: The column, field or array that holds the images or features. In shards
+                and metadata files, further names after commas are sketches.
             on_error: `"skip"` decodes every image now, and leaves out those that fail.
             storage_options: For a URL, what fsspec needs to reach it, such as `{"anon": True}`.
         """
@@ -89,14 +98,16 @@ class Catalog:
         resources = Resources(memory, threads, CacheFolder.chosen(cache_dir))
         if arrays := open_arrays(root, layout, image_column, class_column):
             table = narrowed(arrays.table, classes, per_class)
+            warn_of_uneven_splits(table)
             return cls(table, Pipeline(arrays, len(table), resources))
-        if image_column is not None:
-            raise OptionError("image_column is for files of arrays")
-        source = open_files(root, layout, class_column, resources.cache, storage_options)
+        source = open_files(
+            root, layout, class_column, resources.cache, storage_options, image_column
+        )
         table = narrowed(source.table, classes, None)
         if on_error == "skip":
             table = without_bad_images(source, table, resources)
-        require_photos(table, source.scan.root)
+        require_photos(source, table)
+        warn_of_uneven_splits(table)
         table = narrowed(table, None, per_class)
         return cls(table, Pipeline(source, len(table), resources))
 

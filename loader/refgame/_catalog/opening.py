@@ -2,16 +2,19 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
+from .._arrays import Flags
 from .._cache.archives import cached_scan
 from .._cache.folder import CacheFolder
 from .._errors import DataError, OptionError, some, warn
 from .._options import instance_of, one_of, whole
 from .._sources.array_files.source import FORMATS, ArrayFiles, holds_arrays
 from .._sources.containers.locate import is_url, locate
+from .._sources.conventions import NO_CLASS_COLUMN
+from .._sources.doubts import uneven_splits
 from .._sources.files import FileSource
 from .._sources.registry import LAYOUT_NAMES, source_of
 from .._sources.source import Source
@@ -31,24 +34,28 @@ _NAMES_IN_A_WARNING = 20
 def open_files(
     root: PathLike,
     layout: str,
-    class_column: str | None,
+    class_column: str | Literal[False] | None,
     cache: CacheFolder | None,
     storage_options: Mapping[str, Any] | None = None,
+    image_column: str | None = None,
 ) -> FileSource:
     if not isinstance(root, str | os.PathLike) or not os.fspath(root) or "\0" in str(root):
         raise OptionError(f"root must be a path; got {root!r}")
     one_of("layout", layout, LAYOUT_NAMES)
-    if class_column is not None:
-        instance_of("class_column", class_column, str)
+    if class_column is False:
+        class_column = NO_CLASS_COLUMN
+    for option, value in (("class_column", class_column), ("image_column", image_column)):
+        if value is not None:
+            instance_of(option, value, str)
     tree, path = locate(root, storage_options)
     with passing_faults(f"scan {path}"):
-        scan = cached_scan(cache, tree, path, layout, class_column)
+        scan = cached_scan(cache, tree, path, layout, class_column, image_column)
     scan.findings.account.warn(scan.root)
     return source_of(scan, path, class_column)
 
 
 def open_arrays(
-    root: PathLike, layout: str, image_column: str | None, class_column: str | None
+    root: PathLike, layout: str, image_column: str | None, class_column: str | Literal[False] | None
 ) -> ArrayFiles | None:
     """None for any other kind of data set."""
     if layout not in ("auto", "arrays") or not isinstance(root, str | os.PathLike) or not root:
@@ -61,6 +68,8 @@ def open_arrays(
     with passing_faults(f"scan {path}"):
         if layout == "auto" and not holds_arrays(path):
             return None
+        if class_column is False:
+            raise OptionError("class_column=False is not for arrays: use Catalog.from_arrays")
         instance_of("image_column", image_column or "", str)
         instance_of("class_column", class_column or "", str)
         source = ArrayFiles(path, image_column, class_column)
@@ -79,12 +88,25 @@ def narrowed(
     return table
 
 
-def require_photos(table: Table, root: str) -> None:
-    if (orphans := without_photo(table)).any():
+def orphans_in(source: Source, table: Table) -> Flags:
+    """The sketches that should have a photo of their own, and have none."""
+    if isinstance(source, FileSource) and source.scan.is_unpaired:
+        return np.zeros(len(table), bool)
+    return without_photo(table)
+
+
+def require_photos(source: FileSource, table: Table) -> None:
+    if (orphans := orphans_in(source, table)).any():
         raise DataError(
-            f"a sketch needs its photo, but {root} has none for "
-            f"{some(table.select(orphans).keys)}: add the photos, or pass on_error='skip'"
+            f"a sketch needs its photo, but {source.scan.root} has none for "
+            f"{some(table.select(orphans).keys)}: {source.scan.pairing_advice}, "
+            "or pass on_error='skip'"
         )
+
+
+def warn_of_uneven_splits(table: Table) -> None:
+    if doubt := uneven_splits(table):
+        warn(doubt)
 
 
 def without_bad_images(source: Source, table: Table, resources: Resources) -> Table:
@@ -95,7 +117,7 @@ def without_bad_images(source: Source, table: Table, resources: Resources) -> Ta
         names = some(table.select(bad).keys, _NAMES_IN_A_WARNING)
         warn(f"left out, as they cannot be read (`refgame check` tells why): {names}")
         table = table.select(~bad)
-    if (orphans := without_photo(table)).any():
+    if (orphans := orphans_in(source, table)).any():
         names = some(table.select(orphans).keys, _NAMES_IN_A_WARNING)
         warn(f"left out, as they are sketches without a readable photo: {names}")
         table = table.select(~orphans)

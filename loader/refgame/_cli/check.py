@@ -8,14 +8,13 @@ import xxhash
 
 from .._arrays import Ints
 from .._catalog.checking import unreadable
-from .._catalog.opening import open_arrays, open_files
+from .._catalog.opening import open_arrays, open_files, orphans_in
 from .._progress import progress_bar
 from .._sources.array_files.source import ArrayFiles
 from .._sources.source import Source
 from .._system.faults import passing_faults
 from .._system.limits import default_threads
 from .._system.parallel import in_parallel
-from .._table.narrow import without_photo
 from .._text import printable
 from .shared import add_source_arguments
 
@@ -27,11 +26,13 @@ def run(options: argparse.Namespace) -> int:
         options.path, options.layout, options.image_column, options.class_column
     ):
         return _check_arrays(arrays)
-    source = open_files(options.path, options.layout, options.class_column, cache=None)
+    source = open_files(
+        options.path, options.layout, options.class_column, None, image_column=options.image_column
+    )
     table = source.table
     progress = progress_bar("decoding", len(table))
     errors = unreadable(source, None, table.records, default_threads(), progress.advance)
-    orphans = table.select(without_photo(table)).keys
+    orphans = table.select(orphans_in(source, table)).keys
     duplicates = _duplicates(source)
     for _, message in sorted(errors.items()):
         print(printable(message))

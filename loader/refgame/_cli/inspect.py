@@ -41,7 +41,7 @@ def run(options: argparse.Namespace) -> int:
         print(f"features  {vectors}, {readable_size(len(catalog) * vectors.nbytes)} in all")
     else:
         print(f"decoded   {readable_size(len(catalog) * row_bytes)} at {options.size} px")
-    if (account := catalog._pipeline.source.account) and account.litter:
+    if (account := getattr(catalog._pipeline.source, "account", None)) and account.litter:
         print(f"litter    {account.litter:,} (hidden files, READMEs, checksums and the like)")
     for warning in caught:
         print("warning   " + "\n          ".join(map(printable, str(warning.message).split("\n"))))

@@ -13,7 +13,7 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", help="the data set: a path or a URL")
     parser.add_argument("--layout", default="auto", help="default: detected")
     parser.add_argument("--class-column", metavar="NAME", help="of a manifest or of shards")
-    parser.add_argument("--image-column", metavar="NAME", help="of a file with several arrays")
+    parser.add_argument("--image-column", metavar="NAME", help="of a manifest, shards or arrays")
 
 
 def add_catalog_arguments(parser: argparse.ArgumentParser) -> None:

@@ -63,7 +63,8 @@ def _is_picture(field: str) -> bool:
 def views_of(sample: Sample, image_column: str | None) -> dict[str, int]:
     """The fields that are the sample's photo and sketches. Raises `ValueError` if in doubt."""
     if image_column:
-        views, names = {}, {field: member.name.lower() for field, member in sample.items()}
+        views: dict[str, int] = {}
+        names = {field: member.name.lower() for field, member in sample.items()}
         for wanted, view in chosen_views(image_column.lower()).items():
             named = [f for f, name in names.items() if name.endswith(f".{wanted}")]
             named += [f for f in names if _is_picture(f) and f".{wanted}." in names[f]]

@@ -32,7 +32,7 @@ def first_of_each_class(table: Table, count: int) -> Flags:
     """
     leading = np.flatnonzero((table.views == PHOTO) | without_photo(table))
     groups = table.labels[leading] * len(table.split_names) + table.splits[leading]
-    kept = leading[rank_in_group(2 * groups + table.views[leading], leading) < count]
+    kept = leading[rank_in_group(2 * groups + (table.views[leading] != PHOTO), leading) < count]
     keep: Flags = np.isin(table.instances, table.instances[kept]) & (table.views != PHOTO)
     keep[kept] = True
     return keep
