@@ -144,9 +144,10 @@ def test_a_jpeg_needs_no_end_marker_and_may_restart_early(decoder, name):
     assert distance(rows[5:], rows[0]).mean() < 1  # These may pass to another decoder.
 
 
-def test_a_scan_may_end_in_a_zero_of_its_own():
+@pytest.mark.parametrize("quality", [75, 100])
+def test_a_scan_may_end_in_a_zero_of_its_own(quality):
     flats = (Image.new("RGB", (32, 16), (r, 90, b)) for r in range(0, 256, 9) for b in (0, 70, 200))
-    jpeg = next(data for flat in flats if (data := encode(flat, "JPEG"))[-3] == 0)
+    jpeg = next(data for flat in flats if (data := encode(flat, "JPEG", quality=quality))[-3] == 0)
     rows, outcome = decode([jpeg, jpeg[:-2], jpeg[:-2] + bytes(64)], rg.Pixels(16), "opencv")
     assert not outcome.failed
     assert (rows == rows[0]).all()

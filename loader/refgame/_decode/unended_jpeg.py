@@ -34,12 +34,15 @@ def with_end_marker(jpeg: bytes, pixels: int) -> bytes:
         def picture(data: bytes, tail: bytes = b"") -> int:
             return confirmed(partial(_digest, data + tail + restart + tail + _END), pixels)
 
+        def always_gives(data: bytes, seen: int) -> bool:
+            return all(picture(data, tail) == seen for tail in _TAILS)
+
         # Zeros at the end may be padding, or the scan's own, or one of its own and then padding.
         for data in dict.fromkeys([bare, jpeg[: len(bare) + 1], jpeg]):
-            seen = picture(data)
-            is_settled = all(picture(data, tail) == seen for tail in _TAILS)
             # Writers fill the last byte with ones, so each bit of a zero of its own must matter.
-            if is_settled and (data == bare or picture(data[:-1] + b"\1", _TAILS[0]) != seen):
+            if always_gives(data, seen := picture(data)) and (
+                data == bare or not always_gives(data[:-1] + b"\1", seen)
+            ):
                 return data + _END
     raise Unreadable("the JPEG file is truncated")
 
