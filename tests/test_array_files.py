@@ -121,6 +121,14 @@ def test_class_names_splits_and_one_hot_labels(tmp_path):
     assert np.array_equal(catalog.splits["val"].load(), FEATURES[::2])
 
 
+def test_a_split_may_lack_labels_and_hdf5_links_are_followed(tmp_path):
+    save(tmp_path / "labels.h5", y=LABELS)
+    arrays = {"train/x": FEATURES, "train/y": h5py.ExternalLink("labels.h5", "y")}
+    splits = rg.Catalog.open(save(tmp_path / "a.h5", **arrays, test_x=FEATURES[:3])).splits
+    assert splits["train"].labels.tolist() == LABELS.tolist()
+    assert splits["test"].classes == ["unlabelled"]
+
+
 def test_unused_arrays_are_named_and_no_pickle_is_run(tmp_path):
     path = save(tmp_path / "a.npz", x=FEATURES, labels=LABELS[1:], about=np.array({}))
     with pytest.warns(rg.RefgameWarning, match=r"left out.*'labels \[19\]', 'about"):

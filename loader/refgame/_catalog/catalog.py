@@ -79,6 +79,7 @@ class Catalog:
 
         Args:
             root: A folder, a CSV manifest, or one Parquet, zip or tar file, by its path or URL.
+                Or a file of arrays, such as .npz or HDF5.
             layout: The name of a layout, if detection gets it wrong.
             classes: The classes to keep: names, or a text file with one on each line.
             per_class: Keep each class's first n photos, with their sketches.

@@ -95,8 +95,10 @@ def _hdf5(path: str) -> Iterator[tuple[str, Stored]]:
     except ImportError as error:
         raise BackendError("HDF5 files need h5py: install refgame's extra `hdf5`") from error
     file, names = h5py.File(path, "r"), list[str]()
-    file.visit(names.append)
-    return ((name, Stored.of(file[name])) for name in names if isinstance(file[name], h5py.Dataset))
+    file.visit_links(names.append)
+    for name in names:
+        if not isinstance(found := file.get(name), h5py.Group):
+            yield name, Stored.of(found) if isinstance(found, h5py.Dataset) else Stored()
 
 
 def _torch(path: str) -> Iterator[tuple[str, Stored]]:

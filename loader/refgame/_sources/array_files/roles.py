@@ -1,7 +1,7 @@
 """Tells from their names and shapes which arrays are the rows, the labels and the columns."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from ..._errors import DataError, some
@@ -20,7 +20,7 @@ class Roles(NamedTuple):
     splits: list[str]
     rows: list[str]
     labels: list[str]
-    """Empty if there are none."""
+    """Empty if there are none, and `""` for a split without any."""
     class_names: str | None
     columns: dict[str, list[str]]
 
@@ -38,14 +38,22 @@ def find_roles(
     if list(rows) == [""]:  # Then `is_train` is just a column.
         families = {name: {"": name} for name in arrays}
 
-    def fits(own: Mapping[str, str]) -> bool:
-        pairs = ((own.get(split), name) for split, name in rows.items())
+    def fits(own: Mapping[str, str], splits: Iterable[str] = rows) -> bool:
+        pairs = ((own.get(split), rows[split]) for split in splits)
         return all(
             o not in (None, n) and arrays[o].shape[:1] == arrays[n].shape[:1] for o, n in pairs
         )
 
     columns = {stem: [own[split] for split in rows] for stem, own in families.items() if fits(own)}
-    labels = columns.pop(_labels(arrays, columns, class_column), [])
+    # A test split often comes without its labels.
+    partial = {
+        stem: [own.get(split, "") for split in rows]
+        for stem, own in families.items()
+        if (shared := own.keys() & rows.keys()) and fits(own, shared)
+    }
+    chosen = _labels(arrays, partial, class_column)
+    labels = partial.get(chosen, [])
+    columns.pop(chosen, None)
     lists = (n for n, a in arrays.items() if len(a.shape) == 1 and not a.is_numbers)
     names = [n for n in lists if _CLASS_NAMES.fullmatch(last_word(n)) and n not in labels]
     names = [name for name in names if not any(name in own for own in columns.values())]
@@ -111,7 +119,7 @@ def _labels(
         raise DataError(
             f"class_column={wanted!r} is no array with a value for each item: {listed(arrays)}"
         )
-    single = [stem for stem, own in columns.items() if arrays[own[0]].shape[1:] in ((), (1,))]
+    single = [stem for stem, own in columns.items() if arrays[max(own)].shape[1:] in ((), (1,))]
     choices = [stem for stem in single if USUAL_LABELS.fullmatch(last_word(stem))]
     choices = choices or [stem for stem in single if LIKE_LABELS.search(last_word(stem))]
     if len(choices) > 1:

@@ -26,6 +26,7 @@ from .formats import FORMATS, Stored
 from .roles import LIKE_LABELS, USUAL_LABELS, find_roles, listed, split_and_stem
 
 _MOST_FILES = 100
+_UNLABELLED = "unlabelled"
 _VALUES_AT_ONCE = 4 << 20
 _PAPERS = ("md", "txt", "json", "py", "yaml", "")
 
@@ -192,16 +193,15 @@ class ArrayFiles(ArraySource):
 
     def _table(self) -> Table:
         roles, count, sizes = self._roles, int(self._starts[-1]), np.diff(self._starts)
-        labels = self._values(roles.labels).reshape(count, -1) if roles.labels else None
-        if labels is not None and labels.shape[1] > 1:
-            if not (((labels == 0) | (labels == 1)).all() and (labels.sum(axis=1) == 1).all()):
-                raise DataError(
-                    f"{roles.labels[0]!r} needs one label for each item, or one-hot rows"
-                )
-            labels = labels.argmax(axis=1)
-        table = array_table(count, None if labels is None else labels.ravel())
-        if roles.class_names:
-            table = replace(table, classes=self._named(table.classes, roles.class_names))
+        table = array_table(count)
+        if roles.labels:
+            is_labelled = np.repeat(list(map(bool, roles.labels)), sizes)
+            classes, known = self._labels(list(filter(None, roles.labels)), int(is_labelled.sum()))
+            if not is_labelled.all():
+                classes = tuple(dict.fromkeys([*classes, _UNLABELLED]))
+            labels = np.full(count, 0 if is_labelled.all() else classes.index(_UNLABELLED))
+            labels[is_labelled] = known
+            table = replace(table, classes=classes, labels=labels)
         if len(sizes) == 1 and "split" in roles.columns:
             names, splits = numbered("split", self._values(roles.columns.pop("split")), count)
             return replace(table, split_names=names, splits=splits)
@@ -210,9 +210,22 @@ class ArrayFiles(ArraySource):
         keys = tuple(f"{split}/{i}".lstrip("/") for split, size in pairs for i in range(size))
         return replace(table, keys=keys, split_names=names, splits=np.repeat(numbers, sizes))
 
+    def _labels(self, arrays: list[str], count: int) -> tuple[tuple[str, ...], Ints]:
+        values, advice = self._values(arrays).reshape(count, -1), "class_column chooses others"
+        if values.shape[1] > 1:
+            if not (((values == 0) | (values == 1)).all() and (values.sum(axis=1) == 1).all()):
+                raise DataError(f"{arrays[0]!r} has several labels for an item: {advice}")
+            values = values.argmax(axis=1)
+        try:
+            classes, labels = numbered(f"the labels {arrays[0]!r}", values.ravel(), count)
+        except OptionError as error:
+            raise DataError(f"{error}: {advice}") from None
+        names = self._roles.class_names
+        return (self._named(classes, names) if names else classes), labels
+
     def _named(self, numbers: tuple[str, ...], array: str) -> tuple[str, ...]:
         texts, order = numbered(array, self._values([array]), self._arrays[array].shape[0])
-        names = {str(n): texts[at] for n, at in enumerate(order.tolist())} | {"-1": "unlabelled"}
+        names = {str(n): texts[at] for n, at in enumerate(order.tolist())} | {"-1": _UNLABELLED}
         if len(texts) == len(order) and names.keys() >= set(numbers):
             return tuple(names[number] for number in numbers)
         self._roles = self._roles._replace(class_names=None)
