@@ -57,7 +57,8 @@ def scan(
     else:
         raise DataError(
             f"{path} is not a folder, a manifest (.csv, .txt), a .parquet, a .zip or a .tar file: "
-            "if it lists images, pass layout='manifest'"
+            "if it lists images, pass layout='manifest'. Files of arrays (.npy, .npz, .h5, .pt, "
+            ".safetensors) must be local, and outside any archive"
         )
     if layout == "manifest":
         lists = some([name for name in names if extension(name) in MANIFEST_EXTENSIONS])
