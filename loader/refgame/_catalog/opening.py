@@ -11,7 +11,8 @@ from .._cache.archives import cached_scan
 from .._cache.folder import CacheFolder
 from .._errors import DataError, OptionError, some, warn
 from .._options import instance_of, one_of, whole
-from .._sources.array_files.source import FORMATS, ArrayFiles, holds_arrays
+from .._sources.array_files.formats import FORMATS
+from .._sources.array_files.source import ArrayFiles, holds_arrays
 from .._sources.containers.locate import is_url, locate
 from .._sources.conventions import NO_CLASS_COLUMN
 from .._sources.doubts import uneven_splits
