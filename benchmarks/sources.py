@@ -19,13 +19,13 @@ from PIL import Image
 
 import refgame as rg
 
+from . import containers
+from .containers import Opener
 from .measure import Figure, duration, in_new_process, private_bytes
 from .workload import Setting
 
 _SIZES, _WARM_UP_SIZE = (10_000, 100_000), 200
 _SIDE, _CLASSES = 8, 100
-Opener = Callable[..., rg.Catalog]
-"""Takes a catalog's options, such as `memory`."""
 
 
 def _png() -> bytes:
@@ -69,6 +69,10 @@ def _array_file(suffix: str, folder: Path, items: int) -> Opener:
 SOURCES: dict[str, tuple[Callable[[Path, int], Opener], str]] = {
     "own data set": (_own_dataset, "torch"),
     "Hugging Face": (_hugging_face, "datasets"),
+    "zip": (partial(containers.as_zip, _png()), "zlib"),
+    "compressed tar": (partial(containers.as_compressed_tar, _png()), "zlib"),
+    "tar of class tars": (partial(containers.as_tar_of_tars, _png()), "tarfile"),
+    "bucket": (partial(containers.as_bucket, _png()), "s3fs"),
     ".npy": (partial(_array_file, "npy"), "numpy"),
     ".npz": (partial(_array_file, "npz"), "numpy"),
     "compressed .npz": (partial(_array_file, "packed.npz"), "numpy"),
@@ -79,6 +83,8 @@ SOURCES: dict[str, tuple[Callable[[Path, int], Opener], str]] = {
 
 
 def run(setting: Setting) -> Iterator[Figure]:
+    if find_spec("s3fs"):
+        yield from containers.first_epochs(setting)
     for name, (_, package) in SOURCES.items():
         if not find_spec(package):
             continue
