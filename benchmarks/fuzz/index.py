@@ -19,6 +19,7 @@ from refgame._catalog.checking import unreadable
 from refgame._catalog.pipeline import Pipeline, Resources
 from refgame._pixels import Pixels, row_format
 from refgame._rows.store import Store
+from refgame._sources.containers.locate import locate
 from refgame._sources.files import ImageFiles
 from refgame._system.buffers import CPU
 from refgame._system.stamps import wait_a_tick
@@ -36,7 +37,7 @@ SEEDS += [b"\x0d\0\0" + b"[" * 3000]
 def _outcome(kind: str, folder: CacheFolder | None) -> object:
     """All that is made from one kind of file. A whole loader would make each input far slower."""
     if kind == "scan":
-        table = cached_scan(folder, str(_DATA), "auto", None).table
+        table = cached_scan(folder, *locate(_DATA, None), "auto", None).table
         return {name: column.tolist() for name, column in pack_table(table).items()}
     records = _source().table.records
     if kind == "checked":
@@ -60,7 +61,7 @@ def _source() -> ImageFiles:
         Image.frombytes("RGB", (4, 4), random.Random(number).randbytes(48)).save(_DATA / key)
     (_DATA / "b/bad.png").write_bytes(b"no image")
     wait_a_tick()
-    return ImageFiles(cached_scan(None, str(_DATA), "auto", None), str(_DATA))
+    return ImageFiles(cached_scan(None, *locate(_DATA, None), "auto", None), str(_DATA))
 
 
 @cache
