@@ -10,8 +10,9 @@ import numpy as np
 from .._errors import some
 from .._table.build import ONLY_CLASS, SPLIT_NAME, UNLABELLED
 from .._table.table import Table
-from .layouts import view_of_folder
+from .layouts import LAYOUTS
 from .listings import IMAGES_FOLDER
+from .walk import IMAGE_EXTENSIONS
 
 _NO_CLASS = re.compile(
     r"(?<![a-z])(train|val|test|photo|sketch)(ing|id|idation|e?s|[ab])?(?![a-z])", re.I
@@ -19,7 +20,6 @@ _NO_CLASS = re.compile(
 _BATCH = re.compile(
     r"(.*[-_ ])?(batch|part|chunk|shard|fold|split|set|vol|images?|imgs?|data)[-_ ]?\d+", re.I
 )
-_NOT_PHOTOS = re.compile(r"masks?|annotations?|labels|segmentations?|thumbnails|thumbs", re.I)
 
 
 def folder_doubts(root: str, table: Table, layout: str | None) -> Iterator[str]:
@@ -29,7 +29,7 @@ def folder_doubts(root: str, table: Table, layout: str | None) -> Iterator[str]:
     doubtful = [c for c, name in zip(classes, names, strict=True) if _NO_CLASS.search(name)]
     is_most = len(doubtful) > max(1, len(classes) / 2)
     if repeated := _same_names_under_different_folders(classes):
-        views = {view_of_folder(name.partition("/")[0]) for name in classes} - {None}
+        views = {place.view for name in classes if (place := LAYOUTS["unpaired"].place(f"{name}/"))}
         yield (
             f"{some(repeated)} count as different classes: if they are one, open a folder inside "
             f"{root}, or describe the data in a manifest"
@@ -51,7 +51,7 @@ def folder_doubts(root: str, table: Table, layout: str | None) -> Iterator[str]:
     plain = [
         name
         for name, last in zip(classes, names, strict=True)
-        if IMAGES_FOLDER.fullmatch(last) or (_NOT_PHOTOS.fullmatch(last) and len(classes) < 5)
+        if IMAGES_FOLDER.fullmatch(last) and (len(set(names)) == 1 or last not in IMAGE_EXTENSIONS)
     ]
     if plain:
         yield (

@@ -38,7 +38,9 @@ def scan_images(root: str, keys: Sequence[str], layout: str, findings: Findings)
             split, _, path = key.partition("/") if has_splits else ("", "", key)
             if not path or not (place := place_of(path)):
                 strays.append(key)
-            elif not (invalid and place.view == SKETCH and _stem(key) in invalid):
+            elif invalid and place.view == SKETCH and _stem(key) in invalid:
+                findings.account.litter += 1
+            else:
                 yield key, place._replace(split=split) if split else place
 
     table = build_table(placed())

@@ -59,7 +59,7 @@ def _sketchy(key: str) -> Place | None:
 
 
 @lru_cache(4096)
-def view_of_folder(name: str) -> int | None:
+def _view_of_folder(name: str) -> int | None:
     """The view that a folder's name tells, as in `real` or `QuickDraw_sketches_final`."""
     return next((view for words, view in _VIEW_WORDS if words.search(name)), None)
 
@@ -68,8 +68,8 @@ def _unpaired(key: str) -> Place | None:
     *folders, _ = key.split("/")
     for depth, folder in enumerate(folders[:2]):
         # `images/sketch/cat` is a sketch, but `photo/drawing` is the photo of a drawing.
-        is_outer = depth == 0 and len(folders) > 2 and view_of_folder(folders[1]) is not None
-        if (view := view_of_folder(folder)) is not None and not is_outer:
+        is_outer = depth == 0 and len(folders) > 2 and _view_of_folder(folders[1]) is not None
+        if (view := _view_of_folder(folder)) is not None and not is_outer:
             inner = [name for name in folders[depth + 1 :] if not name.startswith("tx_0")]
             return Place("/".join(inner) or ONLY_CLASS, None, view)
     return None

@@ -46,8 +46,10 @@ def read_rows(path: str, class_column: str | None, findings: Findings) -> Iterat
     lines, wanted = findings.tree.lines(path), findings.image_column
     names = (wanted.lower(),) if wanted else _SYNONYMS["path"]
     header = find_header(lines, lambda name: name.lower() in names)
-    if not header and not wanted:
+    if not header:
         header, names = _other_header(lines)
+        if header and wanted:
+            raise DataError(f"{path} has no column {wanted!r}, only {some(header.names, 20)}")
     if header:
         columns = _named_columns(path, header, names, class_column, findings)
         rows = read_cells(path, lines, header, list(columns.values()))

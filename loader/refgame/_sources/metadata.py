@@ -128,11 +128,14 @@ def scan_metadata(
         if not class_column:
             doubt_unused_labels(found, f"the metadata in {root}", account)
     has_splits = holds_splits(keys)
+    named = {folder: split_in(folder) for folder in set(map(posixpath.dirname, keys))}
+    named = named if all(named.values()) else {}  # One such name among others may be a class.
     for file, column in zip(files, columns, strict=True):
         own_split = split_in(posixpath.dirname(file.name))
         for path, number, view in file.images():
             row = file.rows[number]
             top = path.partition("/")[0] if has_splits and "/" in path else own_split
+            top = top or named.get(path.rpartition("/")[0], "")
             label = "" if not column or row.get(column) is None else plain_name(str(row[column]))
             if label.lower() in NO_VALUE or label == "-1":
                 label = UNLABELLED if any(columns) else ONLY_CLASS

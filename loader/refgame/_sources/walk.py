@@ -67,3 +67,5 @@ def _walk(
         elif kind == "dead link":
             findings.watch(os.path.join(folder, name))
             findings.account.leave_out([prefix + name], "these links lead nowhere")
+        else:  # A pipe or a device.
+            findings.account.litter += 1
