@@ -10,12 +10,13 @@ from PIL import Image, ImageEnhance
 
 import refgame as rg
 from helpers import as_tensor, assert_same_batches, assert_uniform, picture
-from refgame._assemble import cpu, simd
+from refgame._assemble import cpu
 from refgame._assemble.augmenting import Params
 from refgame._assemble.choose import checked, make_fast_kernel
 from refgame._assemble.plain import TorchKernel
 from refgame._games.dice import Dice
 from refgame._loader.augment_draws import draw_params
+from refgame._system import simd
 from test_kernels import DTYPES, HOST, named, run
 
 EVERYTHING = rg.Augment(

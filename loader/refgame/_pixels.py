@@ -41,6 +41,7 @@ class Pixels:
             `None` drops alpha, and pads with black.
         channels_last: Lay images out in torch's channels-last format. Shapes stay the same.
         augment: Random changes to each image.
+        packed: Keep each image in a quarter of the bytes, with a small loss.
     """
 
     size: int | Sequence[int] = 128
@@ -57,6 +58,7 @@ class Pixels:
     background: int | Sequence[int] | None = 255
     channels_last: bool = False
     augment: Augment | None = None
+    packed: bool = False
 
     def __post_init__(self) -> None:
         one_of("color", self.color, ("rgb", "bgr", "gray"))
@@ -65,6 +67,7 @@ class Pixels:
         one_of("center", self.center, get_args(Center))
         one_of("fit", self.fit, ("stretch", "crop", "pad"))
         one_of("channels_last", self.channels_last, (False, True))
+        one_of("packed", self.packed, (False, True))
         set_fields(
             self,
             size=sides("size", self.size),
@@ -129,8 +132,8 @@ def row_format(pixels: Pixels) -> RowFormat:
     """The options that act while decoding. All others act while assembling."""
     background = cast(tuple[int, int, int] | None, pixels.background)
     resize = cast(int | tuple[int, int] | None, pixels.resize)
-    fitting = (pixels.fit, background, resize, pixels.center)
-    return RowFormat(*_stored_size(pixels), pixels.resample, *fitting)
+    options = {name: getattr(pixels, name) for name in ("resample", "fit", "center", "packed")}
+    return RowFormat(*_stored_size(pixels), background=background, resize=resize, **options)
 
 
 def for_kernel(pixels: Pixels) -> Pixels:
@@ -157,10 +160,11 @@ def parse_pixels(text: str) -> Pixels:
     size, *settings = text.removeprefix("opencv:").split(",")
     try:
         options: dict[str, Any] = dict(setting.split("=") for setting in settings)
-        if options.keys() - {"resample", "fit", "background", "resize", "center"}:
+        if options.keys() - {"resample", "fit", "background", "resize", "center", "packed"}:
             raise ValueError
         if (levels := options.get("background")) is not None:
             options["background"] = None if levels == "none" else list(map(int, levels.split("-")))
+        options["packed"] = bool(("0", "1").index(options.get("packed", "0")))
         for name, lengths in (("size", size), ("resize", options.get("resize"))):
             if lengths is not None:
                 first, *more = map(int, lengths.split("x"))
@@ -168,7 +172,7 @@ def parse_pixels(text: str) -> Pixels:
     except ValueError:
         raise OptionError(
             "pixels are written as 128, opencv:128 or 96x128, and may go on with ,resample= ,fit= "
-            f",resize= ,center= or ,background=; got {text!r}"
+            f",resize= ,center= ,background= or ,packed=1; got {text!r}"
         ) from None
     make = Pixels.opencv if text.startswith("opencv:") else Pixels
     return make(**options)

@@ -129,7 +129,8 @@ def _hugging_face(given: Mapping[str, Any]) -> Options:
     if not config.get("do_resize", True):
         raise ValueError("with do_resize=False, images keep their own sizes")
 
-    resized = _size(config["size"], config.get("default_to_square", config.get("is_square", True)))
+    is_square = bool(config.get("default_to_square", config.get("is_square", True)))
+    resized = _size(config["size"], is_square)
     size = _size(config["crop_size"], True) if config.get("do_center_crop") else resized
     if kind == "ConvNext" and isinstance(resized, int) and resized == size:
         size = [resized, resized]

@@ -42,7 +42,8 @@ def checked(kernel: Kernel) -> Kernel:
     """The kernel, if it gives the same bits as plain torch on the CPU."""
     output = kernel.output
     stored = row_format(output) if isinstance(output, Pixels) else output
-    rows = (np.arange(3 * stored.nbytes) * 7919 % 257).astype(np.uint8).reshape(3, -1)
+    size = row_format(output).kept_bytes if isinstance(output, Pixels) else output.nbytes
+    rows = (np.arange(3 * size) * 7919 % 257).astype(np.uint8).reshape(3, -1)
     draws: Draws = None
     if isinstance(output, Pixels) and output.augment:
         _, height, width = stored.shape

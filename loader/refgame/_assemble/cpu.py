@@ -2,13 +2,16 @@
 
 import ctypes
 import math
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 
+import numpy as np
 import torch
 
 from .._device.device import HOST
+from .._pixels import Pixels, row_format
 from .._rows.located import RowsChanged
 from .._system.limits import cpu_cache_bytes
 from .._system.locks import cached_property
@@ -23,6 +26,7 @@ _STREAM_FROM_BYTES = min(cpu_cache_bytes() // 6, 8 << 20)
 # Small outputs are written together. These bound what holding one of them keeps in memory.
 _BYTES_PER_RUN, _STEPS_PER_RUN = 8 << 20, 16
 _POLLS_BEFORE_SLEEP = 200
+_by_thread = threading.local()
 
 
 class CpuKernel(Kernel):
@@ -34,14 +38,25 @@ class CpuKernel(Kernel):
         super().__init__(output, HOST)
         self._helpers = Workers(threads - 1, "refgame-assemble")
         self._streaming = compile_kernel(output, can_stream(output))
+        self._room_bytes = 0
+        if isinstance(output, Pixels) and output.packed:
+            self._room_bytes = row_format(output).nbytes
 
     @cached_property
-    def _cached(self) -> Callable[[int], int]:
+    def _cached(self) -> Callable[..., int]:
         """Compiled only when needed, which gives large batches an earlier start."""
         return compile_kernel(self.output, False)
 
     def start(self, given: KernelInput, step: int = 0, *, is_early: bool = False) -> Finish:
         return self.start_into(given, step, self._allocate(given), is_early)
+
+    def _room(self) -> int:
+        """Where this thread unpacks each image in turn, which keeps it in the core's cache."""
+        if not self._room_bytes:
+            return 0
+        if len(getattr(_by_thread, "room", ())) < self._room_bytes:
+            _by_thread.room = np.empty(self._room_bytes, np.uint8)
+        return int(_by_thread.room.ctypes.data)
 
     def steps_per_run(self, count: int) -> int:
         size = count * math.prod(self.output.shape) * self.output.dtype.itemsize
@@ -62,14 +77,14 @@ class CpuKernel(Kernel):
         def help_out() -> None:
             if job.claimed < count:
                 with suppress(RowsChanged), guard:
-                    code(ctypes.addressof(job))
+                    code(ctypes.addressof(job), self._room())
 
         def finish() -> torch.Tensor:
             if job.finished < count:
                 with guard:
                     polls = 0
                     # Helpers are near the end, so polling is quicker than being woken.
-                    while code(ctypes.addressof(job)) < count:
+                    while code(ctypes.addressof(job), self._room()) < count:
                         if (polls := polls + 1) > _POLLS_BEFORE_SLEEP:
                             time.sleep(1e-5)
             return self._arranged(out)

@@ -5,9 +5,9 @@ from typing import cast
 
 from .._augment import Augment
 from .._pixels import Pixels, row_format
-from . import simd
+from .._system import simd
+from .._system.simd import F32, I32, I64, U8, Function, Value
 from .augmenting import Color, Params, between, counted_luma, luma, position, recolor
-from .simd import F32, I32, I64, U8, Function, Value
 
 # Recolouring is a long chain of steps, so wide strips keep more of the CPU busy.
 _LANES = 16

@@ -9,14 +9,28 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from .._pixels import Pixels
+from .._packing.cpu_code import unpack_lines
+from .._pixels import Pixels, row_format
 from .._rows.producer import RowType
 from .._system.forks import LIBRARIES
+from .._system.simd import (
+    F16,
+    F32,
+    I16,
+    I32,
+    I64,
+    U8,
+    Function,
+    Value,
+    fma,
+    has_fma,
+    interleave,
+    minimum,
+)
 from .augmenting import Params
 from .cpu_augment import augmented_strips
 from .division import exact_reciprocal
 from .kernel import GRAY_WEIGHTS, Output, Scaling
-from .simd import F16, F32, I16, I32, I64, U8, Function, Value, fma, has_fma, interleave, minimum
 
 CACHE_LINE = 64
 # The CPU's own prefetcher falls behind while the stores take most of the memory's time.
@@ -52,14 +66,15 @@ def can_stream(output: Output) -> bool:
 
 
 @lru_cache(maxsize=64)
-def compile_kernel(output: Output, streaming: bool) -> Callable[[int], int]:
+def compile_kernel(output: Output, streaming: bool) -> Callable[..., int]:
+    """It takes the address of a `Job`, and that of the thread's own room for one unpacked row."""
     with LIBRARIES.entry():
         return _compile(output, streaming)
 
 
-def _compile(output: Output, streaming: bool) -> Callable[[int], int]:
-    code = Function()
-    job = {name: code.argument + getattr(Job, name).offset for name, *_ in Job._fields_}
+def _compile(output: Output, streaming: bool) -> Callable[..., int]:
+    code = Function(arguments=2)
+    job = {name: code.arguments[0] + getattr(Job, name).offset for name, *_ in Job._fields_}
     count, out, addresses = (job[name].load(I64) for name in ("count", "out", "addresses"))
     size = math.prod(output.shape) * output.dtype.itemsize
     most = max(1, _BYTES_PER_CLAIM // size)
@@ -73,17 +88,31 @@ def _compile(output: Output, streaming: bool) -> Callable[[int], int]:
             with code.each(claimed) as offset:
                 index = first + offset
                 row, start = (addresses + index * 8).load(I64), out + index * size
-                if output.augment:
-                    draws = job["draws"].load(I64) + index * (4 * len(Params._fields))
-                    for pixel, levels in augmented_strips(code, output, row, draws):
-                        _write_strip(output, start, pixel, dict(enumerate(levels)), streaming)
-                else:
-                    for pixel, planes in _plain_strips(code, output, row):
-                        _write_strip(output, start, pixel, planes, streaming)
+                draws = job["draws"].load(I64) + index * (4 * len(Params._fields))
+                _write_image(code, output, row, draws, start, streaming)
         if streaming:
             code.finish_streaming()
         job["finished"].fetch_add(claimed)
     return code.compile(job["finished"].fetch_add(0))
+
+
+def _write_image(
+    code: Function, pixels: Pixels, row: Value, draws: Value, out: Value, streaming: bool
+) -> None:
+    if pixels.packed:
+        _, height, width = row_format(pixels).shape
+        lines = [row.like(0), row.like(height - 1)]
+        if pixels.augment:  # Only the lines of the crop are read.
+            places = map(Params._fields.index, ("top", "bottom"))
+            lines = [(draws + 4 * at).load(F32).to(I64) for at in places]
+        unpack_lines(code, row, code.arguments[1], height, width, *lines)
+        row = code.arguments[1]
+    if pixels.augment:
+        for pixel, levels in augmented_strips(code, pixels, row, draws):
+            _write_strip(pixels, out, pixel, dict(enumerate(levels)), streaming)
+    else:
+        for pixel, planes in _plain_strips(code, pixels, row):
+            _write_strip(pixels, out, pixel, planes, streaming)
 
 
 def _copy_rows(

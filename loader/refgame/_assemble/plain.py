@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from .._augment import Augment
+from .._packing.reference import unpack
 from .._pixels import Pixels, row_format
 from .._rows.located import LocatedRows
 from .._rows.producer import RowType
@@ -23,7 +24,8 @@ class TorchKernel(Kernel):
         if isinstance(output, RowType):
             out.view(-1).view(torch.uint8).copy_(rows.view(-1))
             return
-        levels = rows.view(-1, *row_format(output).shape)
+        shape = row_format(output).shape
+        levels = unpack(rows, *shape[1:]) if output.packed else rows.view(-1, *shape)
         if output.augment:
             levels = _augmented(levels, given.upload.tensors()[1][step].view(len(rows), -1), output)
         else:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
@@ -21,6 +22,7 @@ from .._pixels import Pixels, row_format
 from .._rows.arrays import ArrayProducer, ArrayTier
 from .._rows.decoding import DecodingProducer, filling_threads
 from .._rows.memory import Budget, MemoryTier
+from .._rows.packing import PackingProducer
 from .._rows.producer import Producer, RowType
 from .._rows.store import Store
 from .._rows.tier import Tier
@@ -128,6 +130,8 @@ class Pipeline:
     def producer(self, wanted: RowFormat, decoder: DecoderName, device: torch.device) -> Producer:
         if not isinstance(source := self.source, Source):
             return source.producer(wanted, decoder)
+        if wanted.packed:
+            return PackingProducer(self.producer(replace(wanted, packed=False), decoder, device))
         if isinstance(source, ArraySource):
             return ArrayProducer(source, wanted)
         if (key := (wanted, decoder, device)) not in self._producers:  # DALI is slow to start.

@@ -1,8 +1,10 @@
 """What a decoded row looks like."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
+
+from .._packing import layout
 
 Resample = Literal["antialias", "linear", "bicubic", "lanczos", "nearest"]
 Fit = Literal["stretch", "crop", "pad"]
@@ -32,6 +34,8 @@ class RowFormat:
     background: tuple[int, int, int] | None
     resize: int | tuple[int, int] | None = None
     center: Center = "round"
+    packed: bool = field(default=False, kw_only=True)
+    """Whether rows are kept and sent packed. Decoders never see this."""
 
     def __str__(self) -> str:
         """As `--pixels` spells it. This is part of the cache's format."""
@@ -47,6 +51,8 @@ class RowFormat:
             words["resize"] = "x".join(map(str, resize if isinstance(resize, tuple) else [resize]))
         if self.center != "round":
             words["center"] = self.center
+        if self.packed:
+            words["packed"] = str(layout.VERSION)
         return words
 
     @property
@@ -56,6 +62,10 @@ class RowFormat:
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def kept_bytes(self) -> int:
+        return layout.packed_bytes(self.height, self.width) if self.packed else self.nbytes
 
     @property
     def padding(self) -> tuple[int, int, int]:

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from urllib.parse import urlencode
 
 import torch
@@ -12,6 +13,7 @@ from .._decode.choose import DecoderName
 from .._decode.row_format import RowFormat
 from .._errors import BackendError, OptionError, ServiceError
 from .._options import finite, instance_of
+from .._rows.packing import PackingProducer
 from .._rows.producer import Filled, Producer, RowType
 from .._system.stamps import Version
 from .._table.columns import ColumnReaders
@@ -65,6 +67,9 @@ class Service:
     def producer(self, row_format: RowFormat, decoder: DecoderName) -> Producer:
         if self.vectors:
             return _FetchingProducer(self, self.vectors, str(self.vectors), "array", "")
+        if row_format.packed and str(row_format) not in self._decoders:
+            # The bits are the same whoever packs them, so any service will do.
+            return PackingProducer(self.producer(replace(row_format, packed=False), decoder))
         if (used := self._decoders.get(str(row_format))) is None:
             raise OptionError(
                 f"the service has no pixels {row_format}, only {' and '.join(self._decoders)}: "
@@ -73,7 +78,13 @@ class Service:
         if decoder not in ("auto", used):
             raise BackendError(f"decoder={decoder!r}, but the service decodes these with {used}")
         query = f"?{urlencode(row_format.spelled())}"
-        return _FetchingProducer(self, RowType(row_format.shape), str(row_format), used, query)
+        return _FetchingProducer(
+            self,
+            RowType((row_format.kept_bytes,) if row_format.packed else row_format.shape),
+            str(row_format),
+            used,
+            query,
+        )
 
 
 class _FetchingProducer(Producer):

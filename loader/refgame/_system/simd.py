@@ -39,6 +39,7 @@ class Value:
     __sub__ = _operator("sub", "fsub")
     __mul__ = _operator("mul", "fmul")
     __truediv__ = _operator("", "fdiv")
+    __floordiv__ = _operator("udiv")
     __rshift__ = _operator("lshr")
     __and__ = _operator("and_")
     __or__ = _operator("or_")
@@ -201,13 +202,13 @@ def _vector(kind: Any, lanes: int | None) -> Any:
 
 
 class Function:
-    """A function from one address to one integer, under construction."""
+    """A function from addresses to one integer, under construction."""
 
-    def __init__(self) -> None:
+    def __init__(self, arguments: int = 1) -> None:
         self._module = ir.Module()
-        function = ir.Function(self._module, ir.FunctionType(I64, [I64]), "kernel")
+        function = ir.Function(self._module, ir.FunctionType(I64, [I64] * arguments), "kernel")
         self._builder = ir.IRBuilder(function.append_basic_block())
-        self.argument = Value(self._builder, function.args[0])
+        self.arguments = [Value(self._builder, argument) for argument in function.args]
 
     def variable(self, initial: int) -> Value:
         """The address of a new 64-bit integer."""
@@ -231,7 +232,7 @@ class Function:
         index.add_incoming(following, builder.block)
         after = builder.append_basic_block()
         builder.cbranch(
-            builder.icmp_signed("<", following, self.argument.like(stop).raw), body, after
+            builder.icmp_signed("<", following, self.arguments[0].like(stop).raw), body, after
         )
         builder.position_at_end(after)
 
@@ -242,7 +243,7 @@ class Function:
             with self.each(whole, lanes) as start:
                 yield start, lanes
         if whole < length:
-            yield self.argument.like(whole), length - whole
+            yield self.arguments[0].like(whole), length - whole
 
     @contextmanager
     def claiming(self, counter: Value, stop: Value, most: int) -> Iterator[tuple[Value, Value]]:
@@ -264,7 +265,7 @@ class Function:
             fence = ir.FunctionType(ir.VoidType(), [])
             self._builder.call(self._module.declare_intrinsic("llvm.x86.sse.sfence", (), fence), [])
 
-    def compile(self, result: Value) -> Callable[[int], int]:
+    def compile(self, result: Value) -> Callable[..., int]:
         """The machine code, as a callable that releases the GIL."""
         self._builder.ret(result.raw)
         binding.initialize_native_target()
@@ -282,7 +283,7 @@ class Function:
         module.verify()
         engine = binding.create_mcjit_compiler(module, machine)
         engine.finalize_object()
-        signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+        signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * len(self.arguments))
         compiled: Any = signature(engine.get_function_address("kernel"))
         compiled.engine = engine  # It owns the code.
         return compiled  # type: ignore[no-any-return]
