@@ -315,6 +315,18 @@ def test_lists_as_people_write_them(tmp_path, kind, form):
     assert (list(catalog.keys), classes_of(catalog)) == (LISTED, classes)
 
 
+def test_missing_labels_are_pointed_out(tmp_path):
+    write_images(tmp_path, ["images/1.png", "images/2.png"])
+    (listing := tmp_path / "a.txt").write_text("images/1.png\nimages/2.png\n")
+    assert "'images' count as classes" in opened(listing)[1][0]
+    assert rg.Catalog.open(listing, class_column=False).classes == ["all"]
+    listing.write_text("images/1.png,\nimages/2.png,3\n")
+    with pytest.raises(rg.DataError, match="line 1: the class is missing"):
+        rg.Catalog.open(listing)
+    write_metadata(tmp_path / "images", "jsonl", file_name=["1.png", "2.png"], label=[None, 1])
+    assert "no label for '1.png'" in opened(tmp_path / "images")[1][0]
+
+
 def test_a_list_with_several_labels_needs_a_choice(tmp_path):
     (write_images(tmp_path, PETS) / "a.txt").write_text("cat/1.png 0 5\ndog/1.png 1 6\n")
     assert "class_column='#2', or one of '#3'" in opened(tmp_path / "a.txt")[1][0]

@@ -105,7 +105,7 @@ def _number_their_files(table: Table) -> bool:
     """As in `00001/000010007.jpg` or `02000/02017.png`."""
 
     def belongs(key: str) -> bool:
-        folder, name = key.split("/")[-2:]
+        folder, name = f"/{key}".split("/")[-2:]
         start, stem = (
             folder.rstrip("0") if folder.endswith("000") else folder,
             name.partition(".")[0],

@@ -11,6 +11,7 @@ from .._errors import DataError, some
 from .._table.build import ONLY_CLASS, Place, build_table, numbers_first
 from .._table.table import VIEWS, composed
 from .conventions import NO_CLASS_COLUMN
+from .doubts import folder_doubts
 from .listings import Listings
 from .manifest_rows import Row, read_rows
 from .scan import Findings, Scan
@@ -39,6 +40,11 @@ def scan_manifest(path: str, class_column: str | None, findings: Findings) -> Sc
     if not places:
         raise DataError(f"{path} lists no images")
     scan = scan_listed("manifest", os.path.dirname(path), places, numbers_first, findings)
+    if header.names == ["#1"] and any(folder_doubts(scan.root, scan.table, "folders")):
+        findings.account.doubt(
+            f"{path} has no labels, so the folders {some(scan.table.classes)} count as classes: "
+            "add labels, or pass class_column=False"
+        )
     if "instance" not in row:
         return replace(scan, is_unpaired=len(set(scan.table.views.tolist())) > 1)
     advice = "give each sketch its photo's instance, class and split"

@@ -167,7 +167,9 @@ def _without_header(
     titles = [line for line in above if not _is_header(line) and not line.isdecimal()]
     findings.account.leave_out(titles, "they name no image", unit="line")
 
-    first = lines[start].rstrip(_SEPARATORS + " ")
+    # A row that lacks its label must not make the file a list of paths alone.
+    top = [lines[at].rstrip(_SEPARATORS + " ") for at in filled[filled.index(start) :][:2]]
+    first = top[-1] if is_image(top[0].strip('"')) else top[0]
     end = _PATH_END.search(first)
     beside = first[end.end() :].lstrip('" ')[:1] if end and first[end.end() :].strip('"') else first
     separator = max(_SEPARATORS, key=beside.count) if set(beside) & set(_SEPARATORS) else " "

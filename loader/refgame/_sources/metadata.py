@@ -6,6 +6,8 @@ import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .._errors import DataError, some
 from .._table.build import ONLY_CLASS, UNLABELLED, Place, build_table, numbers_first
 from .._table.table import PHOTO, SKETCH, composed
@@ -136,7 +138,8 @@ def scan_metadata(
             row = file.rows[number]
             top = path.partition("/")[0] if has_splits and "/" in path else own_split
             top = top or named.get(path.rpartition("/")[0], "")
-            label = "" if not column or row.get(column) is None else plain_name(str(row[column]))
+            value = row.get(column) if column else None
+            label = "" if value is None else plain_name(str(value).strip())
             if label.lower() in NO_VALUE or label == "-1":
                 label = UNLABELLED if any(columns) else ONLY_CLASS
             instance = f"{file.name} {number}" if len(file.views) > 1 else None
@@ -158,4 +161,12 @@ def scan_metadata(
             f"the metadata in {root} lists {some(places, 3)}, but the images are {some(keys, 3)}"
         )
     account.leave_out(places, "the metadata lists them, but they are not there", unit="image")
+    if UNLABELLED in table.classes:
+        lacks = table.labels == table.classes.index(UNLABELLED)
+        # A whole split may lack them, as test sets do.
+        if (gaps := lacks & np.isin(table.splits, table.splits[~lacks])).any():
+            account.doubt(
+                f"the metadata in {root} gives no label for {some(table.select(gaps).keys)}, so "
+                f"their class is {UNLABELLED!r}: add labels, or leave it out with `classes`"
+            )
     return Scan("metadata", root, table, findings)
