@@ -10,42 +10,35 @@ from refgame._options import whole
 
 from .measure import in_new_process
 from .report import Report, run_suite
-from .workload import BATCH_SIZE, GAME, Setting
+from .workload import Setting
 
 SUITES = (
-    *("compat", "loaders", "warm", "sweep", "cold", "uncached", "augment", "features"),
-    *(
-        "encoder",
-        "drawing",
-        "trainer",
-        "disk",
-        "scale",
-        "sources",
-        "service",
-        "crowd",
-        "soak",
-        "launch",
-    ),
+    *("compat", "loaders", "warm", "sweep", "cold", "uncached", "augment", "features", "encoder"),
+    *("drawing", "trainer", "disk", "scale", "sources", "service", "crowd", "soak", "launch"),
+    "packed",
 )
+ON_REQUEST = ("beyond_memory", "cuda")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks")
-    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)}, cuda")
+    parser.add_argument(
+        "suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES + ON_REQUEST)}"
+    )
     parser.add_argument("--data", type=Path, help="a folder of images; default: the demo set")
     parser.add_argument("--per-class", type=int, default=40, help="the demo set's photos a class")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--out", type=Path, default="bench-results", help="default: %(default)s")
     options = parser.parse_args()
-    if unknown := set(options.suites) - {*SUITES, "cuda"}:
+    if unknown := set(options.suites) - {*SUITES, *ON_REQUEST}:
         parser.error(f"no such suite: {', '.join(unknown)}")
 
     try:
         whole("--rounds", options.rounds, 1)
         device = find_device(parse_device(options.device))
         if options.data:
-            rg.GameLoader(rg.Catalog.open(options.data, cache_dir=None), GAME, BATCH_SIZE)
+            rg.Catalog.open(options.data, cache_dir=None)
     except rg.RefgameError as error:
         parser.error(str(error))
 

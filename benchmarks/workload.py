@@ -7,7 +7,7 @@ each in two random crops of 224 px.
 import os
 import shutil
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -69,7 +69,12 @@ class Setting:
 
 
 def large_photos(setting: Setting) -> Path:
-    """The data set's photos at ImageNet's usual 500 x 375 px, with grain for its 110 kB a file."""
+    """The data set's photos at ImageNet's usual 500 x 375 px, with grain for its 110 kB a file.
+
+    Files that are that large already, such as ImageNet's own, stay as they are.
+    """
+    if np.mean([(setting.root / key).stat().st_size for key in setting.open().keys]) > 80_000:
+        return setting.root
     root, chance = setting.scratch / "large-photos", np.random.default_rng(0)
     if not root.exists():
         (aside := setting.scratch / "drawing" / "photos").mkdir(parents=True, exist_ok=True)
@@ -80,6 +85,13 @@ def large_photos(setting: Setting) -> Path:
             cv2.imwrite(str(aside / f"{number:06}.jpg"), image.clip(0, 255).astype(np.uint8))
         aside.parent.rename(root)
     return root
+
+
+def imagenet_links(setting: Setting, items: int) -> Path:
+    """The files of imagenet-128."""
+    return replace(setting, root=large_photos(setting), scratch=setting.scratch / "large").enlarged(
+        items
+    )
 
 
 class Trainer:

@@ -11,6 +11,7 @@ import torch
 from PIL import Image, ImageEnhance
 from torch.utils.data import DataLoader, Dataset
 
+import refgame as rg
 from refgame._system.limits import default_threads
 
 from ..workload import read_with_opencv
@@ -96,3 +97,45 @@ def jittering_data_loader(script: Script, stored: int) -> Iterator[torch.Tensor]
     images = _Augmented(decoded(script, stored), script.size)
     loader = DataLoader(images, batch_sampler=script.steps(), num_workers=default_threads())
     return script.floats(iter(loader))
+
+
+def ffcv_jpeg(
+    paths: list[str], scratch: Path, pixels: rg.Pixels, batch_size: int
+) -> Iterator[torch.Tensor]:
+    """imagenet-128 from JPEGs of quality 90 and at most 300 px, left channels-last.
+
+    FFCV gives one crop for each index, so each photo stands twice in a batch.
+    """
+    from ffcv import transforms
+    from ffcv.fields import RGBImageField, decoders
+    from ffcv.loader import Loader
+    from ffcv.writer import DatasetWriter
+
+    class Photos:
+        def __len__(self) -> int:
+            return len(paths)
+
+        def __getitem__(self, item: int) -> tuple[Any]:
+            return (np.asarray(Image.open(paths[item]).convert("RGB")),)
+
+    file, field = str(scratch / "jpeg.beton"), RGBImageField("jpg", 300, jpeg_quality=90)
+    writer = DatasetWriter(file, {"image": field}, num_workers=default_threads())
+    writer.from_indexed_dataset(Photos())
+    mean, std = (255 * np.array(values) for values in (pixels.mean, pixels.std))
+    steps = [
+        decoders.RandomResizedCropRGBImageDecoder(pixels.shape[1:], CROP, RATIO),
+        transforms.RandomHorizontalFlip(),
+        transforms.NormalizeImage(mean, std, np.float32),
+        transforms.ToTensor(),
+        transforms.ToTorchImage(),
+    ]
+    order = np.random.default_rng(0).permutation(len(paths)).repeat(2)
+    loader = Loader(
+        file,
+        2 * batch_size,
+        num_workers=default_threads(),
+        indices=order,
+        pipelines={"image": steps},
+    )
+    while True:
+        yield from (images for (images,) in loader)
