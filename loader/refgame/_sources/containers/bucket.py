@@ -161,7 +161,7 @@ class BucketTree(Tree):
             if self._is_listed(folder):
                 return
             client = self._client()
-            found = self._patiently(f"list {folder}", lambda: client.find(folder, detail=True))
+            found = self._patiently(f"list {folder}", lambda: self._find(folder))
             client.invalidate_cache()  # Its copy of the listing is far larger than ours.
             start = len(client._strip_protocol(folder).rstrip("/"))
             folders: dict[str, dict[str, Kind]] = {folder: {}}
@@ -172,6 +172,13 @@ class BucketTree(Tree):
                     self._files.setdefault(path := folder + name[start:], known)
                     _enter(folders, path)
             self._folders.update(folders)
+
+    def _find(self, folder: str) -> Any:
+        if self._is_s3:
+            from .s3 import parse_dates_quickly
+
+            parse_dates_quickly(self._client())
+        return self._client().find(folder, detail=True)
 
     def _client(self) -> Any:
         """One for each process, as a forked child cannot use its parent's connections."""

@@ -1,14 +1,30 @@
 """Reads from S3 with one request each, which fails if the object is no longer a given version."""
 
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 from urllib.parse import quote
 
 from botocore.awsrequest import AWSRequest
+from botocore.utils import parse_timestamp
 from fsspec.asyn import sync
 
 _SOUND, _FIRST_SERVER_ERROR = 206, 500
 _NOT_ABOUT_THE_ROUTE = (404, 412, 429)
+
+
+def parse_dates_quickly(files: Any) -> None:
+    """botocore's own parser of dates takes most of a listing's time."""
+    files.connect()
+    parsers = files.session.get_component("response_parser_factory")
+    parsers.set_parser_defaults(timestamp_parser=_date)
+
+
+def _date(value: Any) -> Any:
+    with suppress(TypeError, ValueError):
+        if value[-1:] == "Z":
+            return datetime.fromisoformat(value)
+    return parse_timestamp(value)
 
 
 class S3Reader:
