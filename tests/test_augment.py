@@ -2,6 +2,7 @@ import colorsys
 import hashlib
 import math
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -167,7 +168,7 @@ def test_every_way_to_read_a_line_gives_the_same_bits(stored, width, is_portable
         assert_equals_plain_torch(make_fast_kernel(pixels, HOST, threads=1))
 
 
-PIXELS = rg.Pixels(16, augment=EVERYTHING)
+PIXELS = rg.Pixels(16, augment=replace(EVERYTHING, blur=0.5))
 
 
 @pytest.mark.parametrize("distractors", ["classes", "batch"])
@@ -213,6 +214,8 @@ def test_a_transform_gets_each_players_images(catalog):
         ({"gray": 2}, "gray must be a probability"),
         ({"contrast": -1}, "must not be negative"),
         ({"hue": 0.6}, "hue must be at most 0.5"),
+        ({"blur": 2}, "blur must be a probability"),
+        ({"sigma": (0, 1)}, r"sigma must be \(low, high\)"),
         ({"stored_size": 3}, "stored width of 4"),
         ({"transform": "blur"}, "must be callable"),
     ],

@@ -24,6 +24,8 @@ class Augment:
         saturation: Likewise.
         hue: Turns by up to this share of the colour circle, at most 0.5.
         gray: The probability of greyscale.
+        blur: The probability of Gaussian blur, in a window of a tenth of the shorter side.
+        sigma: The range of that blur's standard deviation, in the output's pixels.
         transform: Gets the finished images as `[N,C,H,W]`, and returns as many.
     """
 
@@ -37,6 +39,8 @@ class Augment:
     saturation: float = 0.0
     hue: float = 0.0
     gray: float = 0.0
+    blur: float = 0.0
+    sigma: Sequence[float] = (0.1, 2.0)
     transform: Callable[[torch.Tensor], torch.Tensor] | None = None
 
     def __post_init__(self) -> None:
@@ -44,8 +48,9 @@ class Augment:
             set_fields(self, stored_size=sides("stored_size", self.stored_size))
         if self.crop is not None:
             set_fields(self, crop=_range("crop", self.crop, most=1))
-        set_fields(self, ratio=_range("ratio", self.ratio, most=float("inf")))
-        for name in ("flip", "jitter", "gray"):
+        for name in ("ratio", "sigma"):
+            set_fields(self, **{name: _range(name, getattr(self, name), most=float("inf"))})
+        for name in ("flip", "jitter", "gray", "blur"):
             set_fields(self, **{name: probability(name, getattr(self, name))})
         for name in ("brightness", "contrast", "saturation", "hue"):
             if (strength := finite(name, getattr(self, name))) < 0:

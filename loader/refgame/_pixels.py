@@ -77,6 +77,8 @@ class Pixels:
             instance_of("augment", self.augment, Augment)
             if (width := _stored_size(self)[1]) < 4:  # The CPU kernel reads 4 bytes at a time.
                 raise OptionError(f"augment needs a stored width of 4 or more; got {width}")
+            if self.augment.blur and min(self.shape[1:]) < 2:
+                raise OptionError(f"blur needs a size of 2 or more; got {self.size}")
         if self.resize is not None:
             set_fields(self, resize=_checked_resize(self))
         if self.max_value <= 0:

@@ -10,6 +10,7 @@ from .._errors import BackendError, warn
 from .._pixels import Pixels, row_format
 from .._rows.located import LocatedRows, RowBlock
 from .augmenting import Params
+from .blurring import blur_radius, gaussian_taps
 from .kernel import Draws, Kernel, KernelInput, Output
 from .plain import TorchKernel
 
@@ -33,6 +34,8 @@ def make_fast_kernel(output: Output, device: Device, threads: int) -> Kernel:
         from .cpu import CpuKernel
 
         return CpuKernel(output, threads)
+    if isinstance(output, Pixels) and blur_radius(output):
+        return TorchKernel(output, device)
     from .triton_launch import TritonKernel
 
     return TritonKernel(output, device)
@@ -49,6 +52,9 @@ def checked(kernel: Kernel) -> Kernel:
         _, height, width = stored.shape
         one = Params(width - 1, -0.7, 0.2, 0.8, 1, width - 1, 0, height - 1, 1.2, 0.8, 1.3, 0.5, 0)
         draws = np.array([[one, one._replace(gray=1)]], np.float32)
+        if radius := blur_radius(output):
+            taps = gaussian_taps(np.array([1.5, 0.5]), np.array([True, False]), radius)
+            draws = np.concatenate([draws, taps[None]], axis=-1, dtype=np.float32)
 
     def result(tried: Kernel) -> torch.Tensor:
         block = RowBlock(tried.device.upload(rows)[0], tried.device is HOST)

@@ -11,12 +11,11 @@ import numpy as np
 import torch
 
 from .._device.device import HOST
-from .._pixels import Pixels, row_format
 from .._rows.located import RowsChanged
 from .._system.limits import cpu_cache_bytes
 from .._system.locks import cached_property
 from .._system.workers import Workers
-from .cpu_code import CACHE_LINE, Job, can_stream, compile_kernel
+from .cpu_code import CACHE_LINE, Job, can_stream, compile_kernel, room_bytes
 from .kernel import Finish, Kernel, KernelInput, Output
 
 # A smaller share is written before another thread has woken up.
@@ -38,9 +37,7 @@ class CpuKernel(Kernel):
         super().__init__(output, HOST)
         self._helpers = Workers(threads - 1, "refgame-assemble")
         self._streaming = compile_kernel(output, can_stream(output))
-        self._room_bytes = 0
-        if isinstance(output, Pixels) and output.packed:
-            self._room_bytes = row_format(output).nbytes
+        self._room_bytes = room_bytes(output)
 
     @cached_property
     def _cached(self) -> Callable[..., int]:
@@ -51,7 +48,7 @@ class CpuKernel(Kernel):
         return self.start_into(given, step, self._allocate(given), is_early)
 
     def _room(self) -> int:
-        """Where this thread unpacks each image in turn, which keeps it in the core's cache."""
+        """Where this thread unpacks or blurs each image in turn, within the core's cache."""
         if not self._room_bytes:
             return 0
         if len(getattr(_by_thread, "room", ())) < self._room_bytes:

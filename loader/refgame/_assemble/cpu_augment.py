@@ -1,6 +1,6 @@
 """The CPU kernel's code for one augmented image."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import cast
 
 from .._augment import Augment
@@ -8,6 +8,7 @@ from .._pixels import Pixels, row_format
 from .._system import simd
 from .._system.simd import F32, I32, I64, U8, Function, Value
 from .augmenting import Color, Params, between, counted_luma, luma, position, recolor
+from .cpu_blur import Strips
 
 # Recolouring is a long chain of steps, so wide strips keep more of the CPU busy.
 _LANES = 16
@@ -16,10 +17,8 @@ _Reader = Callable[[Value], tuple[Value, Value]]
 """From a line's address to the levels of some columns, and of the columns after them."""
 
 
-def augmented_strips(
-    code: Function, pixels: Pixels, row: Value, params_address: Value
-) -> Iterator[tuple[Value, list[Value]]]:
-    """Loops over the output. Yields each strip's first pixel, and its levels in each channel."""
+def augmented_strips(code: Function, pixels: Pixels, row: Value, params_address: Value) -> Strips:
+    """Loops over the output."""
     augment = cast(Augment, pixels.augment)
     _, height, width = pixels.shape
     _, stored_height, stored_width = row_format(pixels).shape
@@ -48,7 +47,7 @@ def augmented_strips(
                 levels.append(between(upper, lower, down))
             color = recolor(simd, cast(Color, levels), params, mean, augment)
             channels = {"rgb": color, "bgr": color[::-1], "gray": (luma(color),)}[pixels.color]
-            yield y * width + start, list(channels)
+            yield y, start, list(channels)
 
 
 def _word_reader(columns: Value, stored_width: int) -> _Reader:

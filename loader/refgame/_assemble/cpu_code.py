@@ -28,7 +28,9 @@ from .._system.simd import (
     minimum,
 )
 from .augmenting import Params
+from .blurring import blur_radius, draw_count
 from .cpu_augment import augmented_strips
+from .cpu_blur import blur_room, blurred_strips
 from .division import exact_reciprocal
 from .kernel import GRAY_WEIGHTS, Output, Scaling
 
@@ -65,9 +67,16 @@ def can_stream(output: Output) -> bool:
     return not output.augment and height * width * output.dtype.itemsize % CACHE_LINE == 0
 
 
+def room_bytes(output: Output) -> int:
+    """What a thread needs for itself: for blurring one image, and after that for unpacking it."""
+    if isinstance(output, RowType):
+        return 0
+    return blur_room(output) + row_format(output).nbytes * output.packed
+
+
 @lru_cache(maxsize=64)
 def compile_kernel(output: Output, streaming: bool) -> Callable[..., int]:
-    """It takes the address of a `Job`, and that of the thread's own room for one unpacked row."""
+    """It takes the address of a `Job`, and that of the thread's own `room_bytes`."""
     with LIBRARIES.entry():
         return _compile(output, streaming)
 
@@ -88,7 +97,7 @@ def _compile(output: Output, streaming: bool) -> Callable[..., int]:
             with code.each(claimed) as offset:
                 index = first + offset
                 row, start = (addresses + index * 8).load(I64), out + index * size
-                draws = job["draws"].load(I64) + index * (4 * len(Params._fields))
+                draws = job["draws"].load(I64) + index * (4 * draw_count(output))
                 _write_image(code, output, row, draws, start, streaming)
         if streaming:
             code.finish_streaming()
@@ -99,17 +108,22 @@ def _compile(output: Output, streaming: bool) -> Callable[..., int]:
 def _write_image(
     code: Function, pixels: Pixels, row: Value, draws: Value, out: Value, streaming: bool
 ) -> None:
+    room = code.arguments[1]
     if pixels.packed:
         _, height, width = row_format(pixels).shape
         lines = [row.like(0), row.like(height - 1)]
         if pixels.augment:  # Only the lines of the crop are read.
             places = map(Params._fields.index, ("top", "bottom"))
             lines = [(draws + 4 * at).load(F32).to(I64) for at in places]
-        unpack_lines(code, row, code.arguments[1], height, width, *lines)
-        row = code.arguments[1]
+        unpacked = room + blur_room(pixels)
+        unpack_lines(code, row, unpacked, height, width, *lines)
+        row = unpacked
     if pixels.augment:
-        for pixel, levels in augmented_strips(code, pixels, row, draws):
-            _write_strip(pixels, out, pixel, dict(enumerate(levels)), streaming)
+        strips = augmented_strips(code, pixels, row, draws)
+        if blur_radius(pixels):
+            strips = blurred_strips(code, pixels, strips, draws, room)
+        for y, x, levels in strips:
+            _write_strip(pixels, out, y * pixels.shape[2] + x, dict(enumerate(levels)), streaming)
     else:
         for pixel, planes in _plain_strips(code, pixels, row):
             _write_strip(pixels, out, pixel, planes, streaming)

@@ -21,7 +21,7 @@ GRAY_WEIGHTS = (19595, 38470, 7471)
 Output = Pixels | RowType
 """What a kernel makes of a row: an image, or an exact copy."""
 Draws = NDArray[np.float32] | None
-"""The `Params` of each image's augmentation, along a last axis."""
+"""The `Params` of each image's augmentation and any blur's taps, along a last axis."""
 Finish = Callable[[], torch.Tensor]
 
 

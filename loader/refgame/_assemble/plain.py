@@ -11,6 +11,7 @@ from .._pixels import Pixels, row_format
 from .._rows.located import LocatedRows
 from .._rows.producer import RowType
 from .augmenting import Color, Params, between, counted_luma, luma, position, recolor
+from .blurring import blur_radius, filtered
 from .kernel import GRAY_WEIGHTS, Kernel, KernelInput, Scaling
 
 
@@ -27,7 +28,10 @@ class TorchKernel(Kernel):
         shape = row_format(output).shape
         levels = unpack(rows, *shape[1:]) if output.packed else rows.view(-1, *shape)
         if output.augment:
-            levels = _augmented(levels, given.upload.tensors()[1][step].view(len(rows), -1), output)
+            draws, fields = given.upload.tensors()[1][step].view(len(rows), -1), len(Params._fields)
+            levels = _augmented(levels, draws[:, :fields], output)
+            if blur_radius(output):
+                levels = _blurred(levels, draws[:, fields:])
         else:
             levels = _reordered(levels, output)
         self._arranged(out).flatten(0, -4).copy_(self._converted(levels, output))
@@ -57,6 +61,17 @@ def _reordered(levels: torch.Tensor, pixels: Pixels) -> torch.Tensor:
         red, green, blue = (levels[:, c, None].int() * w for c, w in enumerate(GRAY_WEIGHTS))
         return (red + green + blue + 0x8000) >> 16
     return levels.flip(1) if pixels.color == "bgr" else levels
+
+
+def _blurred(levels: torch.Tensor, drawn: torch.Tensor) -> torch.Tensor:
+    taps, radius = drawn.T[..., None, None, None].unbind(), drawn.shape[1] - 1
+    padded, (height, width) = (
+        torch.nn.functional.pad(levels, [radius] * 4, "reflect"),
+        levels.shape[2:],
+    )
+    across = filtered(lambda offset: padded.narrow(3, radius + offset, width), taps)
+    down: torch.Tensor = filtered(lambda offset: across.narrow(2, radius + offset, height), taps)
+    return down
 
 
 def _augmented(rows: torch.Tensor, drawn: torch.Tensor, pixels: Pixels) -> torch.Tensor:

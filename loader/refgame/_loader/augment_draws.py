@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from .._arrays import Floats
 from .._assemble.augmenting import Params
+from .._assemble.blurring import blur_radius, gaussian_taps
 from .._augment import Augment
 from .._games.dice import Dice
 from .._pixels import Pixels, row_format
@@ -16,7 +17,7 @@ _CROP_ATTEMPTS = 10
 
 
 def draw_params(pixels: Pixels, dice: Dice) -> NDArray[np.float32]:
-    """The fields of `Params` along a new last axis."""
+    """The fields of `Params`, and then any blur's taps, along a new last axis."""
     augment, shape = cast(Augment, pixels.augment), dice.bits.shape
     dice = Dice(dice.bits.ravel())
     _, stored_height, stored_width = row_format(pixels).shape
@@ -48,7 +49,13 @@ def draw_params(pixels: Pixels, dice: Dice) -> NDArray[np.float32]:
         hue=6 * jitter("hue", 0.0, -1),
         gray=dice.fork("gray").uniform() < augment.gray,
     )
-    return np.stack(params, axis=-1, dtype=np.float32).reshape(*shape, -1)
+    draws = np.stack(params, axis=-1, dtype=np.float32)
+    if radius := blur_radius(pixels):
+        low, high = augment.sigma
+        sigmas = low + (high - low) * dice.fork("sigma").uniform()
+        taps = gaussian_taps(sigmas, dice.fork("blur").uniform() < augment.blur, radius)
+        draws = np.concatenate([draws, taps], axis=-1, dtype=np.float32)
+    return draws.reshape(*shape, -1)
 
 
 def _crop_size(augment: Augment, dice: Dice, height: int, width: int) -> tuple[Floats, Floats]:

@@ -236,6 +236,11 @@ class Function:
         )
         builder.position_at_end(after)
 
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        with self._builder.if_then(condition.raw):
+            yield
+
     def strips(self, length: int, lanes: int) -> Iterator[tuple[Value, int]]:
         """Loops over `length` elements as `(start, lanes)`. The last strip may be narrower."""
         whole = length - length % lanes
