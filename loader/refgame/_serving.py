@@ -71,6 +71,7 @@ class Served:
             self._tree = files.tree
         self.packed_table = pack_table(replace(table, records=np.arange(len(table))))
         self._gatherer = lru_cache(maxsize=64)(self._make_gatherer)
+        self._copier = lru_cache(maxsize=64)(self._make_copier)
         self._dealer = lru_cache(maxsize=8)(GameDealer)
 
     def require_present(self) -> None:
@@ -96,7 +97,8 @@ class Served:
         return Planner(part._table, self._dealer(part._table, game, seed, games), seed, gatherers)
 
     def images(self, pixels: Pixels, items: list[int]) -> torch.Tensor:
-        return self._gatherer(pixels, 1).submit(self.catalog._table.records[items]).result()
+        """As they are stored, so packed ones stay packed."""
+        return self._copier(pixels).submit(self.catalog._table.records[items]).result()
 
     def item_of(self, error: ImageError) -> int:
         return int(np.searchsorted(self.catalog._table.records, error._record or 0))
@@ -108,6 +110,12 @@ class Served:
         )
         gatherer.kernel.buffers = _BUFFERS[side]
         return gatherer
+
+    def _make_copier(self, pixels: Pixels) -> Gatherer:
+        store = self._gatherer(pixels, 1).store
+        copier = Gatherer(store, store.producer.row_type, HOST, threads=1)
+        copier.kernel.buffers = _BUFFERS[1]
+        return copier
 
 
 def _digest_of(source: ArrayFiles) -> NDArray[np.uint64]:

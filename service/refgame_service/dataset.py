@@ -106,16 +106,19 @@ class Dataset:
         return self._served(**{name: value for name, value in given.items() if value})
 
     def _find_served(self, **given: str) -> Pixels:
+        wanted = {"packed": "0"} | given  # Nobody gets a loss that they did not ask for.
         for pixels in self._formats:
             # A client that spells a whole format out leaves out only what is at its default.
             is_whole = given.keys() >= {"size", "resample", "fit", "background"}
-            spelled = ({} if is_whole else row_format(pixels).spelled()) | given
+            spelled = ({} if is_whole else row_format(pixels).spelled()) | wanted
             text = ",".join([spelled.pop("size"), *map("=".join, spelled.items())])
             with suppress(OptionError):  # The given values may not go with this format's others.
                 if row_format(parse_pixels(text)) == row_format(pixels):
                     return pixels
         listed = " and ".join(str(row_format(pixels)) for pixels in self._formats)
-        raise OptionError(f"that row format is not served, only {listed}")
+        hint = ". Packed rows lose a little, so ask for them with packed=1"
+        is_missed = "packed" not in given and any(pixels.packed for pixels in self._formats)
+        raise OptionError(f"that row format is not served, only {listed}{hint * is_missed}")
 
     def pixels(self, query: BatchQuery) -> Pixels:
         if self.vectors:
@@ -129,10 +132,10 @@ class Dataset:
             self.vectors.nbytes if self.vectors else math.prod(pixels.shape) * pixels.dtype.itemsize
         )
 
-    def row_pixels(self, query: FormatQuery) -> Pixels:
-        """Those that give rows as they are stored."""
+    def row_bytes(self, query: FormatQuery) -> int:
+        """Of one row as it is stored."""
         served = self.served(query)
-        return served if self.vectors else replace(served, color="rgb", dtype=torch.uint8)
+        return self.vectors.nbytes if self.vectors else row_format(served).kept_bytes
 
     def batch(self, query: BatchQuery, step: int) -> list[memoryview]:
         planner = self._planner(query, query.games, self.pixels(query))
@@ -154,7 +157,7 @@ class Dataset:
 
     def images(self, query: FormatQuery, numbers: list[int]) -> list[memoryview]:
         whole("an item", max(numbers), 0, len(self.catalog) - 1)
-        rows = self._data.images(self.row_pixels(query), numbers)
+        rows = self._data.images(self.served(query), numbers)
         return wire.encode({"items": torch.tensor(numbers), "images": rows}, {})
 
     def preview(self, query: GameQuery) -> list[memoryview]:

@@ -51,7 +51,10 @@ def _section(dataset: Dataset, url: str) -> str:
         f"catalog = rg.Catalog.connect({url!r}, {info.name!r}){part}\n"
         f"{pixels}loader = rg.GameLoader(catalog, rg.Game({game}), 64{option})"
     )
-    formats = "; ".join(f"{f.size} {f.resample} {f.fit}" for f in info.row_formats)
+    formats = "; ".join(
+        f"{f.size} {f.resample} {f.fit}" + " packed" * hasattr(f, "packed")
+        for f in info.row_formats
+    )
     preview = (
         f'<p><img src="v1/datasets/{escape(info.name)}/preview.png?{escape(query)}" '
         'alt="Games: the sender\'s image, then the candidates with the target framed">\n'
@@ -74,7 +77,7 @@ def _code(pixels: Pixels) -> str:
     size = wanted.height if wanted.height == wanted.width else (wanted.height, wanted.width)
     changed = (
         n
-        for n in ("resample", "fit", "resize", "center", "background")
+        for n in ("resample", "fit", "resize", "center", "background", "packed")
         if getattr(pixels, n) != getattr(usual, n)
     )
     return (

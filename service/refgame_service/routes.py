@@ -106,9 +106,12 @@ def make_router(datasets: Mapping[str, Dataset], capacity: Capacity) -> APIRoute
 
     @router.post("/{name}/images", **_documented("Safetensors: `items` and `images`", SAFETENSORS))
     async def images(name: Name, body: Items, query: Annotated[FormatQuery, Query()]) -> Response:
-        """The decoded rows of these items, as uint8 `[N,3,H,W]` in RGB order, or their features."""
+        """The decoded rows of these items, as uint8 `[N,3,H,W]` in RGB order, or their features.
+
+        With `packed=1`, they stay packed, as uint8 `[N,bytes]`.
+        """
         dataset = find(name)
-        size = len(body.items) * (dataset.item_bytes(dataset.row_pixels(query)) + _INFO_BYTES)
+        size = len(body.items) * (dataset.row_bytes(query) + _INFO_BYTES)
         return LargeReply(capacity, dataset, size, lambda: dataset.images(query, body.items))
 
     @router.get("/{name}/preview.png", **_documented("A contact sheet", "image/png"))

@@ -17,7 +17,8 @@ class _Strict(BaseModel):
 class FormatQuery(_Strict):
     """Picks the first served row format that has all of the given values.
 
-    With the first four all given, those left out stand for their defaults.
+    With the first four all given, those left out stand for their defaults. A packed format loses a
+    little, so only `packed=1` picks one.
     """
 
     size: str | None = Field(None, pattern=_SIZE, description="`128`, or `96x128`")
@@ -28,6 +29,7 @@ class FormatQuery(_Strict):
     background: str | None = Field(None, pattern=_BACKGROUND, description="`255`, `0-0-9`, `none`")
     resize: str | None = Field(None, pattern=_SIZE, description="As in `Pixels`")
     center: Literal["round", "floor"] | None = Field(None, description="As in `Pixels`")
+    packed: Literal["0", "1"] | None = Field(None, description="`1` for a format that is packed")
 
 
 class GameQuery(_Strict):
@@ -79,7 +81,7 @@ class Items(_Strict):
 
 
 class RowFormatInfo(BaseModel):
-    """Further options, such as `resize`, stand only where they are set."""
+    """Further options, such as `resize` and `packed`, stand only where they are set."""
 
     model_config = ConfigDict(extra="allow")
 

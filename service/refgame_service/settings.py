@@ -33,7 +33,9 @@ class Settings(BaseSettings):
     )
 
     datasets: dict[str, str] = _option("", "without any, the demo set is served")
-    pixels: list[str] = _option("", "a row format to serve: 128 (default), opencv:128; repeats")
+    pixels: list[str] = _option(
+        "", "a row format: 128 (default), opencv:128, 256,packed=1; repeats"
+    )
     image_column: dict[str, str] = _option("", "NAME=COLUMN, as for Catalog.open; repeats")
     class_column: dict[str, str] = _option("", "NAME=COLUMN, as for Catalog.open; repeats")
     host: str = _option("127.0.0.1", "the address to listen on")

@@ -67,9 +67,10 @@ class Service:
     def producer(self, row_format: RowFormat, decoder: DecoderName) -> Producer:
         if self.vectors:
             return _FetchingProducer(self, self.vectors, str(self.vectors), "array", "")
-        if row_format.packed and str(row_format) not in self._decoders:
-            # The bits are the same whoever packs them, so any service will do.
-            return PackingProducer(self.producer(replace(row_format, packed=False), decoder))
+        exact = replace(row_format, packed=False)
+        if str(row_format) not in self._decoders and str(exact) in self._decoders:
+            # The bits are the same whoever packs them.
+            return PackingProducer(self.producer(exact, decoder))
         if (used := self._decoders.get(str(row_format))) is None:
             raise OptionError(
                 f"the service has no pixels {row_format}, only {' and '.join(self._decoders)}: "
