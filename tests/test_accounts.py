@@ -273,8 +273,14 @@ def test_metadata_without_classes_leaves_those_of_the_folders(tmp_path):
     catalog = rg.Catalog.open(tmp_path)
     assert (catalog.classes, list(catalog.columns["text"])) == (["cat", "dog"], ["", *"abc"])
     write_metadata(tmp_path, "jsonl", file_name=PETS, species="abab")
-    assert "'species' may hold them" in opened(tmp_path)[1][0]
+    assert "'species', which may hold them" in opened(tmp_path)[1][0]
     assert classes_of(rg.Catalog.open(tmp_path, class_column="species")) == list("abab")
+
+
+def test_a_table_called_metadata_may_hold_the_images_itself(tmp_path):
+    write_table(tmp_path / "metadata.parquet", image=embedded("01"), label=[0, 1])
+    for root in (tmp_path, tmp_path / "metadata.parquet"):
+        assert_pictures(rg.Catalog.open(root), "01")
 
 
 def test_damaged_metadata_is_named(tmp_path):

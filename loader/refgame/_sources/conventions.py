@@ -27,10 +27,10 @@ def is_like_a_class(name: str) -> bool:
 
 
 def doubt_unused_labels(names: Iterable[str], where: str, account: Account) -> None:
-    """For the columns or fields of a data set that has come out with no classes."""
+    """For the columns or fields of a data set in which none has given the classes."""
     if likely := list(filter(is_like_a_class, names)):
         account.doubt(
-            f"{where}: no classes were read, though {some(likely)} may hold them: "
+            f"{where}: classes were not read from {some(likely)}, which may hold them: "
             "name one with class_column, or pass class_column=False"
         )
 

@@ -16,8 +16,8 @@ _PAPERWORK = re.compile(
     r"|(eh)?thumbs\.db|desktop\.ini|_success|dataset_(infos?|dict)\.json|\d+_stats\.json",
     re.IGNORECASE | re.DOTALL,
 )
-_LISTS = frozenset({"csv", "tsv", "txt", "lst", "jsonl"})
-_ANNOTATIONS = frozenset({"json", "xml", "mat", "xls", "xlsx", "yaml", "yml", "pkl"})
+_LISTS = frozenset({"csv", "tsv", "txt", "lst"})
+_ANNOTATIONS = frozenset({"json", "jsonl", "xml", "mat", "xls", "xlsx", "yaml", "yml", "pkl"})
 _CONTAINERS = frozenset(
     {"tar", "tgz", "gz", "bz2", "xz", "zip", "parquet"}
     | {"npy", "npz", "h5", "hdf5", "pt", "pth", "safetensors"}

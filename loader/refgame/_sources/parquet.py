@@ -159,7 +159,7 @@ def scan_shards(
         raise NoImages(
             f"cannot read {os.path.join(root, shards[0])}: it needs a column of images, as bytes "
             f"or {{bytes, path}}, but has {some(without_images[shards[0]], 20)}. Name one with "
-            "image_column, or pass layout if other files are the data"
+            "image_column. If it lists image files, call it metadata.parquet and open its folder"
         )
     account = findings.account
     account.leave_out(without_images, "they have no column of images", "Name one with image_column")

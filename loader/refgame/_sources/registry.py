@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
@@ -50,7 +51,10 @@ def scan(
         root, names = found
     elif layout == "manifest" or (layout == "auto" and extension(path) in MANIFEST_EXTENSIONS):
         return scan_manifest(path, class_column, findings)
-    elif is_metadata(path):
+    elif is_metadata(path) and layout != "parquet":
+        if extension(path) == "parquet":
+            with suppress(NoImages):
+                return scan(tree, path, "parquet", class_column, image_column)
         return scan(tree, os.path.dirname(path), "metadata", class_column, image_column)
     elif is_tar(path) or extension(path) == "parquet":
         root, names = os.path.dirname(path), [os.path.basename(path)]
@@ -69,7 +73,9 @@ def scan(
 
     if layout in _SHARDS:
         return _scan_shards(root, names, layout, class_column, findings)
-    keys, refusals = list(filter(is_image, names)), list[NoImages]()
+    keys, others, refusals = list[str](), list[str](), list[NoImages]()
+    for name in names:
+        (keys if is_image(name) else others).append(name)
     # A few pictures may illustrate a set of shards, and an archive may lie beside its images.
     if layout == "auto" and len(keys) <= _MOST_ILLUSTRATIONS:
         for likely in _likely_shards(names, keys):
@@ -87,8 +93,7 @@ def scan(
             ". And ".join(map(str, refusals))
             or f"{path} holds no images ({supported}) or shards{seen}"
         )
-    scanned = _scan_images(root, keys, names, layout, class_column, findings)
-    others = (name for name in names if not is_image(name))
+    scanned = _scan_images(root, keys, others, layout, class_column, findings)
     unread = (name for name in others if os.path.join(root, name) not in findings.watched)
     account_for(unread, scanned.findings.account)
     return scanned
@@ -97,13 +102,13 @@ def scan(
 def _scan_images(
     root: str,
     keys: list[str],
-    names: list[str],
+    others: list[str],
     layout: str,
     class_column: str | None,
     findings: Findings,
 ) -> Scan:
     """By their folders, unless metadata files give their classes."""
-    listings = tuple(filter(is_metadata, names))
+    listings = tuple(filter(is_metadata, others))
     is_asked = bool(class_column or findings.image_column)
     if layout == "metadata" or (layout == "auto" and listings and is_asked):
         if not listings:
@@ -143,8 +148,8 @@ def _shards(names: list[str], layout: str) -> list[str]:
 def _likely_shards(names: list[str], images: list[str]) -> Iterator[str]:
     """The layouts to try in turn. Compressed tar files beside images are taken for backups."""
     tars, tables = _shards(names, "webdataset"), _shards(names, "parquet")
-    tables = [name for name in tables if not (images and is_metadata(name))]
-    if tables and (find_spec("pyarrow") or _side_tables(tables, tars) != tables):
+    beside = {*_side_tables(tables, tars), *filter(is_metadata, tables if images else ())}
+    if tables and (find_spec("pyarrow") or beside != set(tables)):
         yield "parquet"
     if tars and (not images or "tar" in map(extension, tars)):
         yield "webdataset"
