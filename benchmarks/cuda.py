@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import cycle
+from itertools import cycle, product
 from typing import Any
 from unittest.mock import patch
 
@@ -126,6 +126,25 @@ def imagenet_128(setting: Setting) -> Iterator[Figure]:
     yield from _beside_limits(setting, "imagenet-128", loader, cached)
 
 
+def packed(setting: Setting) -> Iterator[Figure]:
+    """With `memory=0` and a disk cache, each batch's rows cross to the device."""
+    cache = setting.scratch / "packed-cache"
+    places = {"on the device": {}, "from disk": {"memory": 0, "cache_dir": cache}}
+    workloads = {"sketch-64": (setting.root, {"pixels": PIXELS})}
+    pool = {"game": POOL, "pixels": IMAGENET_PIXELS, "batch_size": 8 if setting.small else 128}
+    workloads["imagenet-128"] = (large_photos(setting), pool)
+    for (workload, (root, options)), place in product(workloads.items(), places):
+        name, contenders = f"{workload} {place}", {}
+        for kind in ("exact", "packed"):
+            chosen = options | {"pixels": replace(options["pixels"], packed=kind == "packed")}
+            warmed(setting, catalog := setting.open(root, **places[place]), **chosen)
+            wait_a_tick()
+            contenders[kind] = _checked(setting, setting.loader(catalog, games=ENDLESS, **chosen))
+        times = race(contenders, setting.rounds, seconds=0.01 if setting.small else 0.1)
+        yield duration(f"{name}, packed", times["packed"], "µs")
+        yield speedup(f"{name}, packed / exact", times["packed"], times["exact"])
+
+
 def feature_games(setting: Setting) -> Iterator[Figure]:
     shape = (2048, 16) if setting.small else (16_384, 2048)
     catalog = rg.Catalog.from_arrays(np.random.default_rng(0).random(shape, np.float32))
@@ -191,10 +210,7 @@ def _epoch(loader: rg.GameLoader) -> None:
         pass
 
 
-def _beside_limits(
-    setting: Setting, name: str, loader: rg.GameLoader, cached: Trainer | None = None
-) -> list[Figure]:
-    """A warm loader's time for a batch, and then its speed over `fill_`'s and over `cached`'s."""
+def _checked(setting: Setting, loader: rg.GameLoader) -> Trainer:
     ours = Trainer(iter(loader))
     ours()
     # A fast wrong answer does not count.
@@ -205,6 +221,14 @@ def _beside_limits(
     for field in ("sender", "candidates"):
         got, right = getattr(ours.batch, field).cpu(), getattr(expected, field)
         assert torch.equal(got, right) or (got - right).abs().mean() < tolerance, f"wrong {field}"
+    return ours
+
+
+def _beside_limits(
+    setting: Setting, name: str, loader: rg.GameLoader, cached: Trainer | None = None
+) -> list[Figure]:
+    """A warm loader's time for a batch, and then its speed over `fill_`'s and over `cached`'s."""
+    ours = _checked(setting, loader)
     limits = {"fill_": fill_limit(ours.batch)} | ({"a cached tensor": cached} if cached else {})
     times = race({name: ours} | limits, setting.rounds, seconds=0.01 if setting.small else 0.1)
     ratios = (speedup(f"{name} / {limit}", times[name], times[limit]) for limit in limits)

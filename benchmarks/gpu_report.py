@@ -24,6 +24,7 @@ CASES = {
     "cuda.kernels": 70,
     "cuda.tiers": 20,
     "cuda.imagenet_128": 20,
+    "cuda.packed": 20,
     "cuda.feature_games": 25,
     "cuda.decoding": 45,
 }

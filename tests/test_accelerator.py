@@ -69,6 +69,21 @@ def test_batches_equal_the_hosts_from_every_tier(rehearsal, paired_root, memory,
     assert loader.stats.kernel == "rehearsal"
 
 
+@pytest.mark.parametrize("memory", [None, 0], ids=["kept", "staged"])
+@pytest.mark.parametrize("augment", [None, AUGMENTED.augment], ids=["plain", "augmented"])
+def test_rows_cross_to_the_device_packed(rehearsal, paired_root, memory, augment):
+    crossed = []
+    for packed in (False, True):
+        pixels = rg.Pixels(64, augment=augment, packed=packed)
+        loader = rehearsal.adopt(make(paired_root, memory, pixels=pixels))
+        assert loader.stats.kernel == "rehearsal"  # Its check at the start copies rows too.
+        before = rehearsal.copied_bytes
+        assert_same_batches(loader, make(paired_root, pixels=pixels))
+        crossed.append(rehearsal.copied_bytes - before)
+    # Addresses, labels and draws cross as well.
+    assert 0.25 <= crossed[1] / crossed[0] < 0.3
+
+
 @pytest.mark.parametrize("memory", [None, 20 * ROW])
 def test_plain_torch_serves_without_triton(rehearsal, paired_root, monkeypatch, memory):
     monkeypatch.setattr(choose, "has_triton", lambda: False)

@@ -37,6 +37,13 @@ CASES = {
     "augmented gray": (rg.Pixels(19, dtype=torch.bfloat16, color="gray", augment=EVERYTHING), 80),
     "cropped": (rg.Pixels(128, dtype=torch.float16, color="bgr", augment=CROP), 80),
     "cropped last": (rg.Pixels(64, dtype=torch.uint8, channels_last=True, augment=CROP), 90),
+    "packed": (rg.Pixels(64, packed=True, **IMAGENET), 90),
+    "packed odd gray": (rg.Pixels((13, 21), dtype=torch.uint8, color="gray", packed=True), 75),
+    "packed last": (
+        rg.Pixels(40, dtype=torch.bfloat16, color="bgr", channels_last=True, packed=True),
+        80,
+    ),
+    "augmented packed": (rg.Pixels(64, augment=EVERYTHING, packed=True), 90),
 }
 
 
@@ -89,6 +96,7 @@ def test_the_rehearsal_catches_an_argument_named_params(found):
     [
         ("augmented", [64, 8, 1]),
         ("cropped", [64, 32, 1]),
+        ("packed", [64 * 4, 1, 1]),
         ("features", [8, 1, 1]),
         ("float32", [64 * 3 * 2, 1, 1]),
     ],
@@ -114,9 +122,14 @@ def test_planes_and_rows_are_read_16_bytes_at_a_time(found, name):
 
 
 def test_outputs_are_written_16_bytes_at_a_time(found):
-    narrow = {"odd gray", "one pixel", "odd rows", "one byte"}
+    narrow = {"odd gray", "one pixel", "odd rows", "one byte", "packed odd gray", "packed last"}
     for name in CASES.keys() - narrow - {"augmented gray", "cropped", "cropped last"}:
         assert {".128" in store for store in accesses(found[name]["sass"], "STG")} == {True}, name
+
+
+def test_four_packed_pixels_share_their_loads(found):
+    # A thread reads the row's address, and nine fields for each of its two quads.
+    assert len(accesses(found["packed"]["sass"], "LDG")) <= 1 + 2 * 9
 
 
 def test_normalised_bfloat16_takes_few_instructions(found):

@@ -100,10 +100,35 @@ def check_values_in_the_interpreter():
     for pixels in [*list(test_augment.every_augmented_pixels())[3::2], *shared]:
         test_augment.assert_equals_plain_torch(TritonKernel(pixels, HOST))
 
+    check_packed_values()
+
     rows = torch.empty((90_000, 3, 128, 128), dtype=torch.uint8)
     rows[-1] = 7
     kernel = TritonKernel(rg.Pixels(dtype=torch.uint8), HOST)
     assert (test_kernels.run(kernel, rows, [89_999]) == 7).all()
+
+
+def check_packed_values():
+    """`checked` unpacks arbitrary bytes, which clip at both ends as no packed image does."""
+    from dataclasses import replace
+
+    import torch
+
+    import refgame as rg
+    import test_augment
+    import test_kernels
+    from refgame._assemble.choose import checked
+    from refgame._assemble.triton_launch import TritonKernel
+    from refgame._device.device import HOST
+
+    cases = [*test_kernels.every_pixels((13, 21))][::7]
+    sizes = [1, (1, 9), (9, 2), 8, (16, 28), (47, 45)]
+    cases += [rg.Pixels(size, dtype=torch.uint8) for size in sizes]
+    cases += [rg.Pixels(11, dtype=torch.uint8, color="gray")]
+    cases += [*test_augment.every_augmented_pixels()][::5]
+    cases += [rg.Pixels(35, augment=test_augment.EVERYTHING)]
+    for pixels in cases:
+        checked(TritonKernel(replace(pixels, packed=True), HOST))
 
 
 def _make_fma_round_once():

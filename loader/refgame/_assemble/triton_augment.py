@@ -9,7 +9,8 @@ import triton
 import triton.language as tl
 
 from .augmenting import Params
-from .triton_code import finish, kernel, row_at
+from .triton_code import kernel, row_at, write_pixels
+from .triton_unpack import unpacked
 
 PARAMS = tl.constexpr(len(Params._fields))
 
@@ -49,12 +50,37 @@ def _position(index: tl.tensor, line: tl.tensor, bounds: tl.tensor):  # type: ig
 
 
 @triton.jit
-def _sample(
-    upper: tl.tensor, lower: tl.tensor, step: tl.tensor, across: tl.tensor, down: tl.tensor
-) -> tl.tensor:
-    above = _between(tl.load(upper).to(tl.float32), tl.load(upper + step).to(tl.float32), across)
-    below = _between(tl.load(lower).to(tl.float32), tl.load(lower + step).to(tl.float32), across)
-    return _between(above, below, down)
+def _stored(
+    row: tl.tensor,
+    y: tl.tensor,
+    x: tl.tensor,
+    AREA: tl.constexpr,
+    WIDTH: tl.constexpr,
+    PACKED: tl.constexpr,
+):  # type: ignore[no-untyped-def]
+    if PACKED:
+        red, green, blue = unpacked(row, y, x >> 2, x & 3, WIDTH)
+    else:
+        at = row + y * WIDTH + x
+        red, green, blue = tl.load(at), tl.load(at + AREA), tl.load(at + 2 * AREA)
+    return red.to(tl.float32), green.to(tl.float32), blue.to(tl.float32)
+
+
+@triton.jit
+def _along_line(
+    row: tl.tensor,
+    y: tl.tensor,
+    left: tl.tensor,
+    right: tl.tensor,
+    across: tl.tensor,
+    AREA: tl.constexpr,
+    WIDTH: tl.constexpr,
+    PACKED: tl.constexpr,
+):  # type: ignore[no-untyped-def]
+    red, green, blue = _stored(row, y, left, AREA, WIDTH, PACKED)
+    to_red, to_green, to_blue = _stored(row, y, right, AREA, WIDTH, PACKED)
+    red, green = _between(red, to_red, across), _between(green, to_green, across)
+    return red, green, _between(blue, to_blue, across)
 
 
 @triton.jit
@@ -65,7 +91,12 @@ def _hue_channel(most: tl.tensor, chroma: tl.tensor, angle: tl.tensor) -> tl.ten
 
 @triton.jit
 def _mean_luma(
-    row: tl.tensor, draws: tl.tensor, AREA: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr
+    row: tl.tensor,
+    draws: tl.tensor,
+    AREA: tl.constexpr,
+    WIDTH: tl.constexpr,
+    PACKED: tl.constexpr,
+    BLOCK: tl.constexpr,
 ) -> tl.tensor:
     left, right = tl.load(draws + 4), tl.load(draws + 5)
     top, bottom = tl.load(draws + 6), tl.load(draws + 7)
@@ -76,10 +107,16 @@ def _mean_luma(
         pixel = block * BLOCK + tl.arange(0, BLOCK)
         x, y = (pixel % WIDTH).to(tl.float32), (pixel // WIDTH).to(tl.float32)
         inside = (x >= left) & (x <= right) & (y >= top) & (y <= bottom)
-        # Masking these by the crop would make them load a byte at a time.
-        red = _brightened(tl.load(row + pixel, pixel < AREA, 0), brightness)
-        green = _brightened(tl.load(row + AREA + pixel, pixel < AREA, 0), brightness)
-        blue = _brightened(tl.load(row + 2 * AREA + pixel, pixel < AREA, 0), brightness)
+        if PACKED:
+            line = tl.minimum(pixel, AREA - 1) // WIDTH
+            red, green, blue = _stored(row, line, pixel % WIDTH, AREA, WIDTH, PACKED)
+        else:
+            # Masking these by the crop would make them load a byte at a time.
+            red = tl.load(row + pixel, pixel < AREA, 0)
+            green = tl.load(row + AREA + pixel, pixel < AREA, 0)
+            blue = tl.load(row + 2 * AREA + pixel, pixel < AREA, 0)
+        red, green = _brightened(red, brightness), _brightened(green, brightness)
+        blue = _brightened(blue, brightness)
         total += tl.where(inside, tl.floor(_luma(red, green, blue) + 0.5).to(tl.int32), 0)
         block += 1
     count = (bottom - top + 1.0) * (right - left + 1.0)
@@ -96,6 +133,7 @@ def augment_images(
     WIDTH: tl.constexpr,
     STORED_AREA: tl.constexpr,
     STORED_WIDTH: tl.constexpr,
+    PACKED: tl.constexpr,
     CHANNELS: tl.constexpr,
     REVERSED: tl.constexpr,
     CHANNELS_LAST: tl.constexpr,
@@ -110,11 +148,11 @@ def augment_images(
     BLOCK: tl.constexpr,
 ) -> None:
     image = tl.program_id(0).to(tl.int64)
-    row = row_at(tl.load(addresses + first + image), 3 * STORED_AREA)
+    row = row_at(tl.load(addresses + first + image), 16 if PACKED else 3 * STORED_AREA)
     draws += (first + image) * PARAMS
     out += image * (AREA * CHANNELS)
     if CONTRAST:
-        mean = _mean_luma(row, draws, STORED_AREA, STORED_WIDTH, BLOCK)
+        mean = _mean_luma(row, draws, STORED_AREA, STORED_WIDTH, PACKED, BLOCK)
 
     block = tl.program_id(1)
     while block * BLOCK < AREA:
@@ -123,11 +161,14 @@ def augment_images(
         # Positions are clamped to the crop, so even lanes past the image's end read safely.
         left, right, across = _position(pixel % WIDTH, draws, draws + 4)
         above, below, down = _position(pixel // WIDTH, draws + 2, draws + 6)
-        upper, lower = row + above * STORED_WIDTH + left, row + below * STORED_WIDTH + left
-        step = right - left
-        red = _sample(upper, lower, step, across, down)
-        green = _sample(upper + STORED_AREA, lower + STORED_AREA, step, across, down)
-        blue = _sample(upper + 2 * STORED_AREA, lower + 2 * STORED_AREA, step, across, down)
+        red, green, blue = _along_line(
+            row, above, left, right, across, STORED_AREA, STORED_WIDTH, PACKED
+        )
+        to_red, to_green, to_blue = _along_line(
+            row, below, left, right, across, STORED_AREA, STORED_WIDTH, PACKED
+        )
+        red, green = _between(red, to_red, down), _between(green, to_green, down)
+        blue = _between(blue, to_blue, down)
 
         if BRIGHTNESS:
             factor = tl.load(draws + 8)
@@ -156,16 +197,21 @@ def augment_images(
             green = _clamp(tl.where(is_gray, gray, green), 0.0, 255.0)
             blue = _clamp(tl.where(is_gray, gray, blue), 0.0, 255.0)
 
-        for channel in tl.static_range(CHANNELS):
-            if CHANNELS == 1:
-                levels = _luma(red, green, blue)
-            elif channel == 1:
-                levels = green
-            elif (channel == 0) == REVERSED:
-                levels = blue
-            else:
-                levels = red
-            which = tl.full([BLOCK], channel, tl.int32)
-            values = finish(levels, which, out, DIVISOR, MEAN, STD)
-            offsets = pixel * CHANNELS + channel if CHANNELS_LAST else channel * AREA + pixel
-            tl.store(out + offsets, values, pixel < AREA)
+        if CHANNELS == 1:
+            red = _luma(red, green, blue)
+        if REVERSED:
+            red, blue = blue, red
+        write_pixels(
+            out,
+            pixel,
+            pixel < AREA,
+            red,
+            green,
+            blue,
+            AREA,
+            CHANNELS,
+            CHANNELS_LAST,
+            DIVISOR,
+            MEAN,
+            STD,
+        )

@@ -71,6 +71,34 @@ def finish(
 
 
 @triton.jit
+def gray_level(red: tl.tensor, green: tl.tensor, blue: tl.tensor) -> tl.tensor:
+    return (red * RED + green * GREEN + blue * BLUE + 0x8000) >> 16
+
+
+@triton.jit
+def write_pixels(
+    out: tl.tensor,
+    pixel: tl.tensor,
+    inside: tl.tensor,
+    first: tl.tensor,
+    second: tl.tensor,
+    third: tl.tensor,
+    AREA: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    CHANNELS_LAST: tl.constexpr,
+    DIVISOR: tl.constexpr,
+    MEAN: tl.constexpr,
+    STD: tl.constexpr,
+) -> None:
+    """Finishes the levels of each channel, and stores them in the image at `out`."""
+    for channel in tl.static_range(CHANNELS):
+        levels = first if channel == 0 else second if channel == 1 else third
+        values = finish(levels, tl.full(levels.shape, channel, tl.int32), out, DIVISOR, MEAN, STD)
+        offsets = pixel * CHANNELS + channel if CHANNELS_LAST else channel * AREA + pixel
+        tl.store(out + offsets, values, inside)
+
+
+@triton.jit
 def row_at(address: tl.tensor, SIZE: tl.constexpr) -> tl.tensor:
     """Blocks of rows start on 16 bytes. As far as each row then does too, loads can be as wide."""
     row = address.to(tl.pointer_type(tl.uint8))
@@ -130,7 +158,7 @@ def assemble_images(
         red = tl.load(row + pixel, inside).to(tl.int32)
         green = tl.load(row + AREA + pixel, inside).to(tl.int32)
         blue = tl.load(row + 2 * AREA + pixel, inside).to(tl.int32)
-        values = (red * RED + green * GREEN + blue * BLUE + 0x8000) >> 16
+        values = gray_level(red, green, blue)
     else:
         plane = 2 - channel if REVERSED else channel
         values = tl.load(row + plane * AREA + pixel, inside)

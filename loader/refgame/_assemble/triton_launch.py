@@ -16,6 +16,7 @@ from .division import exact_reciprocal
 from .kernel import Kernel, KernelInput, Output, Scaling
 from .triton_augment import augment_images
 from .triton_code import assemble_images, copy_rows
+from .triton_unpack import unpack_images
 
 Grid = tuple[int, int, int]
 Constants = dict[str, Any]
@@ -25,6 +26,8 @@ _WARP_BLOCK = 32 * 16
 _WARPS = 4
 _BLOCK = _WARPS * _WARP_BLOCK
 _AUGMENT_BLOCK = 512
+# Two for each thread.
+_QUADS = _WARPS * 32 * 2
 # About four for each multiprocessor of a large card.
 _ENOUGH_PROGRAMS = 512
 _MOST_REPEATED_MEANS = 8
@@ -105,11 +108,19 @@ class _Assembling(_Plan):
         super().__init__(assemble_images, constants, programs, block // _WARP_BLOCK)
 
 
+class _Unpacking(_Plan):
+    def __init__(self, pixels: Pixels) -> None:
+        _, height, width = pixels.shape
+        constants = _image_constants(pixels) | {"WIDTH": width, "BLOCK": _QUADS}
+        programs = math.ceil(height * math.ceil(width / 4) / _QUADS)
+        super().__init__(unpack_images, constants, programs)
+
+
 class _Augmenting(_Plan):
     def __init__(self, pixels: Pixels) -> None:
         _, height, width = row_format(pixels).shape
         constants = _image_constants(pixels) | {"WIDTH": pixels.shape[2], "BLOCK": _AUGMENT_BLOCK}
-        constants |= {"STORED_AREA": height * width, "STORED_WIDTH": width}
+        constants |= {"STORED_AREA": height * width, "STORED_WIDTH": width, "PACKED": pixels.packed}
         for name in ("brightness", "contrast", "saturation", "hue", "gray"):
             constants[name.upper()] = bool(getattr(pixels.augment, name))
         blocks = math.ceil(constants["AREA"] / _AUGMENT_BLOCK)
@@ -127,7 +138,9 @@ class _Augmenting(_Plan):
 def _plan(output: Output) -> _Plan:
     if isinstance(output, RowType):
         return _Copying(output.nbytes)
-    return _Augmenting(output) if output.augment else _Assembling(output)
+    if output.augment:
+        return _Augmenting(output)
+    return _Unpacking(output) if output.packed else _Assembling(output)
 
 
 def _image_constants(pixels: Pixels) -> Constants:

@@ -94,5 +94,7 @@ def _check_kernel(make: Callable[[Pixels], Kernel]) -> str:
         checked(make(Pixels.opencv(dtype=dtype)))
     checked(make(Pixels(mean=(0.5, 0.4, 0.3), std=(0.2, 0.3, 0.4), channels_last=True)))
     augment = Augment(brightness=1, contrast=1, saturation=1, hue=0.5, gray=1, stored_size=160)
-    checked(make(Pixels(augment=augment)))
+    for packed in (False, True):
+        checked(make(Pixels(augment=augment, packed=packed)))
+    checked(make(Pixels((75, 101), packed=True)))
     return "ok: bit for bit"
