@@ -273,7 +273,8 @@ class QueuedKernel(Kernel):
     def __init__(self, output, device):
         super().__init__(output, device)
         self._cpu = CpuKernel(output, threads=1)
-        self._row_bytes = (row_format(output) if isinstance(output, Pixels) else output).nbytes
+        is_image = isinstance(output, Pixels)
+        self._row_bytes = row_format(output).kept_bytes if is_image else output.nbytes
 
     def write(self, given, step, out):
         device, count = self.device, given.count
