@@ -38,7 +38,7 @@ def _client(reply: bytes) -> Client:
         return connection
 
     client = Client(_ADDRESS)
-    for replica in client._replicas:
+    for replica in client.replicas:
         replica._connect = connect  # type: ignore[method-assign]
     return client
 

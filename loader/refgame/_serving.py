@@ -30,7 +30,10 @@ from ._options import byte_count as byte_count, whole as whole
 from ._pixels import Pixels, parse_pixels as parse_pixels, row_format as row_format
 from ._remote import wire as wire
 from ._remote.columns import encode_with_texts as encode_with_texts
+from ._rows.memory import MemoryTier
 from ._rows.producer import Producer
+from ._rows.spare import SpareRoom
+from ._rows.store import Store
 from ._sheet import contact_sheet as contact_sheet
 from ._sources.array_files.source import ArrayFiles
 from ._sources.files import FileSource
@@ -71,7 +74,8 @@ class Served:
             self._tree = files.tree
         self.packed_table = pack_table(replace(table, records=np.arange(len(table))))
         self._gatherer = lru_cache(maxsize=64)(self._make_gatherer)
-        self._copier = lru_cache(maxsize=64)(self._make_copier)
+        self._copiers: dict[tuple[Pixels, bool], Gatherer] = {}
+        self._decoded, self._lock = 0, Lock()
         self._dealer = lru_cache(maxsize=8)(GameDealer)
 
     def require_present(self) -> None:
@@ -96,9 +100,27 @@ class Served:
         gatherers = (self._gatherer(pixels, 0), self._gatherer(pixels, 1))
         return Planner(part._table, self._dealer(part._table, game, seed, games), seed, gatherers)
 
-    def images(self, pixels: Pixels, items: list[int]) -> torch.Tensor:
-        """As they are stored, so packed ones stay packed."""
-        return self._copier(pixels).submit(self.catalog._table.records[items]).result()
+    def images(self, pixels: Pixels, items: list[int], replicas: int | None = None) -> torch.Tensor:
+        """As they are stored, so packed ones stay packed.
+
+        With `replicas`, they belong to another of so many replicas, and get only spare memory.
+        """
+        with self._lock:
+            if (key := (pixels, bool(replicas))) not in self._copiers:
+                self._copiers[key] = self._make_copier(*key)
+        copier = self._copiers[key]
+        for tier in copier.store.tiers:
+            if replicas and isinstance(tier, SpareRoom):
+                tier.reserve(replicas)
+        return copier.submit(self.catalog._table.records[items]).result()
+
+    def newly_decoded(self) -> int:
+        """How many images have been decoded since the last call."""
+        with self._lock:
+            stores = set(self.catalog._pipeline.stores.copy().values())
+            stores.update(copier.store for copier in self._copiers.values())
+            before, self._decoded = self._decoded, sum(store.counts["decoded"] for store in stores)
+            return self._decoded - before
 
     def item_of(self, error: ImageError) -> int:
         return int(np.searchsorted(self.catalog._table.records, error._record or 0))
@@ -111,8 +133,11 @@ class Served:
         gatherer.kernel.buffers = _BUFFERS[side]
         return gatherer
 
-    def _make_copier(self, pixels: Pixels) -> Gatherer:
-        store = self._gatherer(pixels, 1).store
+    def _make_copier(self, pixels: Pixels, is_stand_in: bool) -> Gatherer:
+        store, items = self._gatherer(pixels, 1).store, len(self.catalog)
+        if is_stand_in:
+            tiers = [SpareRoom(t, items) if isinstance(t, MemoryTier) else t for t in store.tiers]
+            store = Store(store.producer, tiers, self.catalog._pipeline.workers)
         copier = Gatherer(store, store.producer.row_type, HOST, threads=1)
         copier.kernel.buffers = _BUFFERS[1]
         return copier

@@ -27,6 +27,7 @@ from refgame._serving import (
     wire,
 )
 
+from . import metrics
 from .columns import ServedColumns
 from .schemas import BatchQuery, DatasetInfo, FormatQuery, GameQuery, RowFormatInfo
 from .settings import Settings
@@ -155,9 +156,11 @@ class Dataset:
         facts = {"fingerprint": self.fingerprint, "steps": str(len(schedule))}
         return encode_with_texts(tensors, facts)
 
-    def images(self, query: FormatQuery, numbers: list[int]) -> list[memoryview]:
+    def images(
+        self, query: FormatQuery, numbers: list[int], replicas: int | None
+    ) -> list[memoryview]:
         whole("an item", max(numbers), 0, len(self.catalog) - 1)
-        rows = self._data.images(self.served(query), numbers)
+        rows = self._data.images(self.served(query), numbers, replicas)
         return wire.encode({"items": torch.tensor(numbers), "images": rows}, {})
 
     def preview(self, query: GameQuery) -> list[memoryview]:
@@ -169,6 +172,9 @@ class Dataset:
         file = io.BytesIO()
         contact_sheet(batch, list(planner.table.classes)).save(file, "PNG", compress_level=1)
         return [memoryview(file.getvalue())]
+
+    def count_decoded(self) -> None:
+        metrics.DECODED.labels(self.name).inc(self._data.newly_decoded())
 
     def explain(self, error: ImageError) -> dict[str, object]:
         detail = str(error).replace(self._data.root + os.sep, "")

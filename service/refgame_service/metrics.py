@@ -8,6 +8,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, mult
 REQUESTS = Counter("refgame_requests", "Requests answered.", ["route", "status"])
 SECONDS = Histogram("refgame_request_seconds", "Time until a reply has been sent.", ["route"])
 BYTES_SENT = Counter("refgame_sent_bytes", "Bytes in replies' bodies.", ["route"])
+DECODED = Counter("refgame_decoded_images", "Images that no tier had.", ["dataset"])
 BYTES_IN_FLIGHT = Gauge(
     "refgame_bytes_in_flight", "Bytes being built and sent.", multiprocess_mode="livesum"
 )

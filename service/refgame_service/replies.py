@@ -77,6 +77,8 @@ class LargeReply(Response):
         except ImageError:
             self._dataset.require_folder()  # Without it, the fault is this replica's alone.
             raise
+        finally:
+            self._dataset.count_decoded()
         # Small pieces go out together, and not in a packet each.
         small = next(
             (at for at, piece in enumerate(pieces) if len(piece) > _PIECE // 16), len(pieces)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from fastapi import APIRouter, HTTPException, Path, Query, Response
+from fastapi import APIRouter, Header, HTTPException, Path, Query, Response
 from fastapi.concurrency import run_in_threadpool
 
 from refgame._serving import row_format, some, wire
@@ -24,6 +24,16 @@ _PROBLEMS = {
 }
 # What comes with each image: its item, its class and so on.
 _INFO_BYTES = 32
+_StandIn = Annotated[
+    int | None,
+    Header(
+        alias=wire.STAND_IN_HEADER,
+        ge=1,
+        le=2**20,
+        description="The number of replicas, if these items belong to another. They then take no "
+        "memory that this one's own share needs.",
+    ),
+]
 
 
 def _documented(description: str, media_type: str) -> dict[str, Any]:
@@ -105,14 +115,18 @@ def make_router(datasets: Mapping[str, Dataset], capacity: Capacity) -> APIRoute
         return LargeReply(capacity, dataset, size, lambda: dataset.batch(query, step))
 
     @router.post("/{name}/images", **_documented("Safetensors: `items` and `images`", SAFETENSORS))
-    async def images(name: Name, body: Items, query: Annotated[FormatQuery, Query()]) -> Response:
+    async def images(
+        name: Name, body: Items, query: Annotated[FormatQuery, Query()], replicas: _StandIn = None
+    ) -> Response:
         """The decoded rows of these items, as uint8 `[N,3,H,W]` in RGB order, or their features.
 
         With `packed=1`, they stay packed, as uint8 `[N,bytes]`.
         """
         dataset = find(name)
         size = len(body.items) * (dataset.row_bytes(query) + _INFO_BYTES)
-        return LargeReply(capacity, dataset, size, lambda: dataset.images(query, body.items))
+        return LargeReply(
+            capacity, dataset, size, lambda: dataset.images(query, body.items, replicas)
+        )
 
     @router.get("/{name}/preview.png", **_documented("A contact sheet", "image/png"))
     async def preview(name: Name, query: Annotated[GameQuery, Query()]) -> Response:

@@ -61,9 +61,15 @@ class Gatherer:
         self, records: Ints, rows: LocatedRows | None, draws: Draws, steps: int
     ) -> Iterator["PendingTensor"]:
         given = KernelInput(self.device, rows, draws) if rows else None
+        together = 1 if given else self.store.steps_per_request(records[0].size)
         for step in range(steps):
-            given = None if given and given.guard.is_stale else given
-            yield PendingTensor(self, records, draws, step, given)
+            if together > 1:
+                if step % together == 0:
+                    request = self.store.request(records[step : step + together])
+                yield PendingTensor(self, records, draws, step, request.part(step % together))
+            else:
+                given = None if given and given.guard.is_stale else given
+                yield PendingTensor(self, records, draws, step, given)
 
 
 class PendingTensor:
@@ -75,7 +81,7 @@ class PendingTensor:
         records: Ints,
         draws: Draws,
         step: int = 0,
-        given: KernelInput | None = None,
+        given: KernelInput | Request | None = None,
     ) -> None:
         self._gatherer, self._records, self._draws, self._step = gatherer, records, draws, step
         self._input: KernelInput | Request = given or gatherer.store.request(records[step, None])

@@ -60,7 +60,8 @@ class Pipeline:
     def __init__(self, source: "Source | Service", items: int, resources: Resources) -> None:
         self.source, self._items, self.resources = source, items, resources
         self.threads = resources.threads or default_threads()
-        self.workers = Workers(filling_threads(source, self.threads), "refgame-decode")
+        least = self.threads if isinstance(source, Source) else source.requests_at_once
+        self.workers = Workers(max(least, filling_threads(source, self.threads)), "refgame-decode")
         self.columns = SourceColumns(source.columns)
         self.vectors = None if isinstance(source, Source) else source.vectors
         """The type of rows that are no images, and so keep their values."""

@@ -7,9 +7,10 @@ import random
 import ssl
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from typing import Any
 from urllib.parse import quote
@@ -19,10 +20,12 @@ import torch
 from .._errors import OptionError, ServiceError
 from .replica import Replica
 from .response import Response
-from .wire import FINGERPRINT_HEADER, Damaged, decode
+from .wire import FINGERPRINT_HEADER, STAND_IN_HEADER, Damaged, decode
 
 Reply = tuple[dict[str, torch.Tensor], dict[str, str]]
 _FIRST_REST, _LONGEST_REST = 0.1, 3.0
+_MOMENT = 5.0
+"""The seconds for which a busy replica is waited for, before others stand in."""
 _LONGEST_ERROR, _LONGEST_DESCRIPTION = 1 << 16, 1 << 26
 # Its own generator, which leaves the user's alone. Jitter keeps ranks from retrying in step.
 _chance = random.SystemRandom()
@@ -47,6 +50,10 @@ class Refused(ServiceError):
         """The unreadable image, if that is the reason."""
 
 
+class Unavailable(Exception):
+    """The one replica that was asked is down, or has been busy for too long."""
+
+
 class _Busy(Exception):
     def __init__(self, message: str, seconds: float) -> None:
         super().__init__(message)
@@ -62,7 +69,7 @@ class Client:
                 tls = ssl.create_default_context(cafile=address.ca_file)
             except OSError as error:
                 raise OptionError(f"cannot use ca_file={address.ca_file!r}: {error}") from error
-        self._replicas = [Replica(url, address.timeout, tls) for url in address.urls]
+        self.replicas = [Replica(url, address.timeout, tls) for url in address.urls]
         self._turns = count(os.getpid())
         self._outage: tuple[float, float] | None = None
         """When requests began to fail, and when one last did."""
@@ -70,9 +77,35 @@ class Client:
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.address, self.fingerprint)
 
-    def fetch(self, path: str, body: object = None, into: Mapping[str, torch.Tensor] = {}) -> Reply:
+    def fetch(
+        self,
+        path: str,
+        body: object = None,
+        into: Mapping[str, torch.Tensor] = {},
+        *,
+        only: Replica | None = None,
+        is_stand_in: bool = False,
+    ) -> Reply:
+        """With `only`, no other replica is asked, and that one is given only a moment."""
         data = None if body is None else json.dumps(body).encode()
-        candidates, untried = list(self._replicas), set(self._replicas)
+        more = {STAND_IN_HEADER: str(len(self.replicas))} if is_stand_in else {}
+        ask = partial(self._ask, path=path, body=data, more_headers=more, into=into)
+        return self._from_one(only, ask) if only else self._from_any(ask)
+
+    def _from_one(self, replica: Replica, ask: Callable[[Replica], Reply | None]) -> Reply:
+        began, moment = time.monotonic(), min(_MOMENT, self.address.retry_for)
+        while True:
+            if (rest := replica.resting_until - time.monotonic()) > 0:
+                # It has the rows, which another would have to decode.
+                is_brief = replica.resting_until < min(began, replica.failing_since) + moment
+                if replica.is_down or not (is_brief and threading.main_thread().is_alive()):
+                    raise Unavailable
+                time.sleep(min(rest, _FIRST_REST))
+            elif reply := ask(replica):
+                return reply
+
+    def _from_any(self, ask: Callable[[Replica], Reply | None]) -> Reply:
+        candidates, untried = list(self.replicas), set(self.replicas)
         refusal: Refused | None = None
         while True:
             if refusal:
@@ -82,20 +115,37 @@ class Client:
                 raise refusal or self._giving_up()
             untried.discard(replica)
             try:
-                reply = self._attempt(replica, path, data, into)
-            except (Refused, ssl.SSLCertVerificationError) as error:
-                refusal = error if isinstance(error, Refused) else _untrusted(replica, error)
+                if reply := ask(replica):
+                    return reply
+            except Refused as error:
+                refusal = error
                 candidates.remove(replica)
-            except (OSError, http.client.HTTPException, Damaged, _Busy) as error:
-                self._note_failure(replica, error)
-            else:
-                replica.failures, replica.is_down, self._outage = 0, False, None
-                return reply
+
+    def _ask(
+        self,
+        replica: Replica,
+        path: str,
+        body: bytes | None,
+        more_headers: Mapping[str, str],
+        into: Mapping[str, torch.Tensor],
+    ) -> Reply | None:
+        """None after a failure that may pass."""
+        headers = {**self._headers(), **more_headers}
+        try:
+            with replica.exchange(self._path(path), body, headers) as response:
+                reply = self._read(replica, response, into)
+        except ssl.SSLCertVerificationError as error:
+            raise Refused(f"{replica.url}: {error.verify_message}. Pass its ca_file") from None
+        except (OSError, http.client.HTTPException, Damaged, _Busy) as error:
+            self._note_failure(replica, error)
+            return None
+        replica.failures, replica.is_down, self._outage = 0, False, None
+        return reply
 
     def require_agreement(self) -> None:
         """Refuses replicas that serve something else. Those that are down are checked later."""
         formats = {}
-        for replica in self._replicas if len(self._replicas) > 1 else ():
+        for replica in self.replicas if len(self.replicas) > 1 else ():
             if replica.failures:
                 continue
             with (
@@ -133,9 +183,11 @@ class Client:
         now, kind = time.monotonic(), "a damaged reply: " if isinstance(error, Damaged) else ""
         replica.problem = f"{kind}{error}" or type(error).__name__
         rest = min(_FIRST_REST * 2 ** min(replica.failures, 10), _LONGEST_REST)
-        if isinstance(error, TimeoutError) and len(self._replicas) > 1:
+        if isinstance(error, TimeoutError) and len(self.replicas) > 1:
             rest = 4 * self.address.timeout  # Each new try at a hung replica stalls a batch.
         asked = error.seconds if isinstance(error, _Busy) else 0
+        if not replica.failures:
+            replica.failing_since = now
         replica.failures += 1
         replica.is_down = not isinstance(error, _Busy)
         replica.resting_until = now + max(rest * _chance.uniform(0.5, 1), asked)
@@ -144,31 +196,30 @@ class Client:
         self._outage = (now if is_new else began, now)
 
     def _giving_up(self) -> ServiceError:
-        problems = "; ".join(f"{replica.url}: {replica.problem}" for replica in self._replicas)
+        problems = "; ".join(f"{replica.url}: {replica.problem}" for replica in self.replicas)
         return ServiceError(
             f"no replica has served {self.address.dataset!r} for {self.address.retry_for:g} s. "
             f"{problems}. The loader has lost nothing, and can go on once one is back"
         )
 
-    def _attempt(
-        self, replica: Replica, path: str, body: bytes | None, into: Mapping[str, torch.Tensor]
+    def _read(
+        self, replica: Replica, response: Response, into: Mapping[str, torch.Tensor]
     ) -> Reply:
-        with replica.exchange(self._path(path), body, self._headers()) as response:
-            try:
-                self._check(replica, response)
-            except _OtherData as error:
-                # Behind a proxy, the next request may reach a replica that agrees.
-                raise _Busy(str(error), 0) from None
-            if not response.is_readable:
-                raise Refused(
-                    f"{replica.url} answered in the encoding {response.encoding!r}: "
-                    "have the proxy send gzip, or leave replies as they are"
-                )
-            reply = decode(response.fill, response.body_length, response.checksum(), into)
-            # Reading to the end also frees the connection for the next request.
-            if response.read_up_to(1):
-                raise Damaged("it goes on after its tensors")
-            return reply
+        try:
+            self._check(replica, response)
+        except _OtherData as error:
+            # Behind a proxy, the next request may reach a replica that agrees.
+            raise _Busy(str(error), 0) from None
+        if not response.is_readable:
+            raise Refused(
+                f"{replica.url} answered in the encoding {response.encoding!r}: "
+                "have the proxy send gzip, or leave replies as they are"
+            )
+        reply = decode(response.fill, response.body_length, response.checksum(), into)
+        # Reading to the end also frees the connection for the next request.
+        if response.read_up_to(1):
+            raise Damaged("it goes on after its tensors")
+        return reply
 
     def _check(self, replica: Replica, response: Response) -> None:
         theirs = response.getheader(FINGERPRINT_HEADER)
@@ -202,10 +253,6 @@ def _is_worth_retrying(status: int) -> bool:
 def _may_help(replica: Replica, untried: set[Replica]) -> bool:
     """After a refusal, a busy replica is waited for, but not one that is down."""
     return not replica.is_down or (replica in untried and replica.resting_until <= time.monotonic())
-
-
-def _untrusted(replica: Replica, error: ssl.SSLCertVerificationError) -> Refused:
-    return Refused(f"{replica.url}: {error.verify_message}. Pass its ca_file")
 
 
 class _OtherData(ServiceError):

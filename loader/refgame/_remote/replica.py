@@ -32,11 +32,13 @@ class Replica:
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.query:
             raise OptionError(f"a service's URL is like 'http://host:8000'; got {url!r}")
         self.url, self._prefix = url, quote(parts.path.rstrip("/"), safe="/%")
+        self.name = f"{self._address[0]}:{self._address[1]}{self._prefix}"
+        """What decides its share of the items, however its URL is spelled."""
         self._timeout, self._tls = timeout, tls if parts.scheme == "https" else None
         self.failures = 0
         self.is_down = False
         """Whether its last request failed, other than by a reply that asked for patience."""
-        self.resting_until = 0.0
+        self.failing_since = self.resting_until = 0.0
         self.problem = "not tried"
         # By process, since a forked child must not talk on its parent's connections.
         self._idle: _Idle = defaultdict(deque)

@@ -6,26 +6,22 @@ from collections.abc import Sequence
 from dataclasses import replace
 from urllib.parse import urlencode
 
-import torch
-
-from .._arrays import Bytes, Ints
 from .._decode.choose import DecoderName
 from .._decode.row_format import RowFormat
 from .._errors import BackendError, OptionError, ServiceError
 from .._options import finite, instance_of
 from .._rows.packing import PackingProducer
-from .._rows.producer import Filled, Producer, RowType
+from .._rows.producer import Producer, RowType
 from .._system.stamps import Version
 from .._table.columns import ColumnReaders
 from .._table.packing import unpack_table
 from .._text import PathLike
-from .client import Address, Client, Refused
+from .client import Address, Client
 from .columns import served_columns
+from .fetching import FetchingProducer
 from .wire import TYPES
 
-# A request costs as much CPU time as moving a few megabytes. Batches ahead keep several in flight.
-_BYTES_PER_REQUEST = 16 << 20
-_MOST_ROWS_PER_REQUEST = 1024
+_REQUESTS_PER_REPLICA, _MOST_REQUESTS = 2, 64
 
 
 class Service:
@@ -55,6 +51,12 @@ class Service:
         self.client.require_agreement()
         self.location = f"service:{address.dataset}:{self.client.fingerprint}"
 
+    @property
+    def requests_at_once(self) -> int:
+        """Enough to keep every replica at work. With one, the trainer's cores set the number."""
+        replicas = len(self.client.replicas)
+        return min(_REQUESTS_PER_REPLICA * replicas, _MOST_REQUESTS) if replicas > 1 else 1
+
     def columns(self) -> ColumnReaders:
         return served_columns(self.client, len(self.table)) if self._has_columns else {}
 
@@ -66,7 +68,7 @@ class Service:
 
     def producer(self, row_format: RowFormat, decoder: DecoderName) -> Producer:
         if self.vectors:
-            return _FetchingProducer(self, self.vectors, str(self.vectors), "array", "")
+            return self._fetching(self.vectors, str(self.vectors), "array", "")
         exact = replace(row_format, packed=False)
         if str(row_format) not in self._decoders and str(exact) in self._decoders:
             # The bits are the same whoever packs them.
@@ -79,41 +81,12 @@ class Service:
         if decoder not in ("auto", used):
             raise BackendError(f"decoder={decoder!r}, but the service decodes these with {used}")
         query = f"?{urlencode(row_format.spelled())}"
-        return _FetchingProducer(
-            self,
-            RowType((row_format.kept_bytes,) if row_format.packed else row_format.shape),
-            str(row_format),
-            used,
-            query,
-        )
+        shape = (row_format.kept_bytes,) if row_format.packed else row_format.shape
+        return self._fetching(RowType(shape), str(row_format), used, query)
 
-
-class _FetchingProducer(Producer):
-    def __init__(
-        self, service: Service, row_type: RowType, spelled: str, decoder: str, query: str
-    ) -> None:
-        self.name, self.row_type = decoder, row_type
-        self.cache_key = {"format": spelled, "decoder": decoder}
-        fitting = min(_BYTES_PER_REQUEST, service.most_bytes // 2) // self.row_type.nbytes
-        self.chunk_size = max(1, min(fitting, _MOST_ROWS_PER_REQUEST))
-        self._client, self._path = service.client, f"/images{query}"
-
-    def fill(self, records: Ints, out: Bytes) -> Filled:
-        shape, dtype = self.row_type
-        rows, errors = torch.from_numpy(out).view(dtype).view(-1, *shape), {}
-        while len(records):
-            try:
-                items, into = records.tolist(), {"images": rows[: len(records)]}
-                tensors, _ = self._client.fetch(self._path, {"items": items}, into)
-            except Refused as refusal:
-                if not isinstance(refusal.item, int) or refusal.item not in records:
-                    raise
-                errors[refusal.item], records = str(refusal), records[records != refusal.item]
-                continue
-            if "items" not in tensors or tensors["items"].tolist() != items:
-                raise ServiceError("the service sent other images than were asked for")
-            break
-        return Filled(records, errors, {"downloaded": len(records)})
+    def _fetching(self, row_type: RowType, spelled: str, decoder: str, query: str) -> Producer:
+        key = {"format": spelled, "decoder": decoder}
+        return FetchingProducer(self.client, f"/images{query}", row_type, self.most_bytes, key)
 
 
 def checked_address(

@@ -11,6 +11,8 @@ import xxhash
 FINGERPRINT_HEADER = "Refgame-Fingerprint"
 CHECKSUM_HEADER = "Refgame-Checksum"
 """The ETag again, since proxies feel free to change or drop that."""
+STAND_IN_HEADER = "Refgame-Stand-In"
+"""On a request for another replica's items, the number of replicas. Older services ignore it."""
 TYPE_NAMES = {
     **{getattr(torch, f"int{bits}"): f"I{bits}" for bits in (8, 16, 32, 64)},
     **{getattr(torch, f"uint{bits}"): f"U{bits}" for bits in (8, 16, 32, 64)},

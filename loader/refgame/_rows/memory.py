@@ -60,6 +60,11 @@ class MemoryTier(Tier):
         self._addresses = np.zeros(records, np.int64)
         self._count, self._lock = 0, Lock()
 
+    @property
+    def capacity(self) -> int:
+        """The rows that it can hold, now that other tiers have taken their part of the budget."""
+        return min(len(self._block.rows), self._count + self._budget.left // self._row_bytes)
+
     def locate(self, records: Ints) -> LocatedRows | None:
         return LocatedRows(self._addresses.take(records), [self._block]) if self._count else None
 

@@ -21,6 +21,7 @@ class PackingProducer(Producer):
 
         _, height, width = images.row_type.shape
         self._images, self.name, self.chunk_size = images, images.name, images.chunk_size
+        self.groups, self.least_chunk_size = images.groups, images.least_chunk_size
         self.row_type = RowType((packed_bytes(height, width),))
         self._padding = [(0, 0), *((0, padded(side) - side) for side in (height, width))]
         if images.cache_key:
@@ -32,6 +33,9 @@ class PackingProducer(Producer):
                 self._code = compile_packer(padded(height), padded(width))
         except Exception as error:  # Compilers raise many kinds.
             warn(f"packing with plain torch, as the cpu kernel fails: {error}")
+
+    def grouped(self, records: Ints) -> list[Ints]:
+        return self._images.grouped(records)
 
     def fill(self, records: Ints, out: Bytes) -> Filled:
         images = np.empty((len(records), self._images.row_type.nbytes), np.uint8)

@@ -51,6 +51,12 @@ class Producer(ABC):
     """How many records one call should get."""
     cache_key: Mapping[str, str] = {}
     """All that shapes a row, beside its record. Without it, rows stay out of the disk cache."""
+    groups, least_chunk_size = 1, 1
+    """Into how many parts `grouped` splits records, and how many make a call worth its cost."""
+
+    def grouped(self, records: Ints) -> list[Ints]:
+        """The records in parts that should not share a call, each in the order given."""
+        return [records]
 
     @abstractmethod
     def fill(self, records: Ints, out: Bytes) -> Filled:

@@ -1,5 +1,6 @@
 """Finds the rows that a batch needs, and has the missing ones filled ahead of time."""
 
+import math
 import weakref
 from collections import Counter
 from collections.abc import Sequence
@@ -60,14 +61,19 @@ class Store:
                     new.append(record)
             buffers = self._buffers() or BufferPool(most_idle=16)
             self._buffers, size = weakref.ref(buffers), self._chunk_size
-            for start in range(0, len(new), size):
-                chunk = new[start : start + size]
-                task = FillTask(np.array(chunk), partial(self.fill, buffers=buffers))
+            groups = self.producer.grouped(np.array(new)) if new else []
+            for chunk in (g[at : at + size] for g in groups for at in range(0, len(g), size)):
+                task = FillTask(chunk, partial(self.fill, buffers=buffers))
                 tasks[task], reference = None, weakref.ref(task)
-                self._pending.update(dict.fromkeys(chunk, reference))
+                self._pending.update(dict.fromkeys(chunk.tolist(), reference))
                 if self._workers:
                     self._workers.offer(partial(help_with, reference))
         return Request(self, records, rows, list(tasks))
+
+    def steps_per_request(self, rows: int) -> int:
+        """How many steps of so many rows it takes to give each of the producer's groups a call."""
+        groups = self.producer.groups
+        return max(1, min(groups, math.ceil(groups * self.producer.least_chunk_size / rows)))
 
     def give_warnings(self) -> None:
         """Helpers only note what to warn of, so that the warning comes in the user's thread."""
@@ -132,6 +138,11 @@ class Request:
         self, store: Store, records: Ints, rows: LocatedRows, tasks: list[FillTask]
     ) -> None:
         self._store, self._records, self._rows, self._tasks = store, records, rows, tasks
+
+    def part(self, index: int) -> "Request":
+        """The request for `records[index, None]` alone."""
+        rows = self._rows._replace(addresses=self._rows.addresses[index, None])
+        return Request(self._store, self._records[index, None], rows, self._tasks)
 
     @property
     def is_ready(self) -> bool:
