@@ -84,11 +84,13 @@ def test_auto_takes_dali_away_from_the_host_except_for_opencvs_pixels():
     assert make_decoder("auto", FORMAT, torch.device("cpu"), 1).name == "opencv"
 
 
-def test_dali_accepts_the_mixed_graph_as_far_as_it_can_without_a_gpu():
+@pytest.mark.parametrize("is_cropping", [False, True])
+def test_dali_accepts_the_mixed_graph_as_far_as_it_can_without_a_gpu(is_cropping):
     from refgame._decode.dali import _define_pipeline
 
-    pipeline = _define_pipeline(FORMAT, 0, 64, 1)
+    pipeline = _define_pipeline(FORMAT, 0, 64, 1, is_cropping)
     pipeline._build_graph()
     places = [step._op.device for step in pipeline._ops]
-    assert [place for place in places if place != "cpu"] == ["mixed", "gpu", "gpu", "gpu"]
-    assert [output.device for output in pipeline._graph_outputs] == ["cpu"]
+    outputs = 1 + is_cropping
+    assert [place for place in places if place != "cpu"] == ["mixed", *["gpu"] * 3 * outputs]
+    assert [output.device for output in pipeline._graph_outputs] == ["cpu"] * outputs

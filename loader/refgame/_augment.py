@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 
 from ._errors import OptionError
-from ._options import finite, probability, set_fields, sides
+from ._options import finite, one_of, probability, set_fields, sides
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,6 +16,7 @@ class Augment:
 
     Args:
         stored_size: The size at which images are kept for cropping. By default, the output's.
+            `"original"` keeps none: it decodes for each batch, and crops with antialiasing.
         crop: The range of a random crop's share of the area, such as `(0.08, 1.0)`.
         ratio: The range of that crop's width over its height.
         flip: The probability of mirroring left and right.
@@ -29,7 +31,7 @@ class Augment:
         transform: Gets the finished images as `[N,C,H,W]`, and returns as many.
     """
 
-    stored_size: int | Sequence[int] | None = None
+    stored_size: int | Sequence[int] | Literal["original"] | None = None
     crop: Sequence[float] | None = None
     ratio: Sequence[float] = (3 / 4, 4 / 3)
     flip: float = 0.0
@@ -44,7 +46,11 @@ class Augment:
     transform: Callable[[torch.Tensor], torch.Tensor] | None = None
 
     def __post_init__(self) -> None:
-        if self.stored_size is not None:
+        if isinstance(self.stored_size, str):
+            one_of("stored_size", self.stored_size, ("original",))
+            if self.crop is None:
+                raise OptionError("stored_size='original' needs a crop, such as crop=(0.08, 1.0)")
+        elif self.stored_size is not None:
             set_fields(self, stored_size=sides("stored_size", self.stored_size))
         if self.crop is not None:
             set_fields(self, crop=_range("crop", self.crop, most=1))

@@ -79,6 +79,10 @@ class Pixels:
                 raise OptionError(f"augment needs a stored width of 4 or more; got {width}")
             if self.augment.blur and min(self.shape[1:]) < 2:
                 raise OptionError(f"blur needs a size of 2 or more; got {self.size}")
+        if crops_originals(self) and self.packed:
+            raise OptionError("stored_size='original' keeps no rows to pack: leave out packed")
+        if crops_originals(self) and self.fit != "stretch":
+            raise OptionError("stored_size='original' crops from the whole image: leave out fit")
         if self.resize is not None:
             set_fields(self, resize=_checked_resize(self))
         if self.max_value <= 0:
@@ -144,8 +148,13 @@ def for_kernel(pixels: Pixels) -> Pixels:
     return replace(pixels, augment=None if fused == Augment() else fused)
 
 
+def crops_originals(pixels: Pixels) -> bool:
+    return pixels.augment is not None and pixels.augment.stored_size == "original"
+
+
 def _stored_size(pixels: Pixels) -> tuple[int, int]:
-    return cast(tuple[int, int], (pixels.augment and pixels.augment.stored_size) or pixels.size)
+    stored = pixels.augment and not crops_originals(pixels) and pixels.augment.stored_size
+    return cast(tuple[int, int], stored or pixels.size)
 
 
 def _checked_resize(pixels: Pixels) -> int | tuple[int, ...]:

@@ -1,6 +1,6 @@
 """The one route from records to a tensor."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -70,6 +70,18 @@ class Gatherer:
             else:
                 given = None if given and given.guard.is_stale else given
                 yield PendingTensor(self, records, draws, step, given)
+
+
+def submit_together(
+    wanted: Sequence[tuple[Gatherer, Ints, Draws]],
+) -> Iterator[list["PendingTensor"]]:
+    """`submit_each` for gatherers of one store, whose rows the same tasks then make."""
+    first, steps, _ = wanted[0]
+    for step in range(len(steps)):
+        requests = first.store.request_together([records[step, None] for _, records, _ in wanted])
+        yield [
+            PendingTensor(*one, step, given) for one, given in zip(wanted, requests, strict=True)
+        ]
 
 
 class PendingTensor:

@@ -18,7 +18,7 @@ from .._device.device import HOST, Device
 from .._errors import OptionError
 from .._features import Features
 from .._options import MOST_THREADS, byte_count, count
-from .._pixels import Pixels, row_format
+from .._pixels import Pixels, crops_originals, row_format
 from .._rows.arrays import ArrayProducer, ArrayTier
 from .._rows.decoding import DecodingProducer, filling_threads
 from .._rows.memory import Budget, MemoryTier
@@ -84,6 +84,11 @@ class Pipeline:
         if self.vectors and pixels != Pixels():
             raise OptionError("rows that are no uint8 images keep their values: leave out pixels")
         if not isinstance(self.source, Source):
+            if crops_originals(pixels):
+                raise OptionError(
+                    "stored_size='original' needs the images' files, and a service sends only "
+                    "resized rows: open the data set itself, or give stored_size a served size"
+                )
             self.source.producer(row_format(pixels), decoder)
         elif not isinstance(self.source, ArraySource):
             require_decoder(decoder)

@@ -1,6 +1,6 @@
 """Decodes each image with the first decoder that can."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import cv2
@@ -15,6 +15,7 @@ from .pillow import PillowDecoder, upright_picture
 
 # The upper 8 of 12 bits stored in 16 reach 15, and filters overshoot.
 _DIM_LEVEL = 24
+AddBoxes = Callable[[Mapping[int, Encoded]], dict[int, Encoded]]
 
 
 class Outcome(NamedTuple):
@@ -35,8 +36,10 @@ class DecoderChain:
         self._decoders = [first, *(kind(first.row_format) for kind in others)]
         self._has_found_dim = False
 
-    def decode(self, files: Mapping[int, bytes], out: Bytes) -> Outcome:
-        """Writes the row of `files[i]` to `out[i]`."""
+    def decode(
+        self, files: Mapping[int, bytes], out: Bytes, add_boxes: AddBoxes | None = None
+    ) -> Outcome:
+        """Writes the row of `files[i]` to `out[i]`, or its crops from there on."""
         images, failed = {}, {}
         for place, data in files.items():
             try:
@@ -46,7 +49,7 @@ class DecoderChain:
             except Unreadable as reason:
                 failed[place] = str(reason)
 
-        waiting, fallbacks = images, 0
+        waiting, fallbacks = add_boxes(images) if add_boxes else images, 0
         reasons: dict[int, list[str]] = {}
         for decoder in self._decoders:
             if not waiting:
@@ -56,7 +59,7 @@ class DecoderChain:
                 fallbacks += len(waiting) - len(refused)
             for place, why in refused.items():
                 reasons.setdefault(place, []).append(f"{decoder.name}: {why}")
-            waiting = {place: images[place] for place in sorted(refused)}
+            waiting = {place: waiting[place] for place in sorted(refused)}
         failed |= {place: "; ".join(reasons[place]) for place in waiting}
 
         hidden = []

@@ -12,7 +12,7 @@ import torch
 from .._arrays import Bytes
 from .failures import Unreadable, confirmed
 from .header import Encoded
-from .resize import write_row
+from .resize import resize, write_crops, write_row
 from .row_format import Placement, RowFormat
 
 # Raised whenever a change to this package alters any pixel, so that cached rows are not reused.
@@ -37,7 +37,10 @@ class Decoder(ABC):
 
     @abstractmethod
     def decode(self, images: Mapping[int, Encoded], out: Bytes) -> dict[int, str]:
-        """Writes `images[i]` to `out[i]`, and returns the reason for each one that it cannot."""
+        """Writes `images[i]` to `out[i]`, and returns the reason for each one that it cannot.
+
+        An image with `boxes` fills one row for each, from `out[i]` on.
+        """
 
 
 class HostDecoder(Decoder):
@@ -45,15 +48,25 @@ class HostDecoder(Decoder):
     channel_order: ClassVar[tuple[int, int, int]]
 
     @abstractmethod
-    def resized(self, image: Encoded) -> tuple[Bytes, Placement]:
+    def picture(self, image: Encoded) -> Bytes:
         """The upright picture as `[height, width, 3]`. Raises `Unreadable`."""
+
+    def resized(self, image: Encoded) -> tuple[Bytes, Placement]:
+        return resize(self.picture(image), self.row_format)
 
     def decode(self, images: Mapping[int, Encoded], out: Bytes) -> dict[int, str]:
         refused = {}
         for place, image in images.items():
             try:
-                resized = confirmed(partial(self.resized, image), image.height * image.width)
-                write_row(out[place], self.row_format, *resized, self.channel_order)
+                confirmed(partial(self._write, image, out[place:]), image.height * image.width)
             except Unreadable as reason:
                 refused[place] = str(reason)
         return refused
+
+    def _write(self, image: Encoded, rows: Bytes) -> None:
+        if not image.boxes:
+            write_row(rows[0], self.row_format, *self.resized(image), self.channel_order)
+        elif (picture := self.picture(image)).shape[:2] == image.upright_size:
+            write_crops(rows, self.row_format, picture, image.boxes, self.channel_order)
+        else:
+            raise Unreadable("the picture's size is not the one in its header")

@@ -6,7 +6,7 @@ JPEG and PNG are parsed here, since Pillow's parser holds the GIL for a tenth of
 import io
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -67,6 +67,8 @@ class Encoded(NamedTuple):
     white: int = 255
     """The highest level of a JPEG, PNG, TIFF or Netpbm file of 8 bits or more."""
     tiff: TiffLayout | None = None
+    boxes: Sequence[Sequence[int]] = ()
+    """Crops to make in place of the whole: `(top, left, height, width)` in the upright picture."""
 
     @property
     def upright_size(self) -> tuple[int, int]:

@@ -10,8 +10,7 @@ from .._arrays import Bytes
 from .decoder import HostDecoder
 from .failures import Undecodable, Unreadable
 from .header import Encoded
-from .resize import BGR, resize
-from .row_format import Placement
+from .resize import BGR
 from .tiff import WHITE_IS_ZERO
 
 
@@ -19,7 +18,7 @@ class OpenCVDecoder(HostDecoder):
     name = "opencv"
     channel_order = BGR
 
-    def resized(self, image: Encoded) -> tuple[Bytes, Placement]:
+    def picture(self, image: Encoded) -> Bytes:
         if image.has_alpha and self.row_format.background is not None:
             raise Unreadable("it drops transparency")
         if image.kind == "WebP" and image.orientation != 1:
@@ -39,7 +38,7 @@ class OpenCVDecoder(HostDecoder):
             raise Undecodable(f"the {image.kind} data is damaged or of an unsupported kind")
         if tiff and tiff.floats:
             decoded = _from_floats(1 - decoded if tiff.colors == WHITE_IS_ZERO else decoded)
-        return resize(decoded, self.row_format)
+        return decoded
 
 
 def _from_floats(picture: NDArray[Any]) -> Bytes:

@@ -39,7 +39,10 @@ class PillowDecoder(HostDecoder):
     name = "pillow"
     channel_order = RGB
 
-    def resized(self, image: Encoded) -> tuple[Bytes, Placement]:
+    def picture(self, image: Encoded) -> Bytes:
+        return np.asarray(self._opaque(image))
+
+    def _opaque(self, image: Encoded) -> Image.Image:
         picture = upright_picture(image)
         if picture.mode == "RGBA":
             if (background := self.row_format.background) is not None:
@@ -47,6 +50,10 @@ class PillowDecoder(HostDecoder):
                     Image.new("RGBA", picture.size, background), picture
                 )
             picture = picture.convert("RGB")
+        return picture
+
+    def resized(self, image: Encoded) -> tuple[Bytes, Placement]:
+        picture = self._opaque(image)
         # Pillow has no filter that skips pixels as the linear one does.
         if self.row_format.resample == "linear" or self.row_format.is_sliver(*picture.size[::-1]):
             return resize(np.asarray(picture), self.row_format)

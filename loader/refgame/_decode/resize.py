@@ -1,6 +1,7 @@
 """Fits a picture on the host into a row."""
 
 import math
+from collections.abc import Sequence
 from typing import cast
 
 import cv2
@@ -77,6 +78,19 @@ def _span(length: int, resized: int, start: int, shown: int) -> tuple[slice, flo
     reach = _SUPPORT * math.ceil(length / resized) + 1
     first = max(0, int(begin) - reach)
     return slice(first, math.ceil(end) + reach), begin - first, end - first
+
+
+def write_crops(
+    rows: Bytes,
+    row_format: RowFormat,
+    picture: Bytes,
+    boxes: Sequence[Sequence[int]],
+    order: tuple[int, ...],
+) -> None:
+    """As torchvision's `resized_crop`: no pixel outside a box bears on its row."""
+    for row, (top, left, height, width) in zip(rows, boxes, strict=False):
+        part = picture[top : top + height, left : left + width].copy()
+        write_row(row, row_format, *resize(part, row_format), order)
 
 
 def write_row(

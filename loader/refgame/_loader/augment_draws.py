@@ -6,7 +6,7 @@ from typing import cast
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays import Floats
+from .._arrays import Floats, Ints
 from .._assemble.augmenting import Params
 from .._assemble.blurring import blur_radius, gaussian_taps
 from .._augment import Augment
@@ -20,10 +20,8 @@ def draw_params(pixels: Pixels, dice: Dice) -> NDArray[np.float32]:
     """The fields of `Params`, and then any blur's taps, along a new last axis."""
     augment, shape = cast(Augment, pixels.augment), dice.bits.shape
     dice = Dice(dice.bits.ravel())
-    _, stored_height, stored_width = row_format(pixels).shape
-    height, width = _crop_size(augment, dice.fork("size"), stored_height, stored_width)
-    top = np.floor(dice.fork("top").uniform() * (stored_height - height + 1))
-    left = np.floor(dice.fork("left").uniform() * (stored_width - width + 1))
+    stored = (np.full(len(dice.bits), side) for side in row_format(pixels).shape[1:])
+    top, left, height, width = draw_boxes(augment, dice, *stored)
     y_step, x_step = height / pixels.shape[1], width / pixels.shape[2]
     flipped = dice.fork("flip").uniform() < augment.flip
     jittered = dice.fork("jitter").uniform() < augment.jitter
@@ -58,16 +56,23 @@ def draw_params(pixels: Pixels, dice: Dice) -> NDArray[np.float32]:
     return draws.reshape(*shape, -1)
 
 
-def _crop_size(augment: Augment, dice: Dice, height: int, width: int) -> tuple[Floats, Floats]:
+def draw_boxes(augment: Augment, dice: Dice, heights: Ints, widths: Ints) -> tuple[Floats, ...]:
+    """Each crop's top, left, height and width, in images of these sizes."""
+    height, width = _crop_size(augment, dice.fork("size"), heights, widths)
+    top = np.floor(dice.fork("top").uniform() * (heights - height + 1))
+    left = np.floor(dice.fork("left").uniform() * (widths - width + 1))
+    return top, left, height, width
+
+
+def _crop_size(augment: Augment, dice: Dice, height: Ints, width: Ints) -> tuple[Floats, Floats]:
     """Distributed as in torchvision's `RandomResizedCrop`."""
-    count = len(dice.bits)
     if augment.crop is None:
-        return np.full(count, float(height)), np.full(count, float(width))
+        return height.astype(float), width.astype(float)
     (least, most), (narrowest, widest) = augment.crop, augment.ratio
     # If no attempt fits, the largest crop with an allowed ratio.
-    heights = np.full(count, float(max(1, min(height, round(width / narrowest)))))
-    widths = np.full(count, float(max(1, min(width, round(height * widest)))))
-    waiting = np.arange(count)
+    heights = np.clip(np.rint(width / narrowest), 1, height)
+    widths = np.clip(np.rint(height * widest), 1, width)
+    waiting = np.arange(len(dice.bits))
     for attempt in range(_CROP_ATTEMPTS):
         own = dice[waiting].fork(attempt)
         area = height * width * (least + (most - least) * own.fork("area").uniform())
@@ -77,4 +82,5 @@ def _crop_size(augment: Augment, dice: Dice, height: int, width: int) -> tuple[F
         heights[waiting[fits]], widths[waiting[fits]] = high[fits], wide[fits]
         if not len(waiting := waiting[~fits]):
             break
+        height, width = height[~fits], width[~fits]
     return heights, widths

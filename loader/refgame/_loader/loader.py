@@ -28,6 +28,7 @@ from .._system.workers import paused
 from .batch import Batch
 from .columns import chosen_columns, require_free_names
 from .epoch import EpochIterator
+from .originals import cropping_gatherers
 from .planner import Planner
 from .position import Identity, Position
 from .sampler import Sampler, bind
@@ -169,7 +170,7 @@ class GameLoader:
             batches=self._position.batches,
             wait_seconds=self._position.wait_seconds,
             **{name: counts[name] for name in COUNTS},
-            kept_bytes=sum(store.tiers[0].kept_bytes for store in stores),
+            kept_bytes=sum(store.tiers[0].kept_bytes for store in stores if store.tiers),
         )
 
     def __len__(self) -> int:
@@ -262,11 +263,14 @@ class GameLoader:
             views = (game.sender, game.receiver)
             records = [table.records[items_of_view(table, "", view)] for view in views]
             needed = list(map(len, records))
-        first = gatherer_for(pipeline, players[0], records[0], device, self._decoder, needed[0])
+        cropping = cropping_gatherers(pipeline, players, device, self._decoder)
+        first = cropping.get(0) or gatherer_for(
+            pipeline, players[0], records[0], device, self._decoder, needed[0]
+        )
         if isinstance(self.pixels, Features) and len(kinds) == 1:
             second = Gatherer(first.store, first.kernel.output, device, pipeline.threads)
         else:
-            second = gatherer_for(
+            second = cropping.get(1) or gatherer_for(
                 pipeline, players[1], records[1], device, self._decoder, needed[1]
             )
         columns = chosen_columns(self.catalog.columns, self.columns)

@@ -1,22 +1,25 @@
 """Turns game numbers into batches."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._assemble.gatherer import Gatherer, Pending
+from .._arrays import Ints
+from .._assemble.gatherer import Gatherer, Pending, submit_together
 from .._assemble.kernel import Draws
 from .._device.device import Upload
 from .._games.dealer import Dealer
 from .._games.dice import Dice
 from .._pixels import Pixels
+from .._rows.cropping import CroppingProducer, crop_numbers
 from .._table.columns import ItemColumn, holds_several_texts, holds_texts
 from .._table.table import Table
 from .augment_draws import draw_params
 from .batch import Batch
 from .columns import PLAYERS, values_of
+from .originals import crop_seeds
 from .schedule import Schedule, Steps
 
 # Dealing and uploading many batches at once spreads their fixed cost.
@@ -72,13 +75,26 @@ class BatchPlan:
         self.fields = Upload(self.device, *fields.values())
 
     def submit(self) -> Iterator["PendingBatch"]:
-        records = self._planner.table.records
-        senders, candidates = (
-            gatherer.submit_each(records[self._items[side]], self._draws(side))
-            for side, gatherer in enumerate(self._planner.gatherers)
-        )
-        for step, tensors in enumerate(zip(senders, candidates, strict=True)):
+        gatherers = sender, receiver = self._planner.gatherers
+        wanted = [
+            (one, self._records(side), self._draws(side)) for side, one in enumerate(gatherers)
+        ]
+        steps: Iterator[Sequence[Pending]]
+        if sender.store is receiver.store and isinstance(sender.store.producer, CroppingProducer):
+            steps = submit_together(wanted)
+        else:
+            steps = zip(
+                *(one.submit_each(records, draws) for one, records, draws in wanted), strict=True
+            )
+        for step, tensors in enumerate(steps):
             yield PendingBatch(self, step, *tensors)
+
+    def _records(self, side: int) -> Ints:
+        records: Ints = self._planner.table.records[self._items[side]]
+        if not isinstance(self._planner.gatherers[side].store.producer, CroppingProducer):
+            return records
+        seeds = crop_seeds(self._dice("augment", side), side)
+        return crop_numbers(records, seeds.reshape(records.shape))
 
     def _draws(self, side: int) -> Draws:
         pixels = self._planner.gatherers[side].kernel.output

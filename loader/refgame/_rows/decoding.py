@@ -1,11 +1,13 @@
 """Rows that are decoded from a data set's files."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from .._arrays import Bytes, Ints
-from .._decode.chain import DecoderChain
+from .._decode.chain import AddBoxes, DecoderChain
 from .._decode.decoder import Decoder
 from .._sources.files import FileSource
 from .._sources.source import Source
@@ -35,14 +37,22 @@ class DecodingProducer(Producer):
         self._readers = Workers(source.reads_at_once, "refgame-read")
 
     def fill(self, records: Ints, out: Bytes) -> Filled:
-        numbers, describe = records.tolist(), self._source.describe
-        encoded, failed = {}, {}
-        reads: list[Callable[[], Any]] = [partial(self._source.read, record) for record in numbers]
+        filled = self.decode(dict(enumerate(records.tolist())), out)
+        if filled.errors:
+            out[: len(filled.records)] = out[: len(records)][np.isin(records, filled.records)]
+        return filled
+
+    def decode(
+        self, numbers: Mapping[int, int], out: Bytes, add_boxes: AddBoxes | None = None
+    ) -> Filled:
+        """Writes the record `numbers[i]` at `out[i]`, and leaves a gap for each bad one."""
+        describe, encoded, failed = self._source.describe, {}, {}
+        reads: list[Callable[[], Any]] = [partial(self._source.read, n) for n in numbers.values()]
         if self._readers.count > 1:
             reads = [Ahead(read, self._readers).result for read in reads]
-        for place, record in enumerate(numbers):
+        for (place, record), read in zip(numbers.items(), reads, strict=True):
             try:
-                encoded[place] = reads[place]()
+                encoded[place] = read()
             except Exception as error:
                 raise_if_passing(error, f"read the image {describe(record)}")
                 if not isinstance(error, OSError):
@@ -50,9 +60,10 @@ class DecodingProducer(Producer):
                 failed[place] = error.strerror or str(error)
         if failed and isinstance(self._source, FileSource):
             self._source.tree.require_present(self._source.scan.root)
+        rows = out.reshape(-1, *self.row_type.shape)
         try:
             with LIBRARIES.entry():
-                outcome = self._chain.decode(encoded, out.reshape(-1, *self.row_type.shape))
+                outcome = self._chain.decode(encoded, rows, add_boxes)
         except Exception as error:
             others = f" and {len(numbers) - 1} more" * (len(numbers) > 1)
             raise_if_passing(error, f"decode {describe(numbers[0])}{others}")
@@ -71,8 +82,6 @@ class DecodingProducer(Producer):
                 f"{describe(numbers[outcome.dim[0]])} uses at most 12 of its 16 bits, and refgame "
                 "keeps the upper 8, so it is nearly black: scale such files to the full range"
             )
-        if failed:
-            good = [place for place in range(len(numbers)) if place not in failed]
-            out[: len(good)], records = out[good], records[good]
+        records = np.array([n for place, n in numbers.items() if place not in failed], np.int64)
         counts = {"decoded": len(records), "fallbacks": outcome.fallbacks}
         return Filled(records, errors, counts, notices)

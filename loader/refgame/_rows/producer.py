@@ -58,6 +58,10 @@ class Producer(ABC):
         """The records in parts that should not share a call, each in the order given."""
         return [records]
 
+    def record_of(self, number: int) -> int:
+        """The source's record, where a producer makes several rows of each and numbers those."""
+        return number
+
     @abstractmethod
     def fill(self, records: Ints, out: Bytes) -> Filled:
         """Writes rows to `out`, which is `[records, bytes]`. Threads may call this at once."""

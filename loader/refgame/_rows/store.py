@@ -3,7 +3,7 @@
 import math
 import weakref
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -60,9 +60,9 @@ class Store:
                 else:
                     new.append(record)
             buffers = self._buffers() or BufferPool(most_idle=16)
-            self._buffers, size = weakref.ref(buffers), self._chunk_size
+            self._buffers = weakref.ref(buffers)
             groups = self.producer.grouped(np.array(new)) if new else []
-            for chunk in (g[at : at + size] for g in groups for at in range(0, len(g), size)):
+            for chunk in (chunk for group in groups for chunk in self._chunks(group)):
                 task = FillTask(chunk, partial(self.fill, buffers=buffers))
                 tasks[task], reference = None, weakref.ref(task)
                 self._pending.update(dict.fromkeys(chunk.tolist(), reference))
@@ -74,6 +74,21 @@ class Store:
         """How many steps of so many rows it takes to give each of the producer's groups a call."""
         groups = self.producer.groups
         return max(1, min(groups, math.ceil(groups * self.producer.least_chunk_size / rows)))
+
+    def request_together(self, parts: Sequence[Ints]) -> list["Request"]:
+        """One request for each part. They share all of their tasks."""
+        return self.request(np.concatenate([part.ravel() for part in parts])).split(parts)
+
+    def _chunks(self, numbers: Ints) -> Iterator[Ints]:
+        """A task's share each. Rows of one record stay together, unless they fill a whole chunk."""
+        start, size, record_of = 0, self._chunk_size, self.producer.record_of
+        while start < len(numbers):
+            end = start + size
+            if end < len(numbers) and record_of(numbers[start]) != record_of(numbers[end]):
+                while record_of(numbers[end - 1]) == record_of(numbers[end]):
+                    end -= 1
+            yield numbers[start:end]
+            start = end
 
     def give_warnings(self) -> None:
         """Helpers only note what to warn of, so that the warning comes in the user's thread."""
@@ -148,6 +163,19 @@ class Request:
     def is_ready(self) -> bool:
         return all(task.outcome and not task.outcome.errors for task in self._tasks)
 
+    def split(self, parts: Sequence[Ints]) -> list["Request"]:
+        """Into requests for these parts, which are its records in their order."""
+        pieces = np.split(self._rows.addresses, np.cumsum([part.size for part in parts[:-1]]))
+        return [
+            Request(
+                self._store,
+                part,
+                self._rows._replace(addresses=piece.reshape(part.shape)),
+                self._tasks,
+            )
+            for part, piece in zip(parts, pieces, strict=True)
+        ]
+
     def wait(self) -> LocatedRows:
         """Does what no helper has begun, and waits for the rest. Raises for a bad image."""
         if not self._tasks:
@@ -165,6 +193,7 @@ class Request:
         addresses[missing] = found[order[filled.searchsorted(self._records[missing], sorter=order)]]
         if len(bad := self._records[addresses == 0]):
             record = int(bad.min())
-            raise ImageError(next(o.errors[record] for o in outcomes if record in o.errors), record)
+            message = next(o.errors[record] for o in outcomes if record in o.errors)
+            raise ImageError(message, self._store.producer.record_of(record))
         blocks = {block for outcome in outcomes for block in outcome.rows.blocks}
         return LocatedRows(addresses, list(blocks.union(self._rows.blocks)))
