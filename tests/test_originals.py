@@ -162,7 +162,8 @@ def test_a_seed_gives_the_same_boxes_in_every_release():
     seeds = crop_seeds(Dice.seeded(0).fork(np.arange(50)), 1)
     sizes = np.array([(375, 500), (900, 20), (1, 1), (64, 4000), (500, 333)] * 10)
     boxes = boxes_of({1: CROP}, seeds, sizes)
-    assert boxes.min() >= 0 and (boxes[:, :2] + boxes[:, 2:] <= sizes).all()
+    assert boxes.min() >= 0
+    assert (boxes[:, :2] + boxes[:, 2:] <= sizes).all()
     # Where no attempt can fit, it is the largest box with an allowed ratio.
     assert boxes[1::5, 2:].tolist() == [[27, 20]] * 10
     assert hashlib.sha256(str(boxes.tolist()).encode()).hexdigest()[:12] == "6283580513b5"
