@@ -79,6 +79,7 @@ def kernels(setting: Setting) -> Iterator[Figure]:
         "normalised, channels last": replace(normalised, channels_last=True),
         "crop and flip": replace(PIXELS, augment=CROP_AND_FLIP),
         "crop, flip and jitter": replace(PIXELS, augment=WITH_JITTER),
+        "crop, flip, jitter and blur": replace(PIXELS, augment=replace(WITH_JITTER, blur=0.5)),
     }
     catalog = setting.open()
     for name, pixels in kinds.items():

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 import refgame as rg
-from refgame._assemble.augmenting import Params
+from refgame._assemble.blurring import draw_count
 from refgame._assemble.kernel import KernelInput, Output
 from refgame._device.device import HOST
 from refgame._rows.located import LocatedRows, RowBlock
@@ -40,9 +40,11 @@ class Launcher:
 
         block = RowBlock(torch.empty((1, 16), dtype=torch.uint8))
         rows = LocatedRows(block.addresses(np.zeros((_STEPS, _ROWS), np.int64)), [block])
-        draws = np.zeros((_STEPS, _ROWS, len(Params._fields)), np.float32)
+        draws = None
+        if isinstance(output, rg.Pixels) and output.augment:
+            draws = np.zeros((_STEPS, _ROWS, draw_count(output)), np.float32)
         self.kernel = TritonKernel(output, HOST)
-        self.given = KernelInput(HOST, rows, draws if getattr(output, "augment", None) else None)
+        self.given = KernelInput(HOST, rows, draws)
         self.out = torch.empty(_ROWS * math.prod(output.shape), dtype=output.dtype)
 
     def ours(self) -> None:
@@ -72,5 +74,5 @@ def run(setting: Setting) -> Iterator[Figure]:
             yield duration(f"{name}: a launch", times["ours"], "µs")
             yield duration(f"{name}: Triton's usual call", times["usual"], "µs")
             yield speedup(f"{name}: against the usual call", times["ours"], times["usual"])
-            count = len(instructions(launcher.kernel.compiled[True]))
+            count = len(instructions(launcher.kernel.plan.compiled[True]))
             yield Figure(f"{name}: SASS instructions for sm_90", [count], "")

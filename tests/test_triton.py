@@ -5,6 +5,7 @@ A stand-in driver shows that they bind, compile and launch, and the interpreter 
 
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
@@ -18,6 +19,14 @@ pytestmark = pytest.mark.triton
 
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 CROP = rg.Augment(crop=(0.1, 1), flip=0.5)
+BLURRED = rg.Pixels(
+    (40, 43),
+    dtype=torch.bfloat16,
+    channels_last=True,
+    packed=True,
+    augment=replace(CROP, blur=0.5),
+    **IMAGENET,
+)
 # Between them, these take each branch of each kernel, with each output type.
 CASES = {
     "float32": (rg.Pixels(64), 90),
@@ -76,6 +85,14 @@ def test_a_kept_kernel_is_launched_as_triton_launches_it(found, name):
     assert found[name]["target"] == str(architecture)
     # Only the output: the addresses start on 16 bytes here, but need not next time.
     assert found[name]["taken_as_aligned"] == 1
+
+
+def test_blur_takes_three_launches_and_the_last_writes_the_output(found):
+    for step, launch in enumerate(found["blurred"]["launches"], 1):
+        out, _, first, draws, *_ = launch["parameters"]
+        assert (launch["count"], out, first, draws) == (3, "out", 64 * step, "draws")
+        assert launch["grid"] == [64 * 3 * 4, 1, 1]
+    assert found["blurred"]["fused"] == [False] * 3
 
 
 def test_an_unaligned_output_gets_a_kernel_of_its_own(found):

@@ -18,7 +18,7 @@ def launch_on_the_stand_in(folder):
     import torch
 
     from benchmarks.launch import Launcher
-    from test_triton import CASES
+    from test_triton import BLURRED, CASES
 
     def launch(launcher, step, out):
         seen, before = driver.launches, driver.launches.count
@@ -36,18 +36,23 @@ def launch_on_the_stand_in(folder):
         first = launch(launcher, 1, launcher.out)
         driver.stream = 8
         later = launch(launcher, 2, torch.empty_like(launcher.out))
-        compiled = launcher.kernel.compiled[True]
+        compiled = launcher.kernel.plan.compiled[True]
         found[name] = {"first": first, "later": later, "sass": instructions(compiled)}
         found[name]["target"] = re.search(r"\.target sm_(\d+)", compiled.asm["ptx"])[1]
         header = re.search(r"tt.func public.*", compiled.asm["ttir"])[0]
         found[name]["taken_as_aligned"] = header.count("tt.divisibility")
         found[name]["fused"] = "fma." in compiled.asm["ptx"]
 
+    launcher = Launcher(BLURRED)
+    found["blurred"] = {"launches": [launch(launcher, step, launcher.out) for step in (1, 2)]}
+    plans = [launcher.kernel.plan, *launcher.kernel.blurs]
+    found["blurred"]["fused"] = ["fma." in plan.compiled[True].asm["ptx"] for plan in plans]
+
     launcher = Launcher(CASES["float32"][0])
     shifted = torch.empty(launcher.out.numel() + 1)[1:]
     outs = [launcher.out, shifted] * 2
     found["alignments"] = [launch(launcher, 0, out)["function"] for out in outs]
-    found["unaligned"] = instructions(launcher.kernel.compiled[False])
+    found["unaligned"] = instructions(launcher.kernel.plan.compiled[False])
     found["params"] = _launch_an_argument_named_params(launcher.out)
     print(json.dumps(found))
 
@@ -101,6 +106,7 @@ def check_values_in_the_interpreter():
         test_augment.assert_equals_plain_torch(TritonKernel(pixels, HOST))
 
     check_packed_values()
+    check_blurred_values()
 
     rows = torch.empty((90_000, 3, 128, 128), dtype=torch.uint8)
     rows[-1] = 7
@@ -129,6 +135,25 @@ def check_packed_values():
     cases += [rg.Pixels(35, augment=test_augment.EVERYTHING)]
     for pixels in cases:
         checked(TritonKernel(replace(pixels, packed=True), HOST))
+
+
+def check_blurred_values():
+    import torch
+
+    import refgame as rg
+    from refgame._assemble.choose import checked
+    from refgame._assemble.triton_launch import TritonKernel
+    from refgame._device.device import HOST
+    from test_augment import assert_equals_plain_torch
+    from test_triton import BLURRED
+
+    checked(TritonKernel(BLURRED, HOST))
+    blur = rg.Augment(blur=0.6, stored_size=9)
+    for pixels in (
+        rg.Pixels((2, 5), mean=0.5, std=0.2, color="bgr", augment=blur),
+        rg.Pixels((7, 4), dtype=torch.uint8, color="gray", augment=blur),
+    ):
+        assert_equals_plain_torch(TritonKernel(pixels, HOST))
 
 
 def _make_fma_round_once():

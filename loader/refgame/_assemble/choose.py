@@ -34,8 +34,6 @@ def make_fast_kernel(output: Output, device: Device, threads: int) -> Kernel:
         from .cpu import CpuKernel
 
         return CpuKernel(output, threads)
-    if isinstance(output, Pixels) and blur_radius(output):
-        return TorchKernel(output, device)
     from .triton_launch import TritonKernel
 
     return TritonKernel(output, device)

@@ -8,11 +8,8 @@ the whole crop first. Each program works that out for itself, which saves a seco
 import triton
 import triton.language as tl
 
-from .augmenting import Params
 from .triton_code import kernel, row_at, write_pixels
 from .triton_unpack import unpacked
-
-PARAMS = tl.constexpr(len(Params._fields))
 
 
 @triton.jit
@@ -129,6 +126,7 @@ def augment_images(
     addresses: tl.tensor,
     first: tl.int64,
     draws: tl.tensor,
+    DRAWS: tl.constexpr,
     AREA: tl.constexpr,
     WIDTH: tl.constexpr,
     STORED_AREA: tl.constexpr,
@@ -149,7 +147,7 @@ def augment_images(
 ) -> None:
     image = tl.program_id(0).to(tl.int64)
     row = row_at(tl.load(addresses + first + image), 16 if PACKED else 3 * STORED_AREA)
-    draws += (first + image) * PARAMS
+    draws += (first + image) * DRAWS
     out += image * (AREA * CHANNELS)
     if CONTRAST:
         mean = _mean_luma(row, draws, STORED_AREA, STORED_WIDTH, PACKED, BLOCK)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,11 @@ from triton import next_power_of_2
 from .._device.device import Device
 from .._pixels import Pixels, row_format
 from .._rows.producer import RowType
+from .blurring import blur_radius, draw_count
 from .division import exact_reciprocal
 from .kernel import Kernel, KernelInput, Output, Scaling
 from .triton_augment import augment_images
+from .triton_blur import blur_images
 from .triton_code import assemble_images, copy_rows
 from .triton_unpack import unpack_images
 
@@ -37,43 +40,54 @@ _MOST_ALONG_Y = 65_535
 class TritonKernel(Kernel):
     """One launch on the current stream for each tensor.
 
-    Triton's usual call works out anew which compiled kernel its arguments need, and that takes
-    longer than a GPU needs for a batch. So only the first launch goes that way. Later ones call
-    the compiled kernel that it returned.
+    Blur needs each pixel's finished neighbours, so it takes two more: across, and then down.
+    The levels pass between them in two float32 tensors, which live only for these launches.
     """
 
     name = "triton"
 
     def __init__(self, output: Output, device: Device) -> None:
         super().__init__(output, device)
-        self.plan = _plan(output)
-        self._constants = [
-            self.plan.constants[name] for name in self.plan.code.arg_names if name.isupper()
-        ]
-        self.compiled: dict[bool, Any] = {}
-        """By whether the output starts on 16 bytes, which is all that Triton specialises on."""
+        self.plan, *self.blurs = _plans(output)
 
     def write(self, given: KernelInput, step: int, out: torch.Tensor) -> None:
-        plan, is_aligned = self.plan, out.data_ptr() % 16 == 0
-        grid, arguments = plan.grid(given.count), plan.arguments(given, step)
+        count, arguments = given.count, self.plan.arguments(given, step)
         # Triton loads and launches on the current device.
         with self.device.as_current():
-            if (compiled := self.compiled.get(is_aligned)) is not None:
-                compiled[grid](out, *arguments, *self._constants)
-                return
-            if isinstance(self.output, RowType):
-                out = out.view(-1).view(torch.uint8)
-            launch = plan.code[grid]
-            self.compiled[is_aligned] = launch(out, *arguments, **plan.constants, **plan.options)
+            plan = self.plan
+            for following in self.blurs:
+                planes = self.device.output((out.numel(),), torch.float32, self.buffers)
+                plan.launch(count, planes, arguments)
+                plan, arguments = following, (planes, *arguments[1:])
+            plan.launch(count, out, arguments)
 
 
 class _Plan:
-    """How one kernel is called for one kind of output."""
+    """How one kernel is called for one kind of output.
+
+    Triton's usual call works out anew which compiled kernel its arguments need, and that takes
+    longer than a GPU needs for a batch. So only the first launch goes that way. Later ones call
+    the compiled kernel that it returned.
+    """
 
     def __init__(self, code: Any, constants: Constants, programs: int, warps: int = _WARPS) -> None:
-        self.code, self.constants, self._programs_per_row = code, constants, programs
+        self.code, self._programs_per_row = code, programs
+        self.constants = {name: constants[name] for name in code.arg_names if name.isupper()}
+        self._values = tuple(self.constants.values())
         # Fusing a multiply with an add would round differently from the CPU.
         self.options = {"num_warps": warps, "enable_fp_fusion": False}
+        self.compiled: dict[bool, Any] = {}
+        """By whether the output starts on 16 bytes, which is all that Triton specialises on."""
+
+    def launch(self, count: int, out: torch.Tensor, arguments: tuple[Any, ...]) -> None:
+        grid, is_aligned = self.grid(count), out.data_ptr() % 16 == 0
+        if (compiled := self.compiled.get(is_aligned)) is not None:
+            compiled[grid](out, *arguments, *self._values)
+            return
+        if self.code is copy_rows:
+            out = out.view(-1).view(torch.uint8)
+        launch = self.code[grid]
+        self.compiled[is_aligned] = launch(out, *arguments, **self.constants, **self.options)
 
     def grid(self, count: int) -> Grid:
         return count * self._programs_per_row, 1, 1
@@ -121,6 +135,7 @@ class _Augmenting(_Plan):
         _, height, width = row_format(pixels).shape
         constants = _image_constants(pixels) | {"WIDTH": pixels.shape[2], "BLOCK": _AUGMENT_BLOCK}
         constants |= {"STORED_AREA": height * width, "STORED_WIDTH": width, "PACKED": pixels.packed}
+        constants["DRAWS"] = draw_count(pixels)
         for name in ("brightness", "contrast", "saturation", "hue", "gray"):
             constants[name.upper()] = bool(getattr(pixels.augment, name))
         blocks = math.ceil(constants["AREA"] / _AUGMENT_BLOCK)
@@ -135,12 +150,26 @@ class _Augmenting(_Plan):
         return count, programs, 1
 
 
-def _plan(output: Output) -> _Plan:
+class _Blurring(_Plan):
+    def __init__(self, pixels: Pixels, length: int, stride: int) -> None:
+        constants = _image_constants(pixels) | {"LENGTH": length, "STRIDE": stride}
+        constants |= {"DRAWS": draw_count(pixels), "BLOCK": _AUGMENT_BLOCK}
+        blocks = math.ceil(constants["AREA"] / _AUGMENT_BLOCK)
+        super().__init__(blur_images, constants, pixels.shape[0] * blocks)
+
+
+def _plans(output: Output) -> list[_Plan]:
     if isinstance(output, RowType):
-        return _Copying(output.nbytes)
-    if output.augment:
-        return _Augmenting(output)
-    return _Unpacking(output) if output.packed else _Assembling(output)
+        return [_Copying(output.nbytes)]
+    if not output.augment:
+        return [_Unpacking(output) if output.packed else _Assembling(output)]
+    if not blur_radius(output):
+        return [_Augmenting(output)]
+    levels = replace(
+        output, dtype=torch.float32, max_value=255, mean=None, std=None, channels_last=False
+    )
+    _, height, width = output.shape
+    return [_Augmenting(levels), _Blurring(levels, width, 1), _Blurring(output, height, width)]
 
 
 def _image_constants(pixels: Pixels) -> Constants:

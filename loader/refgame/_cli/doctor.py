@@ -96,5 +96,6 @@ def _check_kernel(make: Callable[[Pixels], Kernel]) -> str:
     augment = Augment(brightness=1, contrast=1, saturation=1, hue=0.5, gray=1, stored_size=160)
     for packed in (False, True):
         checked(make(Pixels(augment=augment, packed=packed)))
+    checked(make(Pixels(augment=Augment(blur=1))))
     checked(make(Pixels((75, 101), packed=True)))
     return "ok: bit for bit"
