@@ -203,6 +203,13 @@ def test_the_service_gives_the_same_batches(served, name):
     assert torch.equal(reply["candidates"], first.candidates)
 
 
+def test_served_features_that_do_not_fit_are_not_told_to_shrink(served):
+    catalog = rg.Catalog.connect(served[0].url, "features", memory=50, cache_dir=None)
+    said = r"fetched again .* vectors take .* To keep them, raise [^;]*; or turn the disk [^;]*$"
+    with pytest.warns(rg.RefgameWarning, match=said):
+        list(rg.GameLoader(catalog, rg.Game(4), 5, games=200, device="cpu"))
+
+
 def test_served_features_take_no_pixels(served):
     server, _ = served
     for route in ("batches/0?dtype=float32", "batches/0?mean=1", "preview.png"):

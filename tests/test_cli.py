@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import refgame as rg
@@ -42,12 +43,13 @@ def test_demo_draws_plays_and_saves_a_sheet(tmp_path, capsys):
 
 def test_inspect_counts_the_data_set(paired_root, capsys):
     assert main(["inspect", str(paired_root), "--size", "100", "--per-class", "2"]) == 0
-    assert capsys.readouterr().out.splitlines()[:5] == [
+    assert capsys.readouterr().out.splitlines()[:6] == [
         "layout    paired",
         "classes   6",
         "photos    12 (2 to 2 a class)",
         "sketches  12 (2 to 2 a class)",
         "decoded   720.0 kB at 100 px",
+        "packed    194.7 kB",  # Padded to 104 px.
     ]
 
 
@@ -61,6 +63,21 @@ def test_preview_frames_the_target(catalog, paired_root, tmp_path, seed):
     loader = rg.GameLoader(catalog, rg.Game(), 1, pixels=rg.Pixels(32, max_value=255), seed=seed)
     _, target, candidates, _ = loader.batch(0)
     assert (as_tensor(framed) == candidates[0, target[0]].cpu()).all()
+
+
+def test_preview_shows_what_packing_loses(catalog, paired_root, tmp_path, capsys):
+    flags = ["--packed", "--games", "1", "--size", "32", "-o", str(tmp_path / "a.png")]
+    assert main(["preview", str(paired_root), *flags]) == 0
+    sheet, shown = as_tensor(Image.open(tmp_path / "a.png")), []
+    for packed, half in zip((False, True), sheet.chunk(2, dim=2), strict=True):
+        pixels = rg.Pixels(32, dtype=torch.uint8, packed=packed)
+        batch = rg.GameLoader(catalog, rg.Game(), 1, pixels=pixels, device="cpu").batch(0)
+        assert torch.equal(half[:, 10:42, 10:42], batch.sender[0])
+        shown.append(torch.cat([batch.sender, batch.candidates[0]]).float())
+    error = (shown[0] - shown[1]).abs()
+    assert error.max() > 0
+    summary = f"{error.mean():.2f} grey levels off on average, and {error.max():.0f} at most"
+    assert summary in capsys.readouterr().out
 
 
 def test_doctor_checks_each_back_end(capsys):

@@ -15,6 +15,7 @@ from ._assemble.gatherer import Gatherer
 from ._cache.pinned import PinnedFiles
 from ._catalog.catalog import Catalog
 from ._catalog.pipeline import Pipeline
+from ._catalog.shortage import SERVER
 from ._decode.choose import DecoderName as DecoderName
 from ._decode.opencv import OpenCVDecoder
 from ._demo.draw import draw_demo_set as draw_demo_set
@@ -72,6 +73,7 @@ class Served:
             self.catalog = Catalog(table, Pipeline(files, len(table), pipeline.resources))
             self.root, self.digests = files.scan.root, files.digests[table.records]
             self._tree = files.tree
+        self.catalog._pipeline.spelling = SERVER
         self.packed_table = pack_table(replace(table, records=np.arange(len(table))))
         self._gatherer = lru_cache(maxsize=64)(self._make_gatherer)
         self._copiers: dict[tuple[Pixels, bool], Gatherer] = {}

@@ -41,3 +41,11 @@ def lines_of(data: bytes, path: PathLike, errors: str = "strict") -> list[str]:
 def printable(text: str) -> str:
     """With escapes for what would break a line of output, or steer a terminal."""
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def readable_size(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 1000:
+            return f"{size:.0f} {unit}" if unit == "B" else f"{size:.1f} {unit}"
+        size /= 1000
+    return f"{size:.1f} TB"

@@ -33,6 +33,7 @@ from .._system.limits import default_threads
 from .._system.locks import Lock
 from .._system.workers import Workers
 from .._table.columns import SourceColumns
+from .shortage import LIBRARY, Shortage
 
 if TYPE_CHECKING:
     from .._remote.service import Service
@@ -67,6 +68,8 @@ class Pipeline:
         """The type of rows that are no images, and so keep their values."""
         if isinstance(source, ArraySource) and not source.holds_images:
             self.vectors = RowType(source.data.shape[1:], source.dtype)
+        self.spelling = LIBRARY
+        """How the user chooses options, for messages."""
         self._producers: dict[Hashable, Producer] = {}
         self.stores: dict[Hashable, Store] = {}
         self.feature_stores = WeakValueDictionary[Hashable, Store]()
@@ -121,9 +124,27 @@ class Pipeline:
                     tiers: list[Tier] = [ArrayTier(np.asarray(source.data))]
                 else:
                     tiers = self.memory_tiers(producer, device, needed) + self.disk_tiers(producer)
-                self.stores[key] = Store(producer, tiers, self.workers)
+                shortage = self._shortage(wanted, producer, device)
+                self.stores[key] = Store(producer, tiers, self.workers, shortage)
         output = self.output(pixels, producer)
         return Gatherer(self.stores[key], output, device, threads or self.threads)
+
+    def _shortage(self, wanted: RowFormat, producer: Producer, device: Device) -> str | None:
+        """`None` where making rows again is the user's choice, or cheap."""
+        if self.resources.memory == 0 or isinstance(self.source, ArraySource):
+            return None
+        places = {device: "GPU memory", HOST: "RAM"}
+        shortage = Shortage(
+            self._items,
+            producer.row_type.nbytes,
+            None if self.vectors else wanted,
+            is_fetched=not isinstance(self.source, Source),
+            budgets={name: self._budgets[where].size for where, name in places.items()},
+            cache=self.resources.cache,
+            is_cacheable=bool(self.source.location),
+            spelling=self.spelling,
+        )
+        return str(shortage)
 
     def keep_for_later(self, store: Store) -> None:
         """Older features go once nothing uses them, as a model in training has ever new ones."""

@@ -20,8 +20,8 @@ from .._rows.store import Store
 from .._sources.containers.locate import is_url
 from .._system.limits import environment_number, ranks_on_node
 from .._system.parallel import in_parallel
-from .._text import printable
-from .shared import add_catalog_arguments, open_catalog, readable_size
+from .._text import printable, readable_size
+from .shared import add_catalog_arguments, open_catalog
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

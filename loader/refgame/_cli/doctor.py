@@ -20,8 +20,8 @@ from .._errors import BackendError
 from .._pixels import DTYPES, Pixels, row_format
 from .._system.buffers import CPU
 from .._system.limits import default_threads, free_memory
+from .._text import readable_size
 from .._version import VERSION
-from .shared import readable_size
 
 _OPENCV_PACKAGES = [f"opencv{c}-python{h}" for c in ("", "-contrib") for h in ("", "-headless")]
 _PACKAGES = ["torch", "numpy", "llvmlite", *_OPENCV_PACKAGES, "pillow", "pillow-simd"]

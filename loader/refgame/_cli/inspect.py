@@ -1,4 +1,4 @@
-"""Show a data set's layout, classes, counts and decoded size, and what is left out."""
+"""Show a data set's layout, classes, counts and decoded and packed sizes, and what is left out."""
 
 import argparse
 import warnings
@@ -7,8 +7,8 @@ import numpy as np
 
 from .._errors import RefgameWarning
 from .._pixels import Pixels, row_format
-from .._text import printable
-from .shared import add_catalog_arguments, open_catalog, readable_size
+from .._text import printable, readable_size
+from .shared import add_catalog_arguments, open_catalog
 
 _CLASSES_SHOWN = 20
 
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    row_bytes = row_format(Pixels(options.size)).nbytes
+    rows = row_format(Pixels(options.size, packed=True))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", RefgameWarning)
         catalog = open_catalog(options)
@@ -40,7 +40,8 @@ def run(options: argparse.Namespace) -> int:
     if vectors := catalog._pipeline.vectors:
         print(f"features  {vectors}, {readable_size(len(catalog) * vectors.nbytes)} in all")
     else:
-        print(f"decoded   {readable_size(len(catalog) * row_bytes)} at {options.size} px")
+        print(f"decoded   {readable_size(len(catalog) * rows.nbytes)} at {options.size} px")
+        print(f"packed    {readable_size(len(catalog) * rows.kept_bytes)}")
     if (account := getattr(catalog._pipeline.source, "account", None)) and account.litter:
         print(f"litter    {account.litter:,} (hidden files, READMEs, checksums and the like)")
     for warning in caught:

@@ -4,11 +4,13 @@ import argparse
 from pathlib import Path
 
 import torch
+from PIL import Image
 
 from .._catalog.catalog import Catalog
 from .._decode.header import MOST_PIXELS
 from .._errors import OptionError, TooLarge
 from .._games.game import Game
+from .._loader.batch import Batch
 from .._loader.loader import GameLoader
 from .._options import count
 from .._pixels import Pixels
@@ -26,6 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--games", type=int, default=8, help="default: %(default)s")
     parser.add_argument("--size", type=int, default=128, help="default: %(default)s")
+    parser.add_argument(
+        "--packed", action="store_true", help="show each game exact and packed, and print the loss"
+    )
     add_game_arguments(parser)
 
 
@@ -33,23 +38,41 @@ def run(options: argparse.Namespace) -> int:
     game, games = read_game(options), count("--games", options.games, _MOST_GAMES)
     out, side = output_path(options.out), Pixels(options.size).shape[1]
     images = games * (1 + (games if game.distractors == "batch" else game.candidates))
-    if sheet_pixels(images, side) > MOST_PIXELS:
+    if sheet_pixels(images * (1 + options.packed), side) > MOST_PIXELS:
         raise TooLarge(
             f"a sheet may have {MOST_PIXELS:,} pixels: lower --games, --candidates or --size"
         )
-    save_sheet(open_catalog(options), game, out, games, side, options.seed)
+    save_sheet(open_catalog(options), game, out, games, side, options.seed, options.packed)
     return 0
 
 
-def save_sheet(catalog: Catalog, game: Game, out: Path, games: int, size: int, seed: int) -> None:
+def save_sheet(
+    catalog: Catalog, game: Game, out: Path, games: int, size: int, seed: int, packed: bool = False
+) -> None:
     if vectors := catalog._pipeline.vectors:
         raise OptionError(f"there are no images to show, only features of {vectors}")
-    pixels = Pixels(size, dtype=torch.uint8)
-    with GameLoader(
-        catalog, game, games, pixels=pixels, device="cpu", seed=seed, games=games, world_size=1
-    ) as loader:
-        sheet = contact_sheet(loader.batch(0), catalog.classes)
+
+    def first_batch(is_packed: bool) -> Batch:
+        pixels = Pixels(size, dtype=torch.uint8, packed=is_packed)
+        with GameLoader(
+            catalog, game, games, pixels=pixels, device="cpu", seed=seed, games=games, world_size=1
+        ) as loader:
+            return loader.batch(0)
+
+    batches = [first_batch(False), *([first_batch(True)] if packed else [])]
+    parts = [contact_sheet(batch, catalog.classes, 1 if packed else 2) for batch in batches]
+    sheet = Image.new("RGB", (len(parts) * parts[0].width, parts[0].height))
+    for number, part in enumerate(parts):
+        sheet.paste(part, (number * part.width, 0))
     with writing(out):
         out.parent.mkdir(parents=True, exist_ok=True)
         sheet.save(out, "JPEG" if out.suffix.lower() in (".jpg", ".jpeg") else "PNG")
     print(f"Saved {games} games to {out}: the sender's image first, and the target framed.")
+    if packed:
+        print(f"Exact is on the left, and packed on the right: {_loss(*batches)}.")
+
+
+def _loss(exact: Batch, packed: Batch) -> str:
+    before, after = (torch.cat([b.sender, b.candidates.flatten(0, -4)]) for b in (exact, packed))
+    errors = (before.maximum(after) - before.minimum(after)).numpy()
+    return f"{errors.mean():.2f} grey levels off on average, and {errors.max()} at most"

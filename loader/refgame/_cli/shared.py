@@ -54,11 +54,3 @@ def add_game_arguments(parser: argparse.ArgumentParser) -> None:
 
 def read_game(options: argparse.Namespace) -> Game:
     return Game(**{field.name: getattr(options, field.name) for field in fields(Game)})
-
-
-def readable_size(size: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if size < 1000:
-            return f"{size:.0f} {unit}" if unit == "B" else f"{size:.1f} {unit}"
-        size /= 1000
-    return f"{size:.1f} TB"

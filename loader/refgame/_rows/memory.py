@@ -16,7 +16,7 @@ class Budget:
     """The bytes that one catalog's stores may keep on one device."""
 
     def __init__(self, size: int) -> None:
-        self.left = size
+        self.size = self.left = size
         self._lock = Lock()  # The garbage collector gives bytes back at any moment.
 
     def take(self, rows: int, row_bytes: int) -> int:

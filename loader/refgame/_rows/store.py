@@ -19,20 +19,31 @@ from .producer import Filled, Producer
 from .task import FillTask, Outcome, help_with
 from .tier import Tier
 
+# Enough that one of them soon comes again, whichever part of the data is in use.
+_MOST_DROPS_NOTED = 16_384
+
 
 class Store:
     """One producer's rows, each from the first of `tiers` that has it.
 
     A row that none has is made on a helper thread and offered to the tiers. If they are full, it
     lives only as long as the requests for it. Without `workers`, whoever waits for it makes it.
+    `shortage` is what to warn of when such a row has to be made again.
     """
 
-    def __init__(self, producer: Producer, tiers: Sequence[Tier], workers: Workers | None) -> None:
+    def __init__(
+        self,
+        producer: Producer,
+        tiers: Sequence[Tier],
+        workers: Workers | None,
+        shortage: str | None = None,
+    ) -> None:
         self.producer, self.tiers, self._workers = producer, tiers, workers
         self.counts: Counter[str] = Counter()
         self._chunk_size = producer.chunk_size
         self._pending: dict[int, weakref.ref[FillTask]] = {}
         self._notices: dict[str, str | None] = {}
+        self._shortage, self._dropped = shortage, set[int]()
         # Only tasks hold their buffers' pool, so a store that has all of its rows keeps none.
         self._buffers = weakref.ref(BufferPool())
         self._lock = Lock()
@@ -116,7 +127,9 @@ class Store:
         ):
             steps.append(filled := supplier.fill(missing, out))
             if count := len(filled.records):
-                _offer(self.tiers[:depth], filled, out[:count])
+                kept = _offer(self.tiers[:depth], filled, out[:count])
+                if supplier is self.producer and kept < count:
+                    self._note_dropped(filled.records[kept:])
                 out, missing = out[count:], np.setdiff1d(missing, filled.records, True)
             if not len(missing):
                 break
@@ -136,14 +149,25 @@ class Store:
                 self._notices.setdefault(topic, notice)
         return Outcome(LocatedRows(addresses, blocks), dict(steps[-1].errors))
 
+    def _note_dropped(self, records: Ints) -> None:
+        # A sound disk cache also passes rows over: while it is busy, or their files are brand new.
+        if not self._shortage or any(t.is_durable and not t.problem for t in self.tiers):
+            return
+        with self._lock:
+            if not self._dropped.isdisjoint(records.tolist()):
+                self._notices.setdefault("shortage", self._shortage)
+            elif len(self._dropped) < _MOST_DROPS_NOTED:
+                self._dropped.update(records.tolist())
 
-def _offer(tiers: Sequence[Tier], filled: Filled, rows: Bytes) -> None:
+
+def _offer(tiers: Sequence[Tier], filled: Filled, rows: Bytes) -> int:
     kept = 0
     for tier in tiers:
         if tier.is_durable:
             kept = max(kept, tier.offer(filled.records, rows))
         elif not (filled.is_shared and tier.is_on_host):
             kept += tier.offer(filled.records[kept:], rows[kept:])
+    return kept
 
 
 class Request:

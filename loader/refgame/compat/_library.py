@@ -11,6 +11,7 @@ import torch
 from .._assemble.gatherer import Gatherer
 from .._cache.folder import CacheFolder
 from .._catalog.pipeline import Pipeline, Resources
+from .._catalog.shortage import Spelling
 from .._device.choose import device_at
 from .._errors import DataError
 from .._pixels import Pixels
@@ -40,6 +41,7 @@ class Library:
         source = ImageFiles(Scan("flat", root, table, findings), root)
         self._index = KeyIndex(keys)
         self._pipeline = Pipeline(source, len(keys), Resources(cache=CacheFolder.chosen()))
+        self._pipeline.spelling = Spelling()
         # One for each player, as each keeps buffers of its own size.
         self._gatherers: dict[torch.device, list[Gatherer]] = {}
         self._photos: dict[str, list[str]] = {}
