@@ -23,6 +23,8 @@ from refgame._rows.disk import DiskTier
 from refgame._rows.memory import MemoryTier
 from refgame._serving import Served
 
+pytestmark = pytest.mark.filterwarnings("ignore:rows do not fit")
+
 PIXELS, ROW = rg.Pixels(16), 3 * 16 * 16
 AUGMENTED = rg.Pixels(16, augment=rg.Augment(crop=(0.3, 1), flip=0.5, contrast=0.4))
 # Of 60 rows: all on the device; 20 there, 20 in RAM and 20 nowhere; 30 and 30; none kept.

@@ -29,6 +29,7 @@ def make(catalog, game=None, **options):
     return rg.GameLoader(catalog, game or rg.Game(3), 8, **options)
 
 
+@pytest.mark.filterwarnings("ignore:rows do not fit")
 @pytest.mark.parametrize("memory", [None, 0, 50_000])
 @pytest.mark.parametrize(
     "options",

@@ -114,6 +114,7 @@ def test_the_first_batch_does_not_decode_the_whole_data_set(tmp_path):
     assert 0 < loader.stats.decoded < len(catalog) / 2
 
 
+@pytest.mark.filterwarnings("ignore:rows do not fit")
 @pytest.mark.parametrize("memory", [0, "5kB", "30kB"])
 def test_batches_are_the_same_at_every_budget(catalog, paired_root, memory, device):
     loader = make(

@@ -93,7 +93,7 @@ def test_both_budgets_are_named_on_a_device(rehearsal, paired_root):
 
 def test_a_client_is_told_that_it_fetches(server):
     catalog = rg.Catalog.connect(server.url, "toy", memory=ROW, cache_dir=None)
-    said = said_at_the_second_use(catalog)
+    said = said_at_the_second_use(catalog, rg.Pixels(32))
     assert "some are fetched again" in said
     assert said.endswith("a smaller size that the service has")
 
