@@ -55,6 +55,14 @@ def bucket(folder: Path, delay: float) -> Iterator[dict[str, str]]:
 
 
 @contextmanager
+def slow_link(port: int, bytes_per_second: int) -> Iterator[int]:
+    """The port of a proxy to that one."""
+    script = Path(__file__).with_name("slow_link.py")
+    with _listening([str(script), str(port), str(bytes_per_second)]) as (connection, _), connection:
+        yield connection.getpeername()[1]
+
+
+@contextmanager
 def raw_socket() -> Iterator[socket.socket]:
     """Answers each byte with a batch's worth."""
     with _listening(["-c", _RAW_SERVER]) as (connection, _), connection:
