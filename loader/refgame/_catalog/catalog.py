@@ -131,7 +131,7 @@ class Catalog:
         """A data set that `refgame-serve` holds. Options not listed here are as for `open`.
 
         Args:
-            urls: The service, or several replicas of it.
+            urls: The service, or several replicas of it, which then share the items out.
             dataset: The name under which it is served.
             token: The service's token. By default, `$REFGAME_TOKEN`.
             ca_file: Certificates to trust for https, in place of the system's.
