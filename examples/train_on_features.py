@@ -18,9 +18,7 @@ def open_encoder(name: str, device: str) -> rg.Features:
     import timm
 
     model = timm.create_model(name, pretrained=True, num_classes=0).to(device)
-    config = model.pretrained_cfg
-    pixels = rg.Pixels(config["input_size"][-1], mean=config["mean"], std=config["std"])
-    return rg.Features(model, pixels)
+    return rg.Features(model, rg.Pixels.from_config(model.pretrained_cfg))
 
 
 @torch.no_grad()
