@@ -67,14 +67,20 @@ def test_an_interrupted_chunks_pixels_never_reach_the_next(decoder, monkeypatch)
     assert np.array_equal(rows_of(decoder, CHUNKS[1])[0], expected)
 
 
-def test_a_broken_pipeline_keeps_its_cause(decoder, monkeypatch):
+@pytest.mark.parametrize(
+    ("cause", "error"), [(RuntimeError, rg.BackendError), (MemoryError, MemoryError)]
+)
+def test_a_broken_pipeline_keeps_its_cause(decoder, monkeypatch, cause, error):
+    """Lack of memory stays what it is, so that the producer reports it as a passing fault."""
+
     def fail(*_, **__):
-        raise MemoryError("no room\nfor the second line")
+        raise cause("it broke\nfor this reason")
 
     monkeypatch.setattr(dali.Pipeline, "outputs", fail)
-    with pytest.raises(rg.BackendError, match="no room\nfor the second line") as caught:
+    with pytest.raises(error) as caught:
         rows_of(decoder, CHUNKS[0])
-    assert isinstance(caught.value.__cause__, MemoryError)
+    assert repr(caught.value.__cause__) == repr(cause("it broke\nfor this reason"))
+    assert error is MemoryError or "for this reason" in str(caught.value)
 
 
 def test_auto_takes_dali_away_from_the_host_except_for_opencvs_pixels():

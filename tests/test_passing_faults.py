@@ -15,7 +15,7 @@ from PIL import Image
 import refgame as rg
 from helpers import assert_same_batches, limited, run_python, write_images
 from refgame._catalog.checking import unreadable
-from refgame._catalog.opening import open_files
+from refgame._catalog.opening import open_source
 from refgame._serving import Served
 from serving import service
 
@@ -59,13 +59,13 @@ def failing(patch, name, path, number):
 SHORT_OF_MEMORY = """
 import sys, numpy as np, torch, refgame as rg
 from helpers import memory_to_spare
-from refgame._catalog.opening import open_files
+from refgame._catalog.opening import open_source
 from refgame._decode.choose import make_decoder
 from refgame._decode.row_format import RowFormat
 from refgame._rows.decoding import DecodingProducer
 
 torch.set_num_threads(1)
-source, out = open_files(sys.argv[1], "auto", None, None), np.empty((1, 192), np.uint8)
+source, out = open_source(sys.argv[1], "auto", None, None), np.empty((1, 192), np.uint8)
 starved = set()
 for name in ("opencv", "pillow"):
     row_format = RowFormat(8, 8, "antialias", "stretch", (0, 0, 0))
@@ -98,9 +98,9 @@ def test_no_codec_blames_the_file_wherever_memory_runs_out(tmp_path):
 
 
 def test_without_descriptors_nothing_is_bad_or_remembered(data):
-    source = open_files(data, "auto", None, None)
+    source = open_source(data, "auto", None, None)
     assert not unreadable(source, None, source.table.records, 1)  # Imports what it needs.
-    source = open_files(data, "auto", None, None)
+    source = open_source(data, "auto", None, None)
     with pytest.raises(rg.ResourceError), limited(resource.RLIMIT_NOFILE, 0):
         unreadable(source, None, source.table.records, 1)
     assert not unreadable(source, None, source.table.records, 1)

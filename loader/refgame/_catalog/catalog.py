@@ -22,6 +22,7 @@ from .._sources.arrays import ArraySource
 from .._sources.column_values import aligned_column
 from .._sources.datasets.fields import Choice, Wanted
 from .._sources.datasets.source import DatasetSource
+from .._sources.files import FileSource
 from .._system.locks import cached_property
 from .._table.class_list import class_names
 from .._table.columns import AddedColumn, Columns
@@ -31,8 +32,7 @@ from .._text import PathLike
 from .encoding import gatherer_for
 from .opening import (
     narrowed,
-    open_arrays,
-    open_files,
+    open_source,
     require_photos,
     warn_of_uneven_splits,
     without_bad_images,
@@ -97,17 +97,14 @@ class Catalog:
         """
         one_of("on_error", on_error, ("raise", "skip"))
         resources = Resources(memory, threads, CacheFolder.chosen(cache_dir))
-        if arrays := open_arrays(root, layout, image_column, class_column):
-            table = narrowed(arrays.table, classes, per_class)
-            warn_of_uneven_splits(table)
-            return cls(table, Pipeline(arrays, len(table), resources))
-        source = open_files(
+        source = open_source(
             root, layout, class_column, resources.cache, storage_options, image_column
         )
         table = narrowed(source.table, classes, None)
-        if on_error == "skip":
-            table = without_bad_images(source, table, resources)
-        require_photos(source, table)
+        if isinstance(source, FileSource):
+            if on_error == "skip":
+                table = without_bad_images(source, table, resources)
+            require_photos(source, table)
         warn_of_uneven_splits(table)
         table = narrowed(table, None, per_class)
         return cls(table, Pipeline(source, len(table), resources))

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal
+from functools import partial
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -32,7 +33,29 @@ from .pipeline import Resources
 _NAMES_IN_A_WARNING = 20
 
 
-def open_files(
+def open_source(
+    root: PathLike,
+    layout: str,
+    class_column: str | Literal[False] | None,
+    cache: CacheFolder | None,
+    storage_options: Mapping[str, Any] | None = None,
+    image_column: str | None = None,
+) -> FileSource | ArrayFiles:
+    as_arrays = partial(_open_arrays, root, layout, image_column, class_column)
+    is_path = isinstance(root, str | os.PathLike)
+    # A folder is first taken for one of images, whose cached scan then saves listing it.
+    is_folder = layout == "auto" and is_path and os.path.isdir(os.path.expanduser(root))
+    if not is_folder and (arrays := as_arrays()):
+        return arrays
+    try:
+        return _open_files(root, layout, class_column, cache, storage_options, image_column)
+    except (DataError, OptionError):
+        if not (is_folder and holds_arrays(os.path.expanduser(root))):
+            raise
+    return cast(ArrayFiles, as_arrays())
+
+
+def _open_files(
     root: PathLike,
     layout: str,
     class_column: str | Literal[False] | None,
@@ -55,7 +78,7 @@ def open_files(
     return source_of(scan, path, class_column)
 
 
-def open_arrays(
+def _open_arrays(
     root: PathLike, layout: str, image_column: str | None, class_column: str | Literal[False] | None
 ) -> ArrayFiles | None:
     """None for any other kind of data set."""

@@ -8,7 +8,7 @@ import xxhash
 
 from .._arrays import Ints
 from .._catalog.checking import unreadable
-from .._catalog.opening import open_arrays, open_files, orphans_in
+from .._catalog.opening import open_source, orphans_in
 from .._progress import progress_bar
 from .._sources.array_files.source import ArrayFiles
 from .._sources.source import Source
@@ -22,13 +22,11 @@ add_arguments = add_source_arguments
 
 
 def run(options: argparse.Namespace) -> int:
-    if arrays := open_arrays(
-        options.path, options.layout, options.image_column, options.class_column
-    ):
-        return _check_arrays(arrays)
-    source = open_files(
+    source = open_source(
         options.path, options.layout, options.class_column, None, image_column=options.image_column
     )
+    if isinstance(source, ArrayFiles):
+        return _check_arrays(source)
     table = source.table
     progress = progress_bar("decoding", len(table))
     errors = unreadable(source, None, table.records, default_threads(), progress.advance)
