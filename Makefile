@@ -7,8 +7,9 @@ TORCH := torch==2.13.0
 demo: .venv/.core
 	$(BIN)/refgame demo
 
+# torch's idle threads would otherwise spin on the cores that the other test processes need.
 test: .venv/.dev
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks $(ARGS)

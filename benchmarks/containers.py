@@ -55,7 +55,8 @@ def as_bucket(image: bytes, folder: Path, items: int) -> Opener:
 
 def first_epochs(setting: Setting) -> Iterator[Figure]:
     """From opening to the last batch, on photos of ImageNet's size."""
-    photos, root = sorted(large_photos(setting).rglob("*.jpg")), setting.scratch / "bucket"
+    folder = large_photos(setting)
+    photos, root = [folder / key for key in setting.open(folder).keys], setting.scratch / "bucket"
     for item in range(_PHOTOS):
         (folder := root / "data" / f"class{item % 30}").mkdir(parents=True, exist_ok=True)
         (folder / f"{item}.jpg").symlink_to(photos[item % len(photos)])
