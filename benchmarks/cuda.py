@@ -131,7 +131,7 @@ def packed(setting: Setting) -> Iterator[Figure]:
     """With `memory=0` and a disk cache, each batch's rows cross to the device."""
     cache = setting.scratch / "packed-cache"
     places = {"on the device": {}, "from disk": {"memory": 0, "cache_dir": cache}}
-    workloads = {"sketch-64": (setting.root, {"pixels": PIXELS})}
+    workloads: dict[str, Any] = {"sketch-64": (setting.root, {"pixels": PIXELS})}
     pool = {"game": POOL, "pixels": IMAGENET_PIXELS, "batch_size": 8 if setting.small else 128}
     workloads["imagenet-128"] = (large_photos(setting), pool)
     for (workload, (root, options)), place in product(workloads.items(), places):

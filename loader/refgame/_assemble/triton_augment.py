@@ -47,14 +47,14 @@ def _position(index: tl.tensor, line: tl.tensor, bounds: tl.tensor):  # type: ig
 
 
 @triton.jit
-def _stored(
+def _stored(  # type: ignore[no-untyped-def]
     row: tl.tensor,
     y: tl.tensor,
     x: tl.tensor,
     AREA: tl.constexpr,
     WIDTH: tl.constexpr,
     PACKED: tl.constexpr,
-):  # type: ignore[no-untyped-def]
+):
     if PACKED:
         red, green, blue = unpacked(row, y, x >> 2, x & 3, WIDTH)
     else:
@@ -64,7 +64,7 @@ def _stored(
 
 
 @triton.jit
-def _along_line(
+def _along_line(  # type: ignore[no-untyped-def]
     row: tl.tensor,
     y: tl.tensor,
     left: tl.tensor,
@@ -73,7 +73,7 @@ def _along_line(
     AREA: tl.constexpr,
     WIDTH: tl.constexpr,
     PACKED: tl.constexpr,
-):  # type: ignore[no-untyped-def]
+):
     red, green, blue = _stored(row, y, left, AREA, WIDTH, PACKED)
     to_red, to_green, to_blue = _stored(row, y, right, AREA, WIDTH, PACKED)
     red, green = _between(red, to_red, across), _between(green, to_green, across)
