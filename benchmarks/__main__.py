@@ -15,7 +15,7 @@ from .workload import Setting
 SUITES = (
     *("compat", "loaders", "warm", "sweep", "cold", "uncached", "augment", "features", "encoder"),
     *("drawing", "trainer", "disk", "scale", "sources", "service", "crowd", "soak", "launch"),
-    *("packed", "replicas"),
+    *("packed", "original", "replicas"),
 )
 ON_REQUEST = ("beyond_memory", "cuda")
 
