@@ -74,7 +74,7 @@ def after_the_crop(row: torch.Tensor, draws: list[float], pixels: rg.Pixels) -> 
     if taps[1:].any():
         sigma = (0.5 / (taps[0] / taps[1]).log()).sqrt().item()
         image = functional.gaussian_blur(image, [_window(pixels)] * 2, [sigma] * 2)
-    return image
+    return image  # type: ignore[no-any-return]
 
 
 def _window(pixels: rg.Pixels) -> int:
