@@ -17,7 +17,7 @@ def pack(images: torch.Tensor) -> torch.Tensor:
 
     chroma_parts, chromas = [], []
     for color in (red, blue):
-        quads = (color - green + 256).unflatten(3, (-1, 2)).unflatten(2, (-1, 2))
+        quads = torch.unflatten(torch.unflatten(color - green + 256, 3, (-1, 2)), 2, (-1, 2))
         values = (quads.sum((3, 5)) + 2) >> 2
         least, most = _extremes(values, TILE // 2)
         # With so few steps, most values are closer if the ends give way a little.
