@@ -65,8 +65,9 @@ class Gatherer:
         for step in range(steps):
             if together > 1:
                 if step % together == 0:
-                    request = self.store.request(records[step : step + together])
-                yield PendingTensor(self, records, draws, step, request.part(step % together))
+                    parts = list(records[step : step + together, None])
+                    requests = self.store.request_together(parts)
+                yield PendingTensor(self, records, draws, step, requests[step % together])
             else:
                 given = None if given and given.guard.is_stale else given
                 yield PendingTensor(self, records, draws, step, given)

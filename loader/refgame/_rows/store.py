@@ -178,11 +178,6 @@ class Request:
     ) -> None:
         self._store, self._records, self._rows, self._tasks = store, records, rows, tasks
 
-    def part(self, index: int) -> "Request":
-        """The request for `records[index, None]` alone."""
-        rows = self._rows._replace(addresses=self._rows.addresses[index, None])
-        return Request(self._store, self._records[index, None], rows, self._tasks)
-
     @property
     def is_ready(self) -> bool:
         return all(task.outcome and not task.outcome.errors for task in self._tasks)
