@@ -10,7 +10,7 @@ import numpy as np
 from .._arrays import Flags
 from .._cache.archives import cached_scan
 from .._cache.folder import CacheFolder
-from .._errors import DataError, OptionError, some, warn
+from .._errors import DataError, OptionError, ResourceError, some, warn
 from .._options import instance_of, one_of, whole
 from .._sources.array_files.formats import FORMATS
 from .._sources.array_files.source import ArrayFiles, holds_arrays
@@ -49,8 +49,9 @@ def open_source(
         return arrays
     try:
         return _open_files(root, layout, class_column, cache, storage_options, image_column)
-    except (DataError, OptionError):
-        if not (is_folder and holds_arrays(os.path.expanduser(root))):
+    except (DataError, OptionError) as error:
+        may_hold_arrays = is_folder and not isinstance(error, ResourceError)
+        if not (may_hold_arrays and holds_arrays(os.path.expanduser(root))):
             raise
     return cast(ArrayFiles, as_arrays())
 
