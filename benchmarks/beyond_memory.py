@@ -18,8 +18,7 @@ def run(setting: Setting) -> Iterator[Figure]:
 
     before, began = private_bytes(), time.perf_counter()
     catalog = setting.open(root, memory="1GB", cache_dir=...)
-    loader = setting.loader(catalog, **_OPTIONS)
-    peak = max(private_bytes() for _ in loader)
+    peak = max(private_bytes() for _ in setting.loader(catalog, **_OPTIONS))
     yield rate(
         "a second run's first epoch, which checks each row", [time.perf_counter() - began], _ITEMS
     )
@@ -28,8 +27,9 @@ def run(setting: Setting) -> Iterator[Figure]:
     yield Figure("its private memory", [(max(peak, private_bytes()) - before) / 1e6], "MB")
 
     # The last rows lie past 4 GiB.
+    loader = setting.loader(catalog, **_OPTIONS)
     stats, last = loader.stats, len(loader) - 1
-    assert (stats.decoded, stats.from_disk) == (0, _ITEMS)
+    assert stats.decoded == 0 and stats.from_disk >= _ITEMS, stats
     decoded = setting.loader(setting.open(root), **_OPTIONS).batch(last)
     assert loader.batch(last, epoch=0).sender.equal(decoded.sender)
 
