@@ -29,7 +29,8 @@ def run(setting: Setting) -> Iterator[Figure]:
     # The last rows lie past 4 GiB.
     loader = setting.loader(catalog, **_OPTIONS)
     stats, last = loader.stats, len(loader) - 1
-    assert stats.decoded == 0 and stats.from_disk >= _ITEMS, stats
+    assert stats.decoded == 0, stats
+    assert stats.from_disk >= _ITEMS, stats
     decoded = setting.loader(setting.open(root), **_OPTIONS).batch(last)
     assert loader.batch(last, epoch=0).sender.equal(decoded.sender)
 
