@@ -4,9 +4,6 @@ import io
 import json
 import os
 import re
-import shutil
-import tempfile
-import weakref
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,8 +13,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from .._errors import BackendError, DataError, ReadFault, some
+from .._errors import BackendError, DataError, some
 from .._system.locks import Lock
+from .._system.temporary import nameless_file
 from .._table.build import ONLY_CLASS, UNLABELLED, Place, build_table, numbers_first
 from .._table.table import PHOTO, SKETCH, composed
 from .conventions import NO_CLASS_COLUMN, NoImages, chosen_views, doubt_unused_labels, splits_of
@@ -79,12 +77,7 @@ class ParquetShards(Shards):
 class _Spool:
     def __init__(self) -> None:
         self.locks: dict[object, Lock] = defaultdict(Lock)
-        try:
-            self._file = tempfile.TemporaryFile(buffering=0, prefix="refgame-")  # noqa: SIM115
-        except OSError as error:  # Whatever its number, the image is not at fault.
-            raise ReadFault(f"cannot unpack Parquet images to $TMPDIR: {error.strerror}") from error
-        weakref.finalize(self, self._file.close)
-        self._room = shutil.disk_usage(tempfile.gettempdir()).free // 2
+        self._file, self._room = nameless_file(self, "unpack Parquet images")
         self._offsets: dict[object, list[int]] = {}
         self._lock = Lock()
 

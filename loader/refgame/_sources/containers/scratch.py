@@ -1,13 +1,11 @@
 """Where archives are unpacked to, and how much they may unpack to."""
 
 import os
-import shutil
-import tempfile
-import weakref
 from collections.abc import Iterable
 
 from ..._errors import DataError, ReadFault
 from ..._system.locks import Lock
+from ..._system.temporary import nameless_file
 from .blob import Blob
 
 FREE_BYTES, MOST_RATIO = 256 << 20, 200
@@ -36,12 +34,7 @@ class Scratch:
     """One nameless file in `$TMPDIR`, which goes with its process however that ends."""
 
     def __init__(self) -> None:
-        try:
-            self._file = tempfile.TemporaryFile(buffering=0, prefix="refgame-")  # noqa: SIM115
-        except OSError as error:  # Whatever its number, the archive is not at fault.
-            raise ReadFault(f"cannot unpack to $TMPDIR: {error.strerror}") from error
-        weakref.finalize(self, self._file.close)
-        self._limit = shutil.disk_usage(tempfile.gettempdir()).free // 2
+        self._file, self._limit = nameless_file(self, "unpack")
         self._used, self._lock = 0, Lock()
 
     @property
