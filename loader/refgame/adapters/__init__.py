@@ -1,0 +1,3 @@
+"""A `GameLoader` in the forms that other trainers take. No trainer is imported until it is used."""
+
+__all__: list[str] = []
