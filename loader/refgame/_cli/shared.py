@@ -46,8 +46,11 @@ def add_game_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("rules", "The options of refgame.Game.")
     for field in fields(Game):
         kind = str if field.default is None else type(field.default)
+        how: dict[str, Any] = (
+            {"action": argparse.BooleanOptionalAction} if kind is bool else {"type": kind}
+        )
         group.add_argument(
-            f"--{field.name}", type=kind, default=field.default, help="default: %(default)s"
+            f"--{field.name}", default=field.default, help="default: %(default)s", **how
         )
     group.add_argument("--seed", type=int, default=0, help="default: %(default)s")
 

@@ -86,9 +86,7 @@ class GameDealer:
         senders = senders.reshape(shape)
 
         if self._distractors is None:
-            order = np.argsort(dice.fork("order").bits.reshape(shape), axis=1, kind="stable")
-            candidates = np.take_along_axis(targets.reshape(shape), order, axis=1)
-            target = np.argsort(order, axis=1)
+            candidates, target = pooled(dice, targets.reshape(shape), cast.game.shuffle)
             seen = candidates[:, None, :]
         else:
             lineup = np.column_stack([targets, self._distractors(dice.fork("others"), targets)])
@@ -104,3 +102,11 @@ class GameDealer:
             target,
             {"correct": matches(cast.table, cast.game.match, senders[..., None], seen)},
         )
+
+
+def pooled(dice: Dice, targets: Ints, shuffle: bool) -> tuple[Ints, Ints]:
+    """Each row of `targets` as a pool, and where each stands in it. Each game has a die."""
+    if not shuffle:
+        return targets, np.tile(np.arange(targets.shape[1]), (len(targets), 1))
+    order = np.argsort(dice.fork("order").bits.reshape(targets.shape), axis=1, kind="stable")
+    return np.take_along_axis(targets, order, axis=1), np.argsort(order, axis=1)

@@ -23,10 +23,12 @@ class Game:
             never the same thing.
         distractors: `"classes"`: each from its own class, none the target's. `"other_class"`: any
             class but the target's. `"same_class"`: the target's class. `"any"`: any other
-            instance. `"batch"`: the batch's targets form one shuffled pool.
+            instance. `"batch"`: the batch's targets form one shared pool.
         draw: `"epoch"`: senders come from one shuffle of them all after another. `"class"`: a
             uniform class, then a uniform sender in it. `"each_class"`: likewise, but the classes
             come from one shuffle of them all after another.
+        shuffle: `False` leaves a shared pool in the senders' order, so that `target` is
+            `arange(B)` and the diagonal of a `[B, B]` score matrix is right.
     """
 
     candidates: int = 4
@@ -36,6 +38,7 @@ class Game:
     match: Match = "instance"
     distractors: Literal["classes", "other_class", "same_class", "any", "batch"] = "classes"
     draw: Literal["epoch", "class", "each_class"] = "epoch"
+    shuffle: bool = True
 
     def __post_init__(self) -> None:
         set_fields(self, candidates=whole("candidates", self.candidates, 2))
@@ -48,6 +51,12 @@ class Game:
             ("classes", "other_class", "same_class", "any", "batch"),
         )
         one_of("draw", self.draw, ("epoch", "class", "each_class"))
+        one_of("shuffle", self.shuffle, (False, True))
+        if not self.shuffle and self.distractors != "batch":
+            raise OptionError(
+                "shuffle=False needs distractors='batch': among a game's own candidates, "
+                "a fixed position would give the target away"
+            )
         if self.distractors == "same_class" and self.match != "instance":
             raise OptionError(
                 f"match={self.match!r} with distractors='same_class' makes every candidate right: "
