@@ -14,6 +14,7 @@ from .._device.device import HOST
 from .._rows.located import RowsChanged
 from .._system.limits import cpu_cache_bytes
 from .._system.locks import cached_property
+from .._system.simd import LOADS_KEEP_ORDER
 from .._system.workers import Workers
 from .cpu_code import CACHE_LINE, Job, can_stream, compile_kernel, room_bytes
 from .kernel import Finish, Kernel, KernelInput, Output
@@ -77,7 +78,7 @@ class CpuKernel(Kernel):
                     code(ctypes.addressof(job), self._room())
 
         def finish() -> torch.Tensor:
-            if job.finished < count:
+            if job.finished < count or not LOADS_KEEP_ORDER:
                 with guard:
                     polls = 0
                     # Helpers are near the end, so polling is quicker than being woken.

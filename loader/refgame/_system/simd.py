@@ -265,8 +265,8 @@ class Function:
         builder.position_at_end(after)
 
     def finish_streaming(self) -> None:
-        """Makes earlier streaming stores visible before any later store."""
-        if _is_x86():
+        """Makes earlier streaming stores visible before a later `fetch_add`."""
+        if _is_x86():  # Arm's atomics order them like any other store.
             fence = ir.FunctionType(ir.VoidType(), [])
             self._builder.call(self._module.declare_intrinsic("llvm.x86.sse.sfence", (), fence), [])
 
@@ -305,3 +305,7 @@ def _x86_has(feature: str) -> bool:
 
 def _is_arm() -> bool:
     return platform.machine().lower() in ("aarch64", "arm64")
+
+
+LOADS_KEEP_ORDER = _is_x86()
+"""Whether a plain read of a counter also shows what was stored before it was raised."""
