@@ -12,7 +12,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+import safetensors.torch
 
+import refgame as rg
 from helpers import free_port
 
 SERVED = ["--pixels=32", "--pixels=opencv:16", "--pixels=21x35"]
@@ -86,6 +88,11 @@ def service(*arguments, prelude=None, **environment):
         *arguments,
     ]
     return Process(command, port, environment)
+
+
+def as_batch(body):
+    tensors = safetensors.torch.load(body)
+    return rg.Batch(*(tensors.pop(name) for name in rg.Batch._fields[:3]), tensors)
 
 
 def program(name):

@@ -19,15 +19,10 @@ import refgame as rg
 from helpers import assert_same_batches, write_images
 from refgame._remote import wire
 from refgame_service.settings import read_settings
-from serving import program, service, tls_variables
+from serving import as_batch, program, service, tls_variables
 
 TOY = "/v1/datasets/toy"
 BYTES = rg.Pixels(32, dtype=torch.uint8)
-
-
-def as_batch(body):
-    tensors = safetensors.torch.load(body)
-    return rg.Batch(*(tensors.pop(name) for name in rg.Batch._fields[:3]), tensors)
 
 
 @pytest.mark.parametrize(
@@ -35,6 +30,7 @@ def as_batch(body):
     [
         ({}, {}, {}, BYTES),
         ({"distractors": "batch"}, {"seed": 2**64 - 1}, {}, BYTES),
+        ({"distractors": "batch", "shuffle": False}, {}, {}, BYTES),
         (
             {"candidates": 3, "match": "class", "distractors": "any", "draw": "class"},
             {"rank": 2, "world_size": 3, "games": 50},

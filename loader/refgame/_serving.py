@@ -43,6 +43,7 @@ from ._system.abandon import unless_abandoned as unless_abandoned
 from ._system.buffers import BufferPool
 from ._system.limits import default_threads as default_threads
 from ._system.locks import Lock as Lock
+from ._table.class_list import class_names
 from ._table.columns import holds_texts as holds_texts
 from ._table.packing import pack_table
 from ._version import VERSION as VERSION
@@ -143,6 +144,10 @@ class Served:
         copier = Gatherer(store, store.producer.row_type, HOST, threads=1)
         copier.kernel.buffers = _BUFFERS[1]
         return copier
+
+
+def classes_in_file(path: str, catalog: Catalog) -> list[str]:
+    return class_names(path, catalog._table)
 
 
 def _digest_of(source: ArrayFiles) -> NDArray[np.uint64]:

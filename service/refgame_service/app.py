@@ -1,5 +1,6 @@
 """Puts the application together."""
 
+from functools import cache
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -10,10 +11,11 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from refgame import OptionError, ResourceError
 from refgame._serving import VERSION, default_threads
 
-from . import metrics, page
+from . import metrics
 from .capacity import Capacity
 from .dataset import Dataset
 from .guard import Guard
+from .page import POLICY, Page
 from .readiness import Readiness
 from .routes import make_router
 from .schemas import Problem, Status
@@ -57,14 +59,15 @@ def make_app(settings: Settings, most_connections: int) -> FastAPI:
         """Metrics for Prometheus."""
         return Response(metrics.report(), media_type=CONTENT_TYPE_LATEST)
 
+    # Not at the start, which would wait for games that nobody may ask for.
+    page = cache(lambda: Page(datasets.values(), app.openapi()))
+
     @app.get("/", response_class=HTMLResponse)
-    async def front_page(request: Request) -> Response:
-        """The data sets, and how to connect."""
-        text = page.render(
-            datasets.values(), f"{request.scope['scheme']}://{request.headers.get('Host')}"
-        )
+    def front_page(request: Request) -> Response:
+        """The data sets, how to fetch their games, and a batch's parameters."""
+        text = page().render(f"{request.scope['scheme']}://{request.headers.get('Host')}")
         return HTMLResponse(
-            text.encode(errors="replace"), headers={"Content-Security-Policy": page.POLICY}
+            text.encode(errors="replace"), headers={"Content-Security-Policy": POLICY}
         )
 
     @app.exception_handler(OptionError)

@@ -13,10 +13,12 @@ from numpy.typing import NDArray
 from refgame import Catalog, DataError, ResourceError
 from refgame._serving import Lock, chosen_columns, encode_with_texts, holds_texts, whole
 
+from .body import Body
+
 _BYTES_PER_PAGE = 16 << 20
 # A comma and a space after each text, and the brackets around a game's.
 _BETWEEN_TEXTS = 4
-_Reply = tuple[int, Callable[[], list[memoryview]]]
+_Reply = tuple[int, Callable[[], Body]]
 
 
 class ServedColumns:
@@ -31,7 +33,7 @@ class ServedColumns:
     def names(self) -> _Reply:
         with self._reading():
             names = list(self._catalog.columns)
-        return len(json.dumps(names)), lambda: encode_with_texts({"names": names}, {})
+        return len(json.dumps(names)), lambda: Body(encode_with_texts({"names": names}, {}))
 
     def page(self, name: str, start: int) -> _Reply:
         """The values from item `start` on: as many as fit, and at least one."""
@@ -39,14 +41,24 @@ class ServedColumns:
         totals = np.cumsum(self._bytes_of_each(name)[start:])
         count = max(1, int(np.searchsorted(totals, self._page_bytes, "right")))
 
-        def build() -> list[memoryview]:
+        def build() -> Body:
             values = self._catalog.columns[name][start : start + count]
             sent = values.tolist() if holds_texts(values) else torch.from_numpy(values.copy())
-            return encode_with_texts({"values": sent}, {})
+            return Body(encode_with_texts({"values": sent}, {}))
 
         return int(totals[count - 1]), build
 
-    def most_bytes_per_image(self, names: Sequence[str]) -> int:
+    def named(self, given: Sequence[str]) -> list[str]:
+        """`a,b` stands for two columns, unless one has that very name."""
+        if not given:
+            return []
+        with self._reading():
+            known = list(self._catalog.columns)
+        return [name for text in given for name in ([text] if text in known else text.split(","))]
+
+    def most_bytes_per_image(self, given: Sequence[str]) -> int:
+        if not (names := self.named(given)):
+            return 0
         with self._reading():
             distinct = chosen_columns(self._catalog.columns, names)
         return sum(int(self._bytes_of_each(name).max()) for name in distinct)

@@ -28,17 +28,30 @@ from refgame._serving import (
 )
 
 from . import metrics
+from .body import STEPS_HEADER, Body
 from .columns import ServedColumns
-from .schemas import BatchQuery, DatasetInfo, FormatQuery, GameQuery, RowFormatInfo
+from .parts import Parts
+from .schemas import (
+    BatchQuery,
+    DatasetInfo,
+    FormatQuery,
+    GameQuery,
+    RowFormatInfo,
+    Rules,
+    SplitInfo,
+    valid_unicode,
+)
 from .settings import Settings
 
 PREVIEW_GAMES = 6
-_OUTPUT_OPTIONS = ("color", "max_value", "mean", "std")
+_OUTPUT_OPTIONS = ("color", "max_value", "mean", "std", "channels_last")
+# What comes with each image: its item, its class and so on.
+INFO_BYTES = 32
 
 
 class Dataset:
     def __init__(self, name: str, path: str, settings: Settings) -> None:
-        self.name = name
+        self.name, self.most_response = name, settings.max_response
         opened = Catalog.open(
             path,
             cache_dir={None: ..., "none": None}.get(settings.cache_dir, settings.cache_dir),
@@ -52,7 +65,7 @@ class Dataset:
         self.catalog = catalog = self._data.catalog
         self.vectors = vectors = self._data.vectors
         self._formats = [Pixels()] if vectors else list(map(parse_pixels, settings.pixels))
-        self._splits = catalog.splits
+        self._parts = parts = Parts(name, catalog, settings)
         self.columns = ServedColumns(catalog, self._data.root, settings.max_response)
         self._served = lru_cache(maxsize=64)(self._find_served)
 
@@ -68,10 +81,11 @@ class Dataset:
         self.info = DatasetInfo(
             name=name,
             fingerprint=self.fingerprint,
-            classes=[text.encode(errors="replace").decode() for text in catalog.classes],
-            splits=list(self._splits),
-            photos=len(catalog.items("photo")),
-            sketches=len(catalog.items("sketch")),
+            **dict(SplitInfo.of(catalog)),
+            splits=list(parts.splits),
+            split_contents={split: SplitInfo.of(part) for split, part in parts.splits.items()},
+            hold_outs=parts.hold_outs,
+            class_lists={key: valid_unicode(names) for key, names in parts.class_lists.items()},
             row_formats=[RowFormatInfo(**f.spelled(), decoder=used) for f, used in served.items()],
             features=str(vectors) if vectors else None,
         )
@@ -127,20 +141,25 @@ class Dataset:
         given = {name: value for name in _OUTPUT_OPTIONS if (value := getattr(query, name))}
         return replace(self.served(query), dtype=getattr(torch, query.dtype), **given)
 
-    def item_bytes(self, pixels: Pixels) -> int:
-        """Of one image or row in a batch."""
-        return (
+    def batch_bytes(self, query: BatchQuery) -> int:
+        """The most that the reply can take. It blocks only if the query has columns."""
+        pixels, games = self.pixels(query), query.batch_size
+        row = (
             self.vectors.nbytes if self.vectors else math.prod(pixels.shape) * pixels.dtype.itemsize
         )
+        image = row + INFO_BYTES + self.columns.most_bytes_per_image(query.columns)
+        is_pool = query.distractors == "batch"
+        return games * (2 * image + games if is_pool else (1 + query.candidates) * image)
 
     def row_bytes(self, query: FormatQuery) -> int:
         """Of one row as it is stored."""
         served = self.served(query)
         return self.vectors.nbytes if self.vectors else row_format(served).kept_bytes
 
-    def batch(self, query: BatchQuery, step: int) -> list[memoryview]:
-        planner = self._planner(query, query.games, self.pixels(query))
-        columns = chosen_columns(self._part(query).columns, query.columns)
+    def batch(self, query: BatchQuery, step: int) -> Body:
+        planner = self.planner(query, query.games, self.pixels(query))
+        part = self._parts.chosen(query.split, query.class_list)
+        columns = chosen_columns(part.columns, self.columns.named(query.columns))
         planner = planner._replace(columns=columns)
         games = planner.dealer.games
         whole("rank", query.rank, 0, query.world_size - 1)
@@ -152,26 +171,26 @@ class Dataset:
         if step >= len(schedule):
             raise OptionError(f"the epoch has {len(schedule)} steps; got step {step}")
         sender, target, candidates, info = planner.batch(schedule, query.epoch, step)
+        if query.channels_last:  # They lie so in memory already, and only their shapes change.
+            sender, candidates = sender.movedim(-3, -1), candidates.movedim(-3, -1)
         tensors = {"sender": sender, "target": target, "candidates": candidates, **info}
         facts = {"fingerprint": self.fingerprint, "steps": str(len(schedule))}
-        return encode_with_texts(tensors, facts)
+        return Body(encode_with_texts(tensors, facts), {STEPS_HEADER: facts["steps"]})
 
-    def images(
-        self, query: FormatQuery, numbers: list[int], replicas: int | None
-    ) -> list[memoryview]:
+    def images(self, query: FormatQuery, numbers: list[int], replicas: int | None) -> Body:
         whole("an item", max(numbers), 0, len(self.catalog) - 1)
         rows = self._data.images(self.served(query), numbers, replicas)
-        return wire.encode({"items": torch.tensor(numbers), "images": rows}, {})
+        return Body(wire.encode({"items": torch.tensor(numbers), "images": rows}, {}))
 
-    def preview(self, query: GameQuery) -> list[memoryview]:
+    def preview(self, query: GameQuery) -> Body:
         if self.vectors:
             raise OptionError(f"there are no images to show, only features of {self.vectors}")
         pixels = replace(self.default_pixels, color="rgb", dtype=torch.uint8)
-        planner = self._planner(query, PREVIEW_GAMES, pixels)
+        planner = self.planner(query, PREVIEW_GAMES, pixels)
         batch = planner.batch(Schedule(PREVIEW_GAMES, PREVIEW_GAMES, False, 0, 1), 0, 0)
         file = io.BytesIO()
         contact_sheet(batch, list(planner.table.classes)).save(file, "PNG", compress_level=1)
-        return [memoryview(file.getvalue())]
+        return Body([memoryview(file.getvalue())])
 
     def count_decoded(self) -> None:
         metrics.DECODED.labels(self.name).inc(self._data.newly_decoded())
@@ -180,17 +199,7 @@ class Dataset:
         detail = str(error).replace(self._data.root + os.sep, "")
         return {"detail": detail, "item": self._data.item_of(error)}
 
-    def _part(self, query: GameQuery) -> Catalog:
-        # Without a split, the games would mix training and test images.
-        if (split := query.split) not in self._splits and (
-            split is not None or len(self._splits) > 1
-        ):
-            raise OptionError(
-                f"split must be one of the data set's: {some(self._splits) or 'it has none'}"
-            )
-        return self.catalog if split is None else self._splits[split]
-
-    def _planner(self, query: GameQuery, games: int | None, pixels: Pixels) -> Planner:
-        part = self._part(query)
-        rules = query.model_dump(include=GameQuery.model_fields.keys() - {"seed", "split"})
-        return self._data.planner(part, Game(**rules), query.seed, games, pixels)
+    def planner(self, query: GameQuery, games: int | None, pixels: Pixels) -> Planner:
+        part = self._parts.chosen(query.split, query.class_list)
+        game = Game(**query.model_dump(include=set(Rules.model_fields)))
+        return self._data.planner(part, game, query.seed, games, pixels)

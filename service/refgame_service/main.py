@@ -46,8 +46,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _serve(settings: "Settings", scratch: Path) -> int:
+    from .settings import DEMO
+
     if not settings.datasets:
-        demo = {"demo": str(draw_demo_set(scratch / "demo"))}
+        demo = {DEMO: str(draw_demo_set(scratch / "demo"))}
         cache_dir = settings.cache_dir or str(scratch)
         settings = settings.model_copy(update={"datasets": demo, "cache_dir": cache_dir})
     if settings.workers > 1:

@@ -1,16 +1,17 @@
 """The page at `/`."""
 
-from collections.abc import Iterable
+import json
+import re
+from collections.abc import Iterable, Mapping
 from html import escape
-from urllib.parse import urlencode
-
-from refgame import Pixels
-from refgame._serving import row_format
+from typing import Any
 
 from .dataset import Dataset
+from .examples import Example
 
 POLICY = "default-src 'none'; img-src 'self'; style-src 'unsafe-inline'"
 _CLASSES_SHOWN = 40
+_BATCH_ROUTE = "/v1/datasets/{name}/batches/{step}"
 _HEAD = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -20,66 +21,81 @@ _HEAD = """<!doctype html>
   body { font: 16px/1.5 system-ui, sans-serif; max-width: 64rem; margin: auto; padding: 1rem }
   img { max-width: 100% }
   pre { background: #f1f1f1; padding: 1rem; overflow-x: auto }
+  th, td { text-align: left; vertical-align: top; padding: 0.25rem 1rem 0.25rem 0 }
+  tr { border-top: 1px solid #ddd }
+  table { border-collapse: collapse }
 </style>
 <h1>refgame</h1>
 <p>Batches of image referential games.
-See the <a href="openapi.json">OpenAPI description</a>.
+See <a href="#parameters">a batch's parameters</a>, or the
+<a href="openapi.json">OpenAPI description</a> of all routes.
 """
 
 
-def render(datasets: Iterable[Dataset], url: str) -> str:
-    return _HEAD + "".join(_section(dataset, url.rstrip("/")) for dataset in datasets)
+class Page:
+    """Finds a game for each data set, which takes a while for a large one."""
+
+    def __init__(self, datasets: Iterable[Dataset], openapi: Mapping[str, Any]) -> None:
+        self._examples = {dataset: Example(dataset) for dataset in datasets}
+        self._needs_token = bool(openapi["security"])
+        self._parameters = _parameters(openapi["paths"][_BATCH_ROUTE]["get"]["parameters"])
+
+    def render(self, url: str) -> str:
+        sections = (self._section(dataset, url.rstrip("/")) for dataset in self._examples)
+        return _HEAD + "".join(sections) + self._parameters
+
+    def _section(self, dataset: Dataset, url: str) -> str:
+        example = self._examples[dataset]
+        preview = (
+            f'<p><img src="{escape(example.preview_path)}" '
+            'alt="Games: the sender\'s image, then the candidates with the target framed">\n'
+        )
+        return (
+            f"<h2>{escape(dataset.name)}</h2>\n"
+            + "".join(f"<p>{escape(fact)}\n" for fact in _facts(dataset))
+            + ("" if dataset.vectors else preview)
+            + f"<p>One batch, as safetensors:\n"
+            f"<pre>{escape(example.curl(url, self._needs_token))}</pre>\n"
+            f"<p>A loader, in Python:\n<pre>{escape(example.python(url))}</pre>\n"
+        )
 
 
-def _section(dataset: Dataset, url: str) -> str:
+def _facts(dataset: Dataset) -> list[str]:
     info = dataset.info
-    classes = ", ".join(info.classes[:_CLASSES_SHOWN]) + " ..." * (
-        len(info.classes) > _CLASSES_SHOWN
-    )
-    rules: dict[str, object] = {}
-    if len(info.classes) < 4:
-        rules = {"candidates": max(2, min(4, info.photos)), "distractors": "any"}
-    split = "train" if "train" in info.splits else next(iter(info.splits), None)
-    query = urlencode(rules | ({"split": split} if split else {}))
-    game = ", ".join(f"{name}={value!r}" for name, value in rules.items())
-    part = f".splits[{split!r}]" if split else ""
-    pixels, option = f"pixels = {_code(dataset.default_pixels)}\n", ", pixels=pixels"
-    if info.features:
-        pixels = option = ""
-    code = (
-        "import refgame as rg\n\n"
-        f"catalog = rg.Catalog.connect({url!r}, {info.name!r}){part}\n"
-        f"{pixels}loader = rg.GameLoader(catalog, rg.Game({game}), 64{option})"
-    )
     formats = "; ".join(
         f"{f.size} {f.resample} {f.fit}" + " packed" * hasattr(f, "packed")
         for f in info.row_formats
     )
-    preview = (
-        f'<p><img src="v1/datasets/{escape(info.name)}/preview.png?{escape(query)}" '
-        'alt="Games: the sender\'s image, then the candidates with the target framed">\n'
-    )
-    if info.features:
-        formats, preview = f"features of {info.features}", ""
+    served = f"features of {info.features}" if info.features else formats
+    return [
+        f"{info.photos:,} photos and {info.sketches:,} sketches, served as {served}.",
+        _classes(info.classes),
+        *(
+            f"split={name} has {split.photos:,} photos and {split.sketches:,} sketches "
+            f"in {len(split.classes):,} classes."
+            for name, split in info.split_contents.items()
+        ),
+        *(f"class_list={name} has {_classes(names)}" for name, names in info.class_lists.items()),
+    ]
+
+
+def _classes(names: list[str]) -> str:
+    more = " ..." * (len(names) > _CLASSES_SHOWN)
+    return f"{len(names):,} classes: {', '.join(names[:_CLASSES_SHOWN])}{more}"
+
+
+def _parameters(parameters: list[dict[str, Any]]) -> str:
+    rows = (_row(one["name"], one["schema"]) for one in parameters if one["in"] == "query")
     return (
-        f"<h2>{escape(info.name)}</h2>\n"
-        f"<p>{info.photos:,} photos and {info.sketches:,} sketches, served as {escape(formats)}.\n"
-        f"<p>{len(info.classes):,} classes: {escape(classes)}\n"
-        f"{preview}<pre>{escape(code)}</pre>\n"
+        f'<h2 id="parameters">The parameters of a batch</h2>\n<p><code>GET {_BATCH_ROUTE}</code>\n'
+        f"<table>\n<tr><th>Name<th>Values<th>Default<th>Meaning\n{''.join(rows)}</table>\n"
     )
 
 
-def _code(pixels: Pixels) -> str:
-    maker, usual = (
-        ("Pixels.opencv", Pixels.opencv()) if pixels.color == "bgr" else ("Pixels", Pixels())
-    )
-    wanted = row_format(pixels)
-    size = wanted.height if wanted.height == wanted.width else (wanted.height, wanted.width)
-    changed = (
-        n
-        for n in ("resample", "fit", "resize", "center", "background", "packed")
-        if getattr(pixels, n) != getattr(usual, n)
-    )
-    return (
-        f"rg.{maker}({', '.join([repr(size), *(f'{n}={getattr(pixels, n)!r}' for n in changed)])})"
-    )
+def _row(name: str, schema: Mapping[str, Any]) -> str:
+    kind = schema.get("anyOf", [schema])[0]  # The other is null.
+    values = ", ".join(kind.get("enum", ())) or kind["type"].replace("array", "list")
+    default = schema.get("default")
+    shown = "" if default in (None, []) else json.dumps(default).strip('"')
+    cells = map(escape, (f"`{name}`", values, shown, schema["description"]))
+    return "<tr>" + "".join("<td>" + re.sub("`(.*?)`", r"<code>\1</code>", c) for c in cells) + "\n"

@@ -9,6 +9,7 @@ from starlette.types import Receive, Scope, Send
 from refgame import ImageError
 from refgame._serving import wire
 
+from .body import Body
 from .capacity import Capacity
 from .dataset import Dataset
 
@@ -25,7 +26,7 @@ class LargeReply(Response):
         capacity: Capacity,
         dataset: Dataset,
         size: int,
-        build: Callable[[], list[memoryview]],
+        build: Callable[[], Body],
         media_type: str = SAFETENSORS,
     ) -> None:
         super().__init__(media_type=media_type)
@@ -73,12 +74,13 @@ class LargeReply(Response):
 
     def _built(self) -> tuple[list[memoryview], str]:
         try:
-            pieces = self._build()
+            pieces, headers = self._build()
         except ImageError:
             self._dataset.require_folder()  # Without it, the fault is this replica's alone.
             raise
         finally:
             self._dataset.count_decoded()
+        self.headers.update(headers)
         # Small pieces go out together, and not in a packet each.
         small = next(
             (at for at, piece in enumerate(pieces) if len(piece) > _PIECE // 16), len(pieces)

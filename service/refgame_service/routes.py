@@ -8,8 +8,9 @@ from fastapi.concurrency import run_in_threadpool
 
 from refgame._serving import row_format, some, wire
 
+from .body import STEPS_HEADER, Body
 from .capacity import Capacity
-from .dataset import PREVIEW_GAMES, Dataset
+from .dataset import INFO_BYTES, PREVIEW_GAMES, Dataset
 from .replies import SAFETENSORS, LargeReply
 from .schemas import BatchQuery, ColumnQuery, DatasetInfo, FormatQuery, GameQuery, Items, Problem
 
@@ -22,8 +23,6 @@ _PROBLEMS = {
     424: "An image or a column cannot be read.",
     503: "The replica is too busy, or the data is gone. Try again after `Retry-After`.",
 }
-# What comes with each image: its item, its class and so on.
-_INFO_BYTES = 32
 _StandIn = Annotated[
     int | None,
     Header(
@@ -36,11 +35,15 @@ _StandIn = Annotated[
 ]
 
 
-def _documented(description: str, media_type: str) -> dict[str, Any]:
+def _documented(description: str, media_type: str, more: Mapping[str, str] = {}) -> dict[str, Any]:
+    meanings = {
+        "ETag": "XXH3-64 of the body, in hex",
+        wire.CHECKSUM_HEADER: "The ETag again",
+        wire.FINGERPRINT_HEADER: "The data set's",
+        **more,
+    }
     headers = {
-        "ETag": {"description": "XXH3-64 of the body, in hex", "schema": {"type": "string"}},
-        wire.CHECKSUM_HEADER: {"description": "The ETag again", "schema": {"type": "string"}},
-        wire.FINGERPRINT_HEADER: {"description": "The data set's", "schema": {"type": "string"}},
+        name: {"description": text, "schema": {"type": "string"}} for name, text in meanings.items()
     }
     content = {media_type: {"schema": {"type": "string", "format": "binary"}}}
     responses = {
@@ -67,7 +70,7 @@ def make_router(datasets: Mapping[str, Dataset], capacity: Capacity) -> APIRoute
 
     @router.get("/{name}")
     async def describe(name: Name, response: Response) -> DatasetInfo:
-        """A data set's classes, counts, row formats and fingerprint."""
+        """A data set's classes, counts, splits, class lists, row formats and fingerprint."""
         response.headers[wire.FINGERPRINT_HEADER] = find(name).fingerprint
         return find(name).info
 
@@ -79,7 +82,7 @@ def make_router(datasets: Mapping[str, Dataset], capacity: Capacity) -> APIRoute
         """
         dataset = find(name)
         # All clients share this body, so it takes no room of its own.
-        return LargeReply(capacity, dataset, 0, lambda: dataset.table)
+        return LargeReply(capacity, dataset, 0, lambda: Body(dataset.table))
 
     @router.get("/{name}/columns", **_documented("Safetensors: `names` or `values`", SAFETENSORS))
     def columns(name: Name, query: Annotated[ColumnQuery, Query()]) -> Response:
@@ -94,7 +97,11 @@ def make_router(datasets: Mapping[str, Dataset], capacity: Capacity) -> APIRoute
 
     @router.get(
         "/{name}/batches/{step}",
-        **_documented("Safetensors: `sender`, `target`, `candidates` and `info`", SAFETENSORS),
+        **_documented(
+            "Safetensors: `sender`, `target`, `candidates` and `info`",
+            SAFETENSORS,
+            {STEPS_HEADER: "The number of steps in the epoch"},
+        ),
     )
     async def batch(
         name: Name,
@@ -103,15 +110,10 @@ def make_router(datasets: Mapping[str, Dataset], capacity: Capacity) -> APIRoute
     ) -> Response:
         """A whole batch, as a `GameLoader` with these options gives it."""
         dataset = find(name)
-        pixels, games, pooled = (
-            dataset.pixels(query),
-            query.batch_size,
-            query.distractors == "batch",
-        )
-        image_bytes = dataset.item_bytes(pixels) + _INFO_BYTES
-        if names := query.columns:
-            image_bytes += await run_in_threadpool(dataset.columns.most_bytes_per_image, names)
-        size = games * (2 * image_bytes + games if pooled else (1 + query.candidates) * image_bytes)
+        if query.columns:
+            size = await run_in_threadpool(dataset.batch_bytes, query)
+        else:
+            size = dataset.batch_bytes(query)
         return LargeReply(capacity, dataset, size, lambda: dataset.batch(query, step))
 
     @router.post("/{name}/images", **_documented("Safetensors: `items` and `images`", SAFETENSORS))
@@ -123,7 +125,7 @@ def make_router(datasets: Mapping[str, Dataset], capacity: Capacity) -> APIRoute
         With `packed=1`, they stay packed, as uint8 `[N,bytes]`.
         """
         dataset = find(name)
-        size = len(body.items) * (dataset.row_bytes(query) + _INFO_BYTES)
+        size = len(body.items) * (dataset.row_bytes(query) + INFO_BYTES)
         return LargeReply(
             capacity, dataset, size, lambda: dataset.images(query, body.items, replicas)
         )

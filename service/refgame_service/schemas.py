@@ -1,12 +1,26 @@
 """What requests and JSON replies look like."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StrictInt
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt
+
+from refgame import Catalog
+
+
+def _split_at_commas(given: list[object]) -> list[str]:
+    """`a,b` stands for the parameter given twice."""
+    return [value for text in given for value in str(text).split(",")]
+
+
+def valid_unicode(names: list[str]) -> list[str]:
+    """JSON needs that, and file names need not be."""
+    return [name.encode(errors="replace").decode() for name in names]
+
 
 _SIZE, _BACKGROUND = r"^[0-9]{1,5}(x[0-9]{1,5})?$", r"^(none|[0-9]{1,3}(-[0-9]{1,3}-[0-9]{1,3})?)$"
+_COMMAS = BeforeValidator(_split_at_commas)
 Count = Annotated[int, Field(ge=0, lt=2**62)]
-Values = Annotated[list[Annotated[float, Field(allow_inf_nan=False)]], Field(max_length=3)]
+Values = Annotated[list[Annotated[float, Field(allow_inf_nan=False)]], Field(max_length=3), _COMMAS]
 
 
 class _Strict(BaseModel):
@@ -21,52 +35,96 @@ class FormatQuery(_Strict):
     little, so only `packed=1` picks one.
     """
 
-    size: str | None = Field(None, pattern=_SIZE, description="`128`, or `96x128`")
-    resample: Literal["antialias", "linear", "bicubic", "lanczos", "nearest"] | None = Field(
-        None, description="As in `Pixels`"
+    size: str | None = Field(
+        None, pattern=_SIZE, description="Picks a served row format by its size: `128`, or `96x128`"
     )
-    fit: Literal["stretch", "crop", "pad"] | None = Field(None, description="As in `Pixels`")
-    background: str | None = Field(None, pattern=_BACKGROUND, description="`255`, `0-0-9`, `none`")
-    resize: str | None = Field(None, pattern=_SIZE, description="As in `Pixels`")
-    center: Literal["round", "floor"] | None = Field(None, description="As in `Pixels`")
-    packed: Literal["0", "1"] | None = Field(None, description="`1` for a format that is packed")
+    resample: Literal["antialias", "linear", "bicubic", "lanczos", "nearest"] | None = Field(
+        None, description="Picks one by its filter"
+    )
+    fit: Literal["stretch", "crop", "pad"] | None = Field(
+        None, description="Picks one by what it does with another aspect ratio"
+    )
+    background: str | None = Field(
+        None, pattern=_BACKGROUND, description="Picks one by its background: `255`, `0-0-9`, `none`"
+    )
+    resize: str | None = Field(
+        None, pattern=_SIZE, description="Picks one by the size that it crops from"
+    )
+    center: Literal["round", "floor"] | None = Field(
+        None, description="Picks one by how it rounds a crop's centre"
+    )
+    packed: Literal["0", "1"] | None = Field(
+        None, description="`1` picks one that is packed, with a small loss"
+    )
 
 
-class GameQuery(_Strict):
-    candidates: int = Field(4, ge=2, le=2**20, description="As in `Game`")
-    sender: Literal["photo", "sketch"] | None = Field(None, description="As in `Game`")
-    receiver: Literal["photo", "sketch"] = Field("photo", description="As in `Game`")
+class Rules(_Strict):
+    """The options of `Game`."""
+
+    candidates: int = Field(4, ge=2, le=2**20, description="The images that the receiver sees")
+    sender: Literal["photo", "sketch"] | None = Field(
+        None, description="What the sender sees. By default, sketches if there are any."
+    )
+    receiver: Literal["photo", "sketch"] = Field("photo", description="What the candidates are")
     match: Literal["instance", "class", "other_instance"] = Field(
-        "instance", description="As in `Game`"
+        "instance", description="What the target shares with the sender's image"
     )
     distractors: Literal["classes", "other_class", "same_class", "any", "batch"] = Field(
-        "classes", description="As in `Game`"
+        "classes",
+        description="Where the other candidates come from: each from a class of its own, from any "
+        "but the target's, from the target's, from anywhere, or from the batch's other targets",
     )
-    draw: Literal["epoch", "class", "each_class"] = Field("epoch", description="As in `Game`")
-    seed: int = Field(0, ge=0, lt=2**64, description="As in `GameLoader`")
-    split: str | None = Field(None, description="One of the data set's own splits")
+    draw: Literal["epoch", "class", "each_class"] = Field(
+        "epoch",
+        description="How senders are drawn: each once in an epoch, from a random class, or from "
+        "each class in turn",
+    )
+    shuffle: bool = Field(
+        True,
+        description="With `distractors=batch`, `false` keeps each target at its sender's place",
+    )
+
+
+class GameQuery(Rules):
+    seed: int = Field(0, ge=0, lt=2**64, description="Fixes the games")
+    split: str | None = Field(
+        None, description="One of the data set's `splits`. Required if it has several."
+    )
+    class_list: Annotated[list[str], _COMMAS] = Field(
+        [], description="Keeps only the classes in these of the data set's `class_lists`"
+    )
 
 
 class BatchQuery(GameQuery, FormatQuery):
     batch_size: int = Field(64, ge=1, le=2**20, description="The games for each rank")
-    epoch: Count = Field(0, description="The epoch")
+    epoch: Count = Field(0, description="Each epoch has other games")
     start: Count = Field(0, description="The epoch's games that were done before step 0")
-    rank: Count = Field(0, description="As in `GameLoader`")
-    world_size: int = Field(1, ge=1, le=2**20, description="As in `GameLoader`")
-    games: int | None = Field(None, ge=1, lt=2**62, description="The games in an epoch")
-    drop_last: bool = Field(False, description="As in `GameLoader`")
-    dtype: Literal["uint8", "float16", "bfloat16", "float32"] = Field(
-        "uint8", description="Of the images"
+    rank: Count = Field(0, description="Which of the `world_size` trainers is asking")
+    world_size: int = Field(1, ge=1, le=2**20, description="The trainers that share each epoch")
+    games: int | None = Field(
+        None, ge=1, lt=2**62, description="The games in an epoch. By default, one for each sender."
     )
+    drop_last: bool = Field(False, description="Leaves out an epoch's last batch if it is short")
+    dtype: Literal["uint8", "float16", "bfloat16", "float32"] = Field(
+        "uint8", description="The images' number type"
+    )
+    channels_last: bool = Field(False, description="Gives images as `[H,W,C]`, not as `[C,H,W]`")
     color: Literal["rgb", "bgr", "gray"] | None = Field(
-        None, description="`bgr` for `opencv:` formats, else `rgb`"
+        None, description="By default, `bgr` for `opencv:` formats, else `rgb`"
     )
     max_value: float | None = Field(
-        None, gt=0, allow_inf_nan=False, description="255 for `opencv:` formats, else 1"
+        None,
+        gt=0,
+        allow_inf_nan=False,
+        description="What white becomes in floats. By default, 255 for `opencv:` formats, else 1.",
     )
-    mean: Values = Field([], description="Give it once, or once for each channel")
-    std: Values = Field([], description="Likewise")
-    columns: list[str] = Field([], description="Give it once for each column to add")
+    mean: Values = Field(
+        [], description="Subtracted from floats: one value, or one for each channel as in `a,b,c`"
+    )
+    std: Values = Field(
+        [], description="Divides floats after `mean`, and is written in the same way"
+    )
+    columns: list[str] = Field([], description="The data set's columns to add for each image")
 
 
 class ColumnQuery(_Strict):
@@ -92,11 +150,34 @@ class RowFormatInfo(BaseModel):
     decoder: str
 
 
+class SplitInfo(BaseModel):
+    classes: list[str] = Field(description="The class numbers in its batches index this list")
+    photos: int
+    sketches: int
+
+    @classmethod
+    def of(cls, part: Catalog) -> Self:
+        photos, sketches = len(part.items("photo")), len(part.items("sketch"))
+        return cls(classes=valid_unicode(part.classes), photos=photos, sketches=sketches)
+
+
+class HoldOutInfo(BaseModel):
+    """Two splits that the operator has named: `rest, held = catalog.split(**options)`."""
+
+    rest: str
+    held: str
+    of: str | None = Field(description="The split that was divided, if not the whole data set")
+    options: dict[str, Any]
+
+
 class DatasetInfo(BaseModel):
     name: str
     fingerprint: str = Field(description="Equal on replicas that give the same bytes")
     classes: list[str]
-    splits: list[str]
+    splits: list[str] = Field(description="The data set's own, and then the operator's")
+    split_contents: dict[str, SplitInfo]
+    hold_outs: list[HoldOutInfo]
+    class_lists: dict[str, list[str]]
     photos: int
     sketches: int
     row_formats: list[RowFormatInfo] = Field(description="The first is the default")

@@ -15,8 +15,14 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from refgame import OptionError
 from refgame._serving import DecoderName, byte_count, parse_pixels, whole
 
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]*")
+from .part_flags import CLASS_LIST_FORM, NAME, SPLIT_FORM, ClassListFlag, SplitFlag
+
+DEMO = "demo"
 _FOR_EACH_DATASET = ("image_column", "class_column")
+_PARTS: dict[str, type[SplitFlag | ClassListFlag]] = {
+    "split": SplitFlag,
+    "class_list": ClassListFlag,
+}
 Switch = Annotated[bool, BeforeValidator(lambda text: str(text).lower() in ("1", "true", "yes"))]
 
 
@@ -38,6 +44,8 @@ class Settings(BaseSettings):
     )
     image_column: dict[str, str] = _option("", "NAME=COLUMN, as for Catalog.open; repeats")
     class_column: dict[str, str] = _option("", "NAME=COLUMN, as for Catalog.open; repeats")
+    split: list[str] = _option("", f"names a held-out split: {SPLIT_FORM}; repeats")
+    class_list: list[str] = _option("", f"names a list of classes: {CLASS_LIST_FORM}; repeats")
     host: str = _option("127.0.0.1", "the address to listen on")
     port: int = _option(8000, "the port")
     workers: int = _option(1, "processes, each with its own limits")
@@ -69,6 +77,12 @@ class Settings(BaseSettings):
             if not all(name in info.data.get("datasets", ()) and columns[name] for name in columns):
                 raise OptionError(f"{flag} takes NAME=COLUMN, with a data set's name; got {value}")
             return columns
+        if kind := _PARTS.get(str(info.field_name)):
+            words = value.split() if isinstance(value, str) else value
+            for word in words:
+                if kind.parse(word).dataset not in (info.data.get("datasets") or [DEMO]):
+                    raise OptionError(f"{flag} must start with a data set's name; got {word!r}")
+            return words
         if flag == "--port" and value == os.environ.get("REFGAME_SERVE_PORT") and "://" in value:
             # Kubernetes sets this to the address of a Service called refgame-serve.
             return cls.model_fields["port"].default
@@ -119,14 +133,15 @@ def _parser() -> argparse.ArgumentParser:
         "refgame-serve",
         description="Serves data sets to remote trainers.",
         epilog="Each flag has a variable, such as REFGAME_SERVE_MAX_RESPONSE. Those for data sets "
-        "and pixels hold lists, separated by spaces. REFGAME_TOKEN sets the bearer token.",
+        "and for flags that repeat hold lists, separated by spaces. "
+        "REFGAME_TOKEN sets the bearer token.",
         argument_default=argparse.SUPPRESS,
     )
     for name, field in Settings.model_fields.items():
         if name == "datasets":
             parser.add_argument(name, nargs="*", metavar="NAME=PATH", help=field.description)
         else:
-            action = "append" if name in ("pixels", *_FOR_EACH_DATASET) else "store"
+            action = "append" if name in ("pixels", *_FOR_EACH_DATASET, *_PARTS) else "store"
             action = "store_true" if field.annotation is bool else action
             parser.add_argument(_flag(name), action=action, help=field.description)
     return parser
@@ -140,7 +155,7 @@ def _datasets(pairs: list[str]) -> dict[str, str]:
     datasets: dict[str, str] = {}
     for pair in pairs:
         name, _, path = pair.partition("=")
-        if not path or not _NAME.fullmatch(name):
+        if not path or not re.fullmatch(NAME, name):
             raise OptionError(
                 f"a data set is NAME=PATH, with a name of letters and digits; got {pair!r}"
             )
