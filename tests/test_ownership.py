@@ -2,14 +2,17 @@
 
 import gc
 import signal
+import sys
 import threading
 import tracemalloc
+from pathlib import Path
 
 import pytest
 import torch
 
 import refgame as rg
 from helpers import assert_opencv_pixels, assert_same_batches, finish, run_python, start_python
+from refgame._system.buffers import fresh_pages
 
 LEASED = rg.Pixels.opencv(64)
 
@@ -105,6 +108,45 @@ def test_a_thousand_abandoned_passes_leak_nothing(paired_root, memory):
         gc.enable()
     assert set(threading.enumerate()) <= threads
     assert grown < 6_000_000  # The idle buffers, and no more. One batch is 1.5 MB.
+
+
+DROPPED_CATALOGS = """
+    import sys, threading
+    import numpy as np, torch
+    import refgame as rg
+    from benchmarks.measure import private_bytes
+
+    def play(size):
+        catalog = rg.Catalog.open(sys.argv[1], cache_dir=None, threads=1)
+        pixels = rg.Pixels(size, dtype=torch.uint8)
+        batches = list(rg.GameLoader(catalog, rg.Game(3), 10, pixels=pixels, device="cpu"))
+        survivors.extend(bytes(50_000) for _ in range(20))  # As a trainer's own allocations.
+
+    survivors = []
+    play(16)
+    np.empty(30_000_000, np.uint8)  # From now on, glibc serves up to this size from its heaps.
+    before = private_bytes()
+    play(384)
+    for thread in set(threading.enumerate()) - {threading.current_thread()}:
+        thread.join()
+    print(private_bytes() - before)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_dropped_catalogs_memory_goes_back_to_the_system(paired_root, monkeypatch):
+    monkeypatch.chdir(Path(__file__).parent.parent)
+    assert int(run_python(DROPPED_CATALOGS, paired_root)) < 15e6  # It had 80 MB in use.
+
+
+def test_tracemalloc_sees_large_buffers():
+    tracemalloc.start()
+    try:
+        fresh_pages(10_000_000)
+        held, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held < 100_000 < 10_000_000 <= peak
 
 
 @pytest.mark.parametrize("ending", ["close", "drop"])

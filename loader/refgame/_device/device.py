@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from .._arrays import Bytes
-from .._system.buffers import CPU, BufferPool
+from .._system.buffers import CPU, BufferPool, fresh_pages
 from .._system.limits import free_memory, ranks_on_node
 from .._system.locks import cached_property
 
@@ -98,8 +98,7 @@ class _Host(Device):
         return int(free_memory() * _SHARE_OF_FREE_RAM) // ranks_on_node()
 
     def allocate(self, size: int) -> torch.Tensor:
-        # NumPy asks for huge pages, which makes the first writes several times faster.
-        return torch.from_numpy(np.empty(size, np.uint8))
+        return torch.from_numpy(fresh_pages(size))
 
     def write(self, target: torch.Tensor, rows: Bytes) -> None:
         # torch would start a team of OpenMP threads for each of our own.

@@ -3,25 +3,52 @@
 Fresh pages cost several times more to fault in than to fill, so large outputs are leased.
 """
 
+import ctypes
 import math
+import mmap
+import tracemalloc
 import weakref
 from collections import deque
+from contextlib import suppress
 
 import numpy as np
 import torch
 
+from .._arrays import Bytes
 from .faults import passing_faults
 
 CPU = torch.device("cpu")
-_ALIGNMENT = 64
 # Below this size, malloc reuses its memory anyway.
 _SMALLEST_LEASE = 128 * 1024
+# A huge page is faulted in several times faster, but as a whole.
+_HUGE_PAGES_FROM = 4 << 20
 _NUMPY_TYPES = {
     torch.float32: "f4",
     torch.float16: "f2",
     torch.uint8: "u1",
     torch.complex128: "c16",
 }
+
+
+def fresh_pages(size: int) -> Bytes:
+    """Memory straight from the system, which gets it back as soon as the last view dies.
+
+    malloc would keep it. Once a large block has been freed, glibc cuts the next ones from the
+    threads' heaps, and each of those holds on to megabytes after the catalog has gone.
+    """
+    try:
+        pages = mmap.mmap(-1, max(size, 1), access=mmap.ACCESS_COPY)  # A fork gets its own copy.
+    except OSError as error:
+        raise MemoryError(f"the system refuses {size:,} bytes") from error
+    if size >= _HUGE_PAGES_FROM:
+        with suppress(AttributeError, OSError):  # Only Linux has them, and not every build.
+            pages.madvise(mmap.MADV_HUGEPAGE)
+    array = np.frombuffer(pages, np.uint8, size)
+    if tracemalloc.is_tracing():  # It sees NumPy's own arrays, and should see these too.
+        block = np.lib.tracemalloc_domain, ctypes.c_size_t(array.ctypes.data)
+        ctypes.pythonapi.PyTraceMalloc_Track(*block, ctypes.c_size_t(size))
+        weakref.finalize(pages, ctypes.pythonapi.PyTraceMalloc_Untrack, *block)
+    return array
 
 
 class BufferPool:
@@ -48,9 +75,6 @@ class BufferPool:
             while len(buffer := self._idle.pop()) < size:
                 pass
         except IndexError:
-            # NumPy asks for huge pages where the kernel offers them.
             with passing_faults(f"hold {size:,} bytes of images"):
-                memory = np.empty(size + _ALIGNMENT, np.uint8)
-            start = -memory.ctypes.data % _ALIGNMENT
-            return memory.data[start : start + size]
+                return fresh_pages(size).data
         return buffer
