@@ -8,8 +8,10 @@ import pytest
 
 import refgame as rg
 from helpers import assert_uniform, make_table
+from refgame import samplers
 from refgame._games.dice import Dice, endless_shuffles, subset
-from test_games import EVEN, deal
+from test_games import EVEN, all_distinct, deal
+from test_samplers import CATALOG, INSTANCES, LABELS, VECTORS
 
 GAMES = 60_000
 
@@ -83,6 +85,27 @@ def test_all_line_ups_of_classes_are_equally_likely_on_even_data():
 def test_draw_by_class_evens_out_the_classes():
     table = zipf(10)
     assert_uniform(table.labels[deal(table, rg.Game(draw="class"), GAMES)[0]], 10)
+
+
+@pytest.mark.parametrize("distractors", ["any", "other_class", "same_class"])
+def test_fair_hard_distractors_hide_the_target_and_stay_close(distractors):
+    units = VECTORS / np.linalg.norm(VECTORS, axis=1, keepdims=True)
+
+    def play(fair):
+        game = samplers.HardDistractors(rg.Game(4, distractors=distractors), VECTORS, fair=fair)
+        dealt = game.deal(CATALOG, 0, 0, np.arange(20_000))
+        closeness = (units[dealt.candidates] @ units[dealt.candidates].mT).sum(axis=2) - 1
+        return dealt, closeness / 3
+
+    (plain, plain_closeness), (fair, closeness) = play(False), play(True)
+    games = np.arange(len(fair.target))
+    assert np.mean(plain_closeness.argmax(axis=1) == plain.target) > 0.4
+    assert_uniform((closeness > closeness[games, fair.target, None]).sum(axis=1), 4)
+    assert closeness.mean() == pytest.approx(plain_closeness.mean(), abs=0.02)
+    assert np.array_equal(INSTANCES[fair.sender], INSTANCES[fair.candidates[games, fair.target]])
+    labels = LABELS[fair.candidates]
+    assert all_distinct(labels) == (distractors == "other_class")
+    assert (labels == labels[:, :1]).all() == (distractors == "same_class")
 
 
 def test_subsets_are_uniform():

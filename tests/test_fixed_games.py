@@ -87,7 +87,7 @@ def test_an_unknown_class_is_named_with_its_line(accented, tmp_path):
         (PAIRS.replace("a/2", "a/3").encode(), "line 2: the catalog has no 'a/3_img.jpg'"),
         (f"{PAIRS}the end".encode(), "line 3: a line needs"),
         (f"#{PAIRS}".encode(), "line 1: the catalog has no '#a/1_img.jpg'"),
-        (VERSION_1.replace("version 1", "version 3").encode(), "needs a newer refgame"),
+        (VERSION_1.replace("version 1", "version 4").encode(), "needs a newer refgame"),
         (VERSION_1.replace("_0", "_3").encode(), "line 2: the header needs candidate_0"),
         (VERSION_1.replace("candidate_2", "last").encode(), "line 3: 'c/1_img.jpg' is in a column"),
         (VERSION_1.replace(",0,", ",0,0,").encode(), "line 4: it has 6 fields"),
@@ -143,7 +143,7 @@ def test_a_repeated_target_is_right_in_both_places(accented, tmp_path):
     assert torch.equal(batch.info["correct"].cpu(), torch.tensor([[True, False, True]]))
 
 
-def test_a_shared_pool_cannot_be_fixed(catalog):
+def test_a_shared_pool_cannot_be_fixed_without_its_size(catalog):
     with pytest.raises(rg.OptionError, match="shared pool"):
         rg.FixedGames.sample(catalog, rg.Game(distractors="batch"), 5)
 

@@ -7,7 +7,9 @@ import pytest
 
 import refgame as rg
 from helpers import make_table
+from refgame import samplers
 from test_games import deal
+from test_samplers import CATALOG, VECTORS
 
 UNEVEN = make_table([[1 + (c + i) % 3 for i in range(3 + c * c)] for c in range(6)])
 LARGE = make_table([[1] * 1000] * 5)
@@ -39,18 +41,77 @@ DIGESTS = {
     ("other_instance", "batch", "epoch"): "1c980d417658",
     ("other_instance", "batch", "class"): "d70d4660943b",
 }
+WEIGHTED_DIGESTS = {
+    ("instance", "classes", "epoch"): "938617b6b9a3",
+    ("instance", "other_class", "class"): "536fd5139464",
+    ("instance", "same_class", "epoch"): "7ada70af55aa",
+    ("instance", "any", "epoch"): "f625bbeb2dd7",
+    ("instance", "batch", "each_class"): "a155e9e75eda",
+    ("class", "other_class", "epoch"): "211f0ac174d0",
+    ("class", "any", "class"): "4b4baf763971",
+    ("other_instance", "classes", "each_class"): "dc5bdcdc1f05",
+    ("other_instance", "batch", "epoch"): "150aa0e52105",
+}
+SAMPLER_DIGESTS = {
+    "one class": "0d6c82c7fa4f",
+    "in order": "fd0486b76174",
+    "similar": "caf0e378761f",
+    "fair": "99eb86830dc1",
+    "fair classes": "dd6c26a5b720",
+}
 
 
-def digest(match, distractors, draw):
-    game, numbers = rg.Game(3, match=match, distractors=distractors, draw=draw), []
+def digest(match, distractors, draw, *, weighted=False):
+    numbers = []
     for table in (UNEVEN, LARGE):
+        items = np.arange(len(table))
+        weights = (1 + items**2 % 23) / 7 * (items % 50 < 49) if weighted else None
+        game = rg.Game(3, match=match, distractors=distractors, draw=draw, weights=weights)
         numbers += deal(table, game, 300, seed=2**63 + 5, epoch=3)[:3]
+    return digest_of(numbers)
+
+
+def sampler_digest(name):
+    def hard(distractors, **options):
+        game = rg.Game(3, distractors=distractors)
+        return samplers.HardDistractors(game, VECTORS, nearest=4, **options)
+
+    sampler = {
+        "one class": samplers.Pools(rg.Game(3, distractors="same_class")),
+        "in order": samplers.Pools(rg.Game(3, match="other_instance"), shuffle=False),
+        "similar": samplers.Pools(hard("any")),
+        "fair": hard("any", fair=True),
+        "fair classes": hard("other_class", fair=True),
+    }[name]
+    return digest_of(sampler.deal(CATALOG, 2**63 + 5, 3, np.arange(300))[:3])
+
+
+def digest_of(numbers):
     return hashlib.sha256(np.concatenate(numbers, axis=None).astype("<i8")).hexdigest()[:12]
 
 
 @pytest.mark.parametrize("rules", DIGESTS)
 def test_each_rules_games_are_pinned(rules):
     assert digest(*rules) == DIGESTS[rules]
+
+
+@pytest.mark.parametrize("rules", WEIGHTED_DIGESTS)
+def test_each_weighted_rules_games_are_pinned(rules):
+    assert digest(*rules, weighted=True) == WEIGHTED_DIGESTS[rules]
+
+
+@pytest.mark.parametrize("name", SAMPLER_DIGESTS)
+def test_pools_and_fair_distractors_are_pinned(name):
+    assert sampler_digest(name) == SAMPLER_DIGESTS[name]
+
+
+def test_an_unshuffled_pool_is_pinned():
+    games = deal(UNEVEN, rg.Game(distractors="batch", shuffle=False), 4, seed=1)[:3]
+    assert [column.tolist() for column in games] == [
+        [7, 219, 11, 137],
+        [5, 217, 9, 136],
+        [0, 1, 2, 3],
+    ]
 
 
 def test_the_first_games_of_a_seed():

@@ -13,12 +13,20 @@ from .._table.columns import Column
 from .columns import cells_of, column_of, free_names, need_escapes
 from .escapes import escaped, needs_escapes, unescaped
 
-VERSION = 2
+VERSION = 3
+POOL_COLUMNS = ("pool", "position", "candidate")
+ABSENT_FROM_POOL = -1
+"""Stands for `absent` until the pool's size is known."""
 _TITLE = re.compile(r"refgame fixed games\W+version (\d+)")
 _CANDIDATE_COLUMN = re.compile(r"candidate[ _-]?(\d+)")
 _POSITION = re.compile(r"\+?(\d+)(?:[.,]0*)?", re.ASCII)
 _NO_TARGET = "absent"
 _SEPARATORS = "\t;,|"
+
+
+class Seat(NamedTuple):
+    pool: int
+    position: int
 
 
 class Written(NamedTuple):
@@ -35,6 +43,8 @@ class Written(NamedTuple):
     separator: str = ","
     has_escapes: bool = False
     """Whether `cells` are spelled as in version 2."""
+    seat: Seat | None = None
+    """Its place in a shared pool. `candidates` then has only the one at that position."""
 
 
 class _Columns(NamedTuple):
@@ -46,28 +56,36 @@ class _Columns(NamedTuple):
     width: int
     others: dict[str, int]
     separator: str
+    seat: list[int]
+    """The columns of the pool and the position, if games share pools."""
 
 
 def to_csv(games: list[Written], columns: Mapping[str, Column] = {}) -> str:
-    """In version 1, which every release reads, unless a name or a text needs version 2."""
+    """In version 1, which every release reads, unless a name or a text needs 2, or pools 3."""
     used = {name for game in games for name in (game.sender, *game.candidates)}
     version = 2 if any(map(needs_escapes, used)) or need_escapes(columns) else 1
-    spelled = {name: escaped(name) if version == 2 else name for name in used}
+    size = len(games[0].candidates)
+    candidates = [f"candidate_{place}" for place in range(size)]
+    if last := games[-1].seat:
+        version, size, candidates = 3, last.position + 1, list(POOL_COLUMNS)
+    spelled = {name: escaped(name) if version > 1 else name for name in used}
     with_correct = any(game.correct for game in games)
-    candidates = [f"candidate_{place}" for place in range(len(games[0].candidates))]
     text = io.StringIO()
     text.write(f"# refgame fixed games - version {version}\n")
     header = ["sender", "target", *candidates, *["also_correct"] * with_correct]
-    header += [escaped(name) if version == 2 else name for name in columns]
+    header += [escaped(name) if version > 1 else name for name in columns]
     csv.writer(text, lineterminator="\n").writerow(header)
-    cells = [cells_of(column, version == 2) for column in columns.values()]
+    cells = [cells_of(column, version > 1) for column in columns.values()]
     # Quotes keep a name that starts with `#` from reading as a comment.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    for number, (sender, names, target, correct, *_) in enumerate(games):
-        sender, names = spelled[sender], [spelled[name] for name in names]
-        answer = _NO_TARGET if target == len(names) else target
-        others = [" ".join(map(str, correct))] * with_correct
-        writer.writerow([sender, answer, *names, *others, *(own[number] for own in cells)])
+    for number, game in enumerate(games):
+        row: list[object] = [
+            spelled[game.sender],
+            _NO_TARGET if game.target == size else game.target,
+        ]
+        row += [*(game.seat or ()), *(spelled[name] for name in game.candidates)]
+        row += [" ".join(map(str, game.correct))] * with_correct
+        writer.writerow([*row, *(own[number] for own in cells)])
     return text.getvalue()
 
 
@@ -108,17 +126,19 @@ def parse_games(lines: Iterable[str], source: str) -> Iterator[Written]:
                 if columns is None and size is None and _is_title(line):
                     continue
                 game = _csv_game(line, columns) if columns else _pair_game(line)
-            if columns and version == 2:
+            if columns and version > 1:
                 names = list(map(unescaped, game.candidates))
                 game = game._replace(sender=unescaped(game.sender), candidates=names)
             size = size or len(game.candidates)
+            if (size == 1) != bool(game.seat):
+                raise ValueError("shared pools and games with their own candidates cannot be mixed")
             if len(game.candidates) != size:
                 raise ValueError(
                     f"it has {len(game.candidates)} candidates, but earlier ones {size}"
                 )
         except (ValueError, csv.Error) as error:
             raise DataError(f"{source}, line {number}: {error}") from None
-        yield game._replace(line=number, has_escapes=version == 2 and bool(game.cells))
+        yield game._replace(line=number, has_escapes=version > 1 and bool(game.cells))
 
 
 def _plain_game(line: str, columns: _Columns | None) -> Written | None:
@@ -160,17 +180,24 @@ def _header(line: str, version: int) -> _Columns | None:
             continue
         found = ((_CANDIDATE_COLUMN.fullmatch(name), at) for at, name in enumerate(names))
         numbered = sorted((int(match[1]), at) for match, at in found if match)
+        seat = []
+        if not numbered and all(names.count(name) == 1 for name in POOL_COLUMNS):
+            *seat, candidate = map(names.index, POOL_COLUMNS)
+            numbered = [(0, candidate)]
         # Columns that count from 1 would leave open whether the targets do too.
-        if [place for place, _ in numbered] != list(range(max(2, len(numbered)))):
-            raise ValueError("the header needs candidate_0, candidate_1 and so on, each once")
+        elif [place for place, _ in numbered] != list(range(max(2, len(numbered)))):
+            raise ValueError(
+                "the header needs candidate_0, candidate_1 and so on, each once, "
+                "or else pool, position and candidate"
+            )
         if names.count("sender") > 1 or names.count("target") > 1:
             raise ValueError("the header has two sender or target columns")
         column = {name.replace(" ", "_"): at for at, name in enumerate(names)}
-        used = {column["sender"], column["target"], column.get("also_correct")}
+        used = {column["sender"], column["target"], column.get("also_correct"), *seat}
         used |= {at for _, at in numbered}
         places = [at for at, name in enumerate(names) if name and at not in used]
         others = [split(line)[at].strip() for at in places]
-        others = free_names(list(map(unescaped, others)) if version == 2 else others)
+        others = free_names(list(map(unescaped, others)) if version > 1 else others)
         return _Columns(
             split,
             column["sender"],
@@ -180,30 +207,32 @@ def _header(line: str, version: int) -> _Columns | None:
             len(names),
             dict(zip(others, places, strict=True)),
             max(_SEPARATORS, key=line.count),
+            seat,
         )
     return None
 
 
 def _csv_game(line: str, columns: _Columns) -> Written:
     fields = columns.split(line)
-    used = {columns.sender, columns.target, *columns.candidates}
+    used = {columns.sender, columns.target, *columns.candidates, *columns.seat}
     if len(fields) <= max(used) or any(field.strip() for field in fields[columns.width :]):
         raise ValueError(f"it has {len(fields)} fields, but the header has {columns.width}")
     fields += [""] * columns.width
     for at, field in enumerate(fields):
         if at not in used and is_image(field.strip()):
             raise ValueError(f"{field!r} is in a column that is neither sender nor candidate")
-    size = len(columns.candidates)
+    size = None if columns.seat else len(columns.candidates)
     correct = [] if columns.correct is None else fields[columns.correct].split()
     return Written(
         fields[columns.sender],
         [fields[at] for at in columns.candidates],
-        size
+        (size or ABSENT_FROM_POOL)
         if fields[columns.target].strip() == _NO_TARGET
         else _position(fields[columns.target], size),
         [_position(field, size) for field in correct],
         cells={name: fields[at] for name, at in columns.others.items()},
         separator=columns.separator,
+        seat=Seat(*(_position(fields[at], None) for at in columns.seat)) if columns.seat else None,
     )
 
 
@@ -228,7 +257,9 @@ def _photo_of(name: str) -> str:
     return name if name.isdecimal() else f"{name}_img.jpg"
 
 
-def _position(field: str, size: int) -> int:
-    if (match := _POSITION.fullmatch(field.strip())) and int(match[1]) < size:
+def _position(field: str, size: int | None) -> int:
+    if (match := _POSITION.fullmatch(field.strip())) and (size is None or int(match[1]) < size):
         return int(match[1])
+    if size is None:
+        raise ValueError(f"a pool or a position must be a whole number; got {field!r}")
     raise ValueError(f"a position must be a whole number from 0 to {size - 1}; got {field!r}")

@@ -53,40 +53,64 @@ class Cast:
         )
         self.classes = np.flatnonzero(self.senders.by_class.length)
 
-    def draw_senders(self, run: Dice, dice: Dice, epoch: int, games: int, numbers: Ints) -> Ints:
-        """`run` is the whole run's die, and `dice` are the games' own."""
+    def pairs(
+        self, run: Dice, dice: Dice, epoch: int, games: int, numbers: Ints
+    ) -> tuple[Ints, Ints]:
+        """Senders and their targets. `run` is the whole run's die, and `dice` are the games'."""
+        senders = self._draw_senders(run, dice.fork("sender"), epoch, games, numbers)
+        return senders, self._targets_of(dice.fork("target"), senders)
+
+    def targets_in(self, dice: Dice, labels: Ints) -> Ints:
+        """Targets drawn as usual, but from the classes in each die's row of `labels`."""
+        stand_ins = self.senders.of_class(dice.fork("sender").each(labels.shape[1]), labels)
+        return self._targets_of(dice.fork("item").each(labels.shape[1]), stand_ins)
+
+    def targets_outside(self, dice: Dice, labels: Ints) -> Ints:
+        """Targets drawn as usual, but from other classes than `labels`."""
+        return self._targets_of(dice.fork("item"), self._senders_outside(dice, labels))
+
+    def senders_of(self, dice: Dice, targets: Ints) -> Ints:
+        """A sender for each of these, which must be possible targets."""
+        return self._matching(self.senders, dice, targets)
+
+    def _draw_senders(self, run: Dice, dice: Dice, epoch: int, games: int, numbers: Ints) -> Ints:
         if self.game.draw == "epoch":
             if epoch > (last := (2**63 - 1) // games if games else epoch):
                 raise TooLarge(f"with these games, epoch may be at most {last:,}; got {epoch}")
             positions = epoch * games + numbers
             return self.senders.items[endless_shuffles(run, len(self.senders.items), positions)]
-        if self.game.draw == "class":
-            places = dice.fork("class").below(len(self.classes))
-        else:  # Each epoch starts a new shuffle, so that batches stay in step with them.
-            places = endless_shuffles(run.fork(epoch), len(self.classes), numbers)
-        return self.senders.of_class(dice.fork("item"), self.classes[places])
+        labels = self._draw_classes(run, dice, epoch, numbers)
+        return self.senders.of_class(dice.fork("item"), labels)
 
-    def senders_outside(self, dice: Dice, labels: Ints) -> Ints:
-        """Senders drawn as usual, but from other classes than `labels`."""
+    def _draw_classes(self, run: Dice, dice: Dice, epoch: int, numbers: Ints) -> Ints:
+        if self.game.draw == "class":
+            return self.classes[dice.fork("class").below(len(self.classes))]
+        # Each epoch starts a new shuffle, so that batches stay in step with them.
+        return self.classes[endless_shuffles(run.fork(epoch), len(self.classes), numbers)]
+
+    def _senders_outside(self, dice: Dice, labels: Ints) -> Ints:
         if self.game.draw != "epoch":
             places = dice.fork("class").below(len(self.classes) - 1)
             places += self.classes[places] >= labels
             return self.senders.of_class(dice.fork("item"), self.classes[places])
         start, count = (column[labels] for column in self.senders.by_class)
         places = dice.below(len(self.senders.items) - count)
-        return self.senders.items[_skipping(places, start, count)]
+        return self.senders.items[skipping(places, start, count)]
 
-    def targets_of(self, dice: Dice, senders: Ints) -> Ints:
-        receivers, table = self.receivers, self.table
+    def _targets_of(self, dice: Dice, senders: Ints) -> Ints:
+        return self._matching(self.receivers, dice, senders)
+
+    def _matching(self, roster: Roster, dice: Dice, items: Ints) -> Ints:
+        """For each of one player's items, a match from the other player's roster."""
+        instances = self.table.instances[items]
         if self.game.match == "instance":
-            return receivers.of_instance(dice, table.instances[senders])
-        labels = table.labels[senders]
+            return roster.of_instance(dice, instances)
+        labels = self.table.labels[items]
         if self.game.match == "class":
-            return receivers.of_class(dice, labels)
-        start, count = (column[table.instances[senders]] for column in receivers.by_instance)
-        places = receivers.by_class.start[labels]
-        places += dice.below(receivers.by_class.length[labels] - count)
-        return receivers.items[_skipping(places, start, count)]
+            return roster.of_class(dice, labels)
+        start, count = (column[instances] for column in roster.by_instance)
+        places = roster.by_class.start[labels] + dice.below(roster.by_class.length[labels] - count)
+        return roster.items[skipping(places, start, count)]
 
     @cached_property
     def instance_labels(self) -> Ints:
@@ -159,6 +183,6 @@ def items_of_view(table: Table, player: str, view: View | None) -> Ints:
     return items
 
 
-def _skipping(places: Ints, start: Ints, length: Ints) -> Ints:
+def skipping(places: Ints, start: Ints, length: Ints) -> Ints:
     """Counts `places` as if the run from `start` were not there."""
     return places + length * (places >= start)

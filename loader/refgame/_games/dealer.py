@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 
 from .._arrays import Ints
 from .._errors import OptionError, some, warn
+from .._table.columns import Column
 from .._table.table import Table
 from .cast import Cast, matches
 from .dice import Dice
 from .distractors import RULES
 from .game import Game
+from .weighted_cast import WeightedCast
 
 
 class Deal(NamedTuple):
@@ -35,6 +37,10 @@ class Dealer(Protocol):
     games: int
     """The number of games in an epoch."""
     images_per_game: int
+    is_pool: bool
+    """Whether a batch's games share their candidates."""
+    games_per_pool: int | None
+    """The size that pools must have, if not any."""
 
     def describe(self) -> str:
         """Differs between rules that give different games."""
@@ -44,17 +50,27 @@ class Dealer(Protocol):
 
 
 class GameDealer:
-    def __init__(self, table: Table, game: Game, seed: int, games: int | None) -> None:
-        self.cast = cast = Cast(table, game)
+    games_per_pool: int | None = None
+
+    def __init__(
+        self,
+        table: Table,
+        game: Game,
+        seed: int,
+        games: int | None,
+        columns: Mapping[str, Column] = {},
+    ) -> None:
+        cast = Cast(table, game) if game.weights is None else WeightedCast(table, game, columns)
+        self.cast, self.is_pool = cast, game.distractors == "batch"
         if len(table.split_names) > 1:
             warn(f"these games mix the splits {some(table.split_names)}: pass catalog.splits[name]")
         self._run = Dice.seeded(seed)
         self.games = games or len(cast.senders.items)
-        self.images_per_game = 2 if game.distractors == "batch" else 1 + game.candidates
+        self.images_per_game = 2 if self.is_pool else 1 + game.candidates
         self._distractors = None
-        if game.distractors != "batch":
+        if not self.is_pool:
             self._distractors = RULES[game.distractors](cast, game.candidates)
-        self._may_have_several_answers = game.distractors == "batch" or (
+        self._may_have_several_answers = self.is_pool or (
             game.distractors == "any" and game.match != "instance"
         )
         if self._may_have_several_answers:
@@ -74,15 +90,16 @@ class GameDealer:
     def describe(self) -> str:
         # Only what differs from the defaults, so that a later option changes no saved state.
         game = self.cast.game
-        changed = (f.name for f in fields(game) if getattr(game, f.name) != f.default)
-        return f"Game({', '.join(f'{name}={getattr(game, name)!r}' for name in changed)})"
+        changed = {f.name: own for f in fields(game) if (own := getattr(game, f.name)) != f.default}
+        if isinstance(self.cast, WeightedCast):
+            changed["weights"] = self.cast.fingerprint  # A column's name would hide new values.
+        return f"Game({', '.join(f'{name}={value!r}' for name, value in changed.items())})"
 
     def deal(self, epoch: int, numbers: Ints) -> Deal:
         cast, shape, flat = self.cast, numbers.shape, numbers.ravel()
         dice = self._run.fork("games").fork(epoch).fork(flat)
         run = self._run.fork("shuffles")
-        senders = cast.draw_senders(run, dice.fork("sender"), epoch, self.games, flat)
-        targets = cast.targets_of(dice.fork("target"), senders)
+        senders, targets = cast.pairs(run, dice, epoch, self.games, flat)
         senders = senders.reshape(shape)
 
         if self._distractors is None:

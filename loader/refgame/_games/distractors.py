@@ -24,9 +24,7 @@ def _from_distinct_classes(cast: Cast, size: int) -> Rule:
     lineups = Lineups(cast.class_weights, np.zeros(len(cast.class_weights), np.int64), size)
 
     def draw(dice: Dice, targets: Ints) -> Ints:
-        labels = lineups.companions(dice, cast.table.labels[targets])
-        stand_ins = cast.senders.of_class(dice.fork("sender").each(size - 1), labels)
-        return cast.targets_of(dice.fork("item").each(size - 1), stand_ins)
+        return cast.targets_in(dice, lineups.companions(dice, cast.table.labels[targets]))
 
     return draw
 
@@ -40,20 +38,17 @@ def _from_other_classes(cast: Cast, size: int) -> Rule:
         )
     require_few_redraws(cast, size)
 
-    def propose(dice: Dice, labels: Ints) -> Ints:
-        return cast.targets_of(dice.fork("item"), cast.senders_outside(dice, labels))
-
     def draw(dice: Dice, targets: Ints) -> Ints:
         labels = cast.table.labels[targets]
         slots = dice.each(size - 1)
-        items = propose(slots, labels[:, None])
+        items = cast.targets_outside(slots, labels[:, None])
         games, attempt = np.arange(len(targets)), 0
         while (repeated := repeats(cast.table.instances[items[games]])).any():
             stop_if_abandoned()
             rows, columns = np.nonzero(repeated)
             rows, attempt = games[rows], attempt + 1
             again = Dice(slots.bits[rows, columns]).fork(attempt)
-            items[rows, columns] = propose(again, labels[rows])
+            items[rows, columns] = cast.targets_outside(again, labels[rows])
             games = games[repeated.any(axis=1)]
         return items
 

@@ -1,11 +1,12 @@
 """The rules of a game."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from .._errors import OptionError
 from .._options import one_of, set_fields, whole
 from .._table.table import VIEWS, View
+from .weights import checked_weights
 
 Match = Literal["instance", "class", "other_instance"]
 
@@ -29,6 +30,9 @@ class Game:
             come from one shuffle of them all after another.
         shuffle: `False` leaves a shared pool in the senders' order, so that `target` is
             `arange(B)` and the diagonal of a `[B, B]` score matrix is right.
+        weights: A column's name, or a number for each item in the catalog's order. Each target is
+            then drawn afresh from the receiver's view in proportion to them, or within its class
+            if `draw` chooses the class. Distractors are weighted to match.
     """
 
     candidates: int = 4
@@ -39,9 +43,11 @@ class Game:
     distractors: Literal["classes", "other_class", "same_class", "any", "batch"] = "classes"
     draw: Literal["epoch", "class", "each_class"] = "epoch"
     shuffle: bool = True
+    weights: Any = None
 
     def __post_init__(self) -> None:
         set_fields(self, candidates=whole("candidates", self.candidates, 2))
+        set_fields(self, weights=checked_weights(self.weights))
         one_of("sender", self.sender, (*VIEWS, None))
         one_of("receiver", self.receiver, (*VIEWS, None))
         one_of("match", self.match, ("instance", "class", "other_instance"))

@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any, Self
 
-import numpy as np
 import torch
 
 from .._assemble.gatherer import Gatherer
@@ -31,7 +30,7 @@ from .epoch import EpochIterator
 from .originals import cropping_gatherers
 from .planner import Planner
 from .position import Identity, Position
-from .sampler import Sampler, bind
+from .sampler import Sampler, bind, first_games, require_batch_size
 from .schedule import Schedule
 from .stats import COUNTS, Stats
 
@@ -94,12 +93,11 @@ class GameLoader:
         self._decoder, self._asked_device = decoder, parse_device(device)
         self._rank = None if rank is None else whole("rank", rank, 0)
         self._world_size = None if world_size is None else whole("world_size", world_size, 1)
-        if isinstance(game, Game) and game.distractors == "batch" and batch_size == 1:
-            raise OptionError("with batch_size=1, a shared pool holds only the right candidate")
         self.columns = tuple(chosen_columns(catalog.columns, columns))
         self._bind(seed, games)
+        require_batch_size(self._dealer, self.batch_size)
         if self.columns:
-            require_free_names(self.columns, self._dealer.deal(0, np.zeros((1, 1), np.int64)).info)
+            require_free_names(self.columns, first_games(self._dealer).info)
         self.seed = int(seed)
         if rank is not None and world_size is not None:
             self._make_schedule(*find_rank(self._rank, self._world_size))
@@ -223,8 +221,8 @@ class GameLoader:
 
     def _require_room_for_a_batch(self) -> None:
         games = min(self.batch_size, -(-self.games // (self._world_size or 1)))
-        is_pool = isinstance(self.game, Game) and self.game.distractors == "batch"
-        size = games * games * is_pool  # Its `info["correct"]`.
+        games = self._dealer.games_per_pool or games
+        size = games * games * self._dealer.is_pool  # Its `info["correct"]`.
         candidates = games * (self._dealer.images_per_game - 1)
         for name in self.columns:
             size += (games + candidates) * self.catalog.columns.locate(name).values[:1].nbytes
@@ -245,6 +243,7 @@ class GameLoader:
 
     def _make_schedule(self, rank: int, world_size: int) -> Schedule:
         schedule = Schedule(self.games, self.batch_size, self.drop_last, rank, world_size)
+        schedule = replace(schedule, whole_batches=self._dealer.games_per_pool is not None)
         if not len(schedule):
             raise OptionError(
                 f"drop_last=True leaves no batch: an epoch has {self.games} games, and a step "

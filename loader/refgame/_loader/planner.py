@@ -107,7 +107,8 @@ class BatchPlan:
         numbers, items = self._numbers, self._items[side]
         if side == _RECEIVER and items.ndim == 2:
             # In a shared pool, each image belongs to the game whose target it is.
-            numbers = np.take_along_axis(numbers, np.argsort(self._target, axis=1), axis=1)
+            owners = np.argsort(self._target, axis=1, kind="stable")
+            numbers = np.take_along_axis(numbers, owners, axis=1)
         dice = Dice.seeded(self._planner.seed).fork(purpose).fork(self._epoch).fork(side)
         return dice.fork(numbers).each(items.size // numbers.size)
 

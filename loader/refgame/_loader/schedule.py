@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._arrays import Flags, Ints
+from .._errors import StateError
 
 
 class Steps(NamedTuple):
@@ -25,6 +26,12 @@ class Schedule:
     rank: int
     world_size: int
     start: int = 0
+    whole_batches: bool = False
+    """Whether each batch's games belong together. Only full batches then make up the epoch."""
+
+    def __post_init__(self) -> None:
+        if self.whole_batches and self.start % self.batch_size:
+            raise StateError(f"game {self.start} is inside a pool of {self.batch_size}")
 
     def __len__(self) -> int:
         full, rest = divmod(self.games - self.start, self.batch_size * self.world_size)
@@ -42,6 +49,11 @@ class Schedule:
             starts = self.start + np.arange(first, min(first + most, full)) * stride
             numbers = starts[:, None] + self.rank * self.batch_size + np.arange(self.batch_size)
             return Steps(numbers, np.ones(numbers.shape, bool))
+        if self.whole_batches:  # The first ranks take one each, and the others pad with the first.
+            is_own = self.rank * self.batch_size < rest
+            first_game = self.games - rest + self.rank * self.batch_size if is_own else 0
+            numbers = first_game + np.arange(self.batch_size)[None]
+            return Steps(numbers, np.full(numbers.shape, is_own))
         # The first ranks take one more game. The others pad with one from the epoch's beginning.
         share, longer = divmod(rest, self.world_size)
         places = np.arange(share + (longer > 0))

@@ -3,7 +3,9 @@
 from .._games.dice import Dice
 from .._loader.sampler import Sampler
 from ._distractors import AcrossSplits, HardDistractors, MixedDistractors
+from ._pools import Pools
 from ._targets import AbsentTarget, SenderSeesAll, SeveralTargets
+from ._variant import deal
 
 __all__ = [
     "AbsentTarget",
@@ -11,7 +13,9 @@ __all__ = [
     "Dice",
     "HardDistractors",
     "MixedDistractors",
+    "Pools",
     "Sampler",
     "SenderSeesAll",
     "SeveralTargets",
+    "deal",
 ]

@@ -17,7 +17,7 @@ from .._games.cast import Cast
 from .._games.dealer import Deal
 from .._games.dice import Dice
 from .._games.game import Game
-from .._options import instance_of, probability, whole
+from .._options import instance_of, one_of, probability, whole
 from .._sources.arrays import as_array
 from ._neighbours import Neighbours
 from ._variant import Variant, dealer_for
@@ -57,10 +57,20 @@ class HardDistractors(Variant):
         embeddings: A `Features`, or `[items, D]` in the catalog's order. Only the receiver's view
             is used. A `Features` is encoded once for both the sampler and its loader.
         nearest: How many neighbours to draw from uniformly. By default K - 1, so all are shown.
+        fair: Choose the target only once the candidates stand, uniformly among them. They then say
+            nothing of which it is. Items with many close neighbours become targets more often.
     """
 
-    def __init__(self, game: Game, embeddings: Any, *, nearest: int | None = None) -> None:
+    fair = False
+
+    def __init__(
+        self, game: Game, embeddings: Any, *, nearest: int | None = None, fair: bool = False
+    ) -> None:
         super().__init__(game, "any", "other_class", "same_class")
+        one_of("fair", fair, (False, True))
+        if fair and game.weights is not None:
+            raise OptionError("with fair=True, the targets would not follow the game's weights")
+        self.fair = fair
         least = game.candidates - 1
         self.nearest = least if nearest is None else whole("nearest", nearest, least)
         is_features = isinstance(embeddings, Features)
@@ -81,14 +91,21 @@ class HardDistractors(Variant):
         return rows
 
     def deal(self, catalog: Catalog, seed: int, epoch: int, numbers: Ints) -> Deal:
+        cast = self._cast(catalog, seed)
         if catalog not in self._neighbours:
-            cast = self._cast(catalog, seed)
-            self._neighbours[catalog] = Neighbours(cast, self._rows(catalog, cast), self.nearest)
+            # If any candidate may become the target, no two may share a class.
+            distinct = self.fair and self.game.distractors == "other_class"
+            rows = self._rows(catalog, cast)
+            self._neighbours[catalog] = Neighbours(cast, rows, self.nearest, distinct)
         senders, lineups, _, _ = self._play(catalog, seed, epoch, numbers)
         dice = self._dice(seed, epoch, numbers)
         chosen = dice.fork("nearest").order(self.nearest)[:, : self.game.candidates - 1]
         neighbours = self._neighbours[catalog].of(lineups[:, 0])
         lineups[:, 1:] = np.take_along_axis(neighbours, chosen, axis=1)
+        if self.fair:
+            order = dice.fork("target").order(self.game.candidates)
+            lineups = np.take_along_axis(lineups, order, axis=1)
+            senders = cast.senders_of(dice.fork("sender"), lineups[:, 0])
         return self._shuffled(dice, catalog._table, senders, lineups)
 
 
@@ -100,6 +117,8 @@ class AcrossSplits(Variant):
 
     def __init__(self, game: Game, *, targets: Catalog, distractors: Catalog) -> None:
         super().__init__(game, "classes", "any")
+        if not isinstance(game.weights, str | None):
+            raise OptionError("AcrossSplits plays in two catalogs, so its weights must be a column")
         instance_of("targets", targets, Catalog)
         instance_of("distractors", distractors, Catalog)
         self.targets, self.distractors = targets, distractors
@@ -115,8 +134,7 @@ class AcrossSplits(Variant):
     def deal(self, catalog: Catalog, seed: int, epoch: int, numbers: Ints) -> Deal:
         dice, table = self._dice(seed, epoch, numbers), catalog._table
         cast, run = self._cast(self.targets, seed), Dice.seeded(seed).fork("splits").fork(epoch)
-        senders = cast.draw_senders(run, dice.fork("sender"), 0, 0, numbers)
-        targets = cast.targets_of(dice.fork("target"), senders)
+        senders, targets = cast.pairs(run, dice, 0, 0, numbers)
         of_targets, of_distractors = self._numbers_in(catalog)
         senders, targets = of_targets[senders], of_targets[targets]
 

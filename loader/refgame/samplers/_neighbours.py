@@ -16,7 +16,9 @@ _SCORES_AT_ONCE = 2**22
 
 
 class Neighbours:
-    def __init__(self, cast: Cast, embeddings: NDArray[Any], count: int) -> None:
+    def __init__(
+        self, cast: Cast, embeddings: NDArray[Any], count: int, one_per_class: bool = False
+    ) -> None:
         table, receivers = cast.table, cast.receivers
         if (
             embeddings.ndim != 2
@@ -30,14 +32,20 @@ class Neighbours:
         self._cast, self._embeddings = cast, embeddings
         # One item of each instance that can be a target.
         self._pool = receivers.items[receivers.by_instance.start[cast.instance_weights > 0]]
+        if one_per_class:
+            self._pool = self._pool[np.argsort(table.labels[self._pool], kind="stable")]
         self._vectors = self._units(self._pool)
 
         sizes = np.bincount(table.labels[self._pool])
         sizes = sizes[sizes > 0]
         available = {"any": sizes.sum() - 1, "same_class": sizes.min() - 1}
-        available["other_class"] = sizes.sum() - sizes.max()
+        available["other_class"] = len(sizes) - 1 if one_per_class else sizes.sum() - sizes.max()
+        self._class_starts = np.cumsum(sizes) - sizes if one_per_class else None
         if (fewest := available[cast.game.distractors]) < count:
-            raise OptionError(f"nearest={count}, but some targets have only {fewest} neighbours")
+            raise OptionError(
+                f"nearest={count}, but some targets have only {fewest} neighbours"
+                + ", one from each other class" * one_per_class
+            )
         require_memory(len(table) * count * 8, f"nearest={count} for {len(table):,} items")
         self._found = np.full((len(table), count), -1, np.int64)
 
@@ -58,6 +66,8 @@ class Neighbours:
         distances[barred] = 2 * _SCALE**2
         # The position breaks ties, and is read back from the lowest digits.
         ranked = distances * len(pool) + np.arange(len(pool))
+        if self._class_starts is not None:
+            ranked = np.minimum.reduceat(ranked, self._class_starts, axis=1)
         nearest: Ints = np.sort(np.partition(ranked, count - 1, axis=1)[:, :count], axis=1)
         return pool[nearest % len(pool)]
 

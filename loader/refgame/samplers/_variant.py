@@ -1,6 +1,6 @@
 """What the variants of `Game` share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
@@ -15,7 +15,9 @@ from .._games.cast import Cast, matches
 from .._games.dealer import Deal, GameDealer
 from .._games.dice import Dice
 from .._games.game import Game
-from .._options import instance_of
+from .._options import count, instance_of, whole
+from .._sources.arrays import as_array
+from .._table.columns import Column
 from .._table.table import Table
 
 # A sampler is not told the epoch's length. So each epoch gets this many shuffles of its own.
@@ -47,10 +49,10 @@ class Variant:
 
     def _play(self, catalog: Catalog, seed: int, epoch: int, numbers: Ints, **changes: Any) -> Deal:
         """The game's deal, target first. Other sizes or distractors keep senders and targets."""
-        deal = dealer_for(catalog, replace(self.game, **changes), seed).deal(epoch, numbers[None])
-        candidates, target = deal.candidates[0], deal.target[0]
+        dealt = dealer_for(catalog, replace(self.game, **changes), seed).deal(epoch, numbers[None])
+        candidates, target = dealt.candidates[0], dealt.target[0]
         order = np.argsort(np.arange(candidates.shape[1]) != target[:, None], axis=1, kind="stable")
-        return Deal(deal.sender[0], np.take_along_axis(candidates, order, axis=1), target * 0)
+        return Deal(dealt.sender[0], np.take_along_axis(candidates, order, axis=1), target * 0)
 
     def _shuffled(self, dice: Dice, table: Table, senders: Ints, lineups: Ints) -> Deal:
         """From line-ups with the target first."""
@@ -62,13 +64,34 @@ class Variant:
         return Deal(senders, candidates, order.argmin(axis=1), info)
 
 
+def deal(
+    game: Game, catalog: Catalog, seed: int, epoch: int, numbers: Ints, *, games: int | None = None
+) -> Deal:
+    """The games with these numbers that a loader of `game` plays, for a sampler to build on.
+
+    `games` is that loader's, by default one for each sender. With a shared pool, `numbers` are one
+    batch. The arrays are the caller's to change.
+    """
+    instance_of("game", game, Game)
+    instance_of("catalog", catalog, Catalog)
+    numbers = as_array("numbers", numbers)
+    if numbers.ndim != 1 or not numbers.size or numbers.dtype.kind not in "iu" or numbers.min() < 0:
+        raise OptionError(f"numbers must be one or more whole numbers from 0 up; got {numbers!r}")
+    dealer = dealer_for(catalog, game, whole("seed", seed, 0, 2**64 - 1))
+    dealer.games = len(dealer.cast.senders.items) if games is None else count("games", games)
+    epoch = whole("epoch", epoch, 0, (2**63 - 1 - int(numbers.max())) // dealer.games)
+    sender, candidates, target, info = dealer.deal(epoch, numbers.astype(np.int64)[None])
+    return Deal(sender[0], candidates[0], target[0], {name: info[name][0] for name in info})
+
+
 def dealer_for(catalog: Catalog, game: Game, seed: int) -> GameDealer:
     if catalog not in _dealers:
-        _dealers[catalog] = lru_cache(_DEALERS_KEPT)(partial(_new_dealer, catalog._table))
+        new_dealer = partial(_new_dealer, catalog._table, catalog.columns)
+        _dealers[catalog] = lru_cache(_DEALERS_KEPT)(new_dealer)
     return _dealers[catalog](game).with_seed(seed)
 
 
-def _new_dealer(table: Table, game: Game) -> GameDealer:
-    dealer = GameDealer(table, game, 0, None)
+def _new_dealer(table: Table, columns: Mapping[str, Column], game: Game) -> GameDealer:
+    dealer = GameDealer(table, game, 0, None, columns)
     dealer.games *= _SHUFFLES_PER_EPOCH
     return dealer
