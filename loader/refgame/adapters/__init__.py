@@ -1,3 +1,5 @@
 """A `GameLoader` in the forms that other trainers take. No trainer is imported until it is used."""
 
-__all__: list[str] = []
+from ._egg import EggLoader
+
+__all__ = ["EggLoader"]
