@@ -42,12 +42,23 @@ def open_catalog(options: argparse.Namespace, **more: Any) -> Catalog:
     return splits[options.split]
 
 
+class _StoreRule(argparse.Action):
+    """Also notes that the rule was given, even if its value is the default."""
+
+    def __call__(self, _: Any, options: argparse.Namespace, value: Any, __: Any = None) -> None:
+        setattr(options, self.dest, value)
+        options.given_rules |= {self.dest}
+
+
 def add_game_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(given_rules=frozenset())
     group = parser.add_argument_group("rules", "The options of refgame.Game.")
     for field in fields(Game):
         kind = str if field.default is None else type(field.default)
         how: dict[str, Any] = (
-            {"action": argparse.BooleanOptionalAction} if kind is bool else {"type": kind}
+            {"action": argparse.BooleanOptionalAction}
+            if kind is bool
+            else {"action": _StoreRule, "type": kind}
         )
         group.add_argument(
             f"--{field.name}", default=field.default, help="default: %(default)s", **how
@@ -55,5 +66,8 @@ def add_game_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--seed", type=int, default=0, help="default: %(default)s")
 
 
-def read_game(options: argparse.Namespace) -> Game:
-    return Game(**{field.name: getattr(options, field.name) for field in fields(Game)})
+def read_game(options: argparse.Namespace, **defaults: Any) -> Game:
+    """`defaults` stand in for `Game`'s own."""
+    rules = {field.name: getattr(options, field.name) for field in fields(Game)}
+    rules |= {name: value for name, value in defaults.items() if name not in options.given_rules}
+    return Game(**rules)

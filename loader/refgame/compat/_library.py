@@ -24,7 +24,7 @@ from .._table.table import PHOTO, composed
 from .._text import PathLike
 
 PHOTO_SUFFIX, SKETCH_SUFFIX = "_img.jpg", "_ske.jpg"
-_PHOTOS_PER_CLASS = 10
+PHOTOS_PER_CLASS = 10
 _PIXELS = Pixels.opencv(128)
 
 
@@ -56,7 +56,7 @@ class Library:
         )
         if not photos:
             raise DataError(f"{os.path.join(self._root, category)!r} has no *{PHOTO_SUFFIX} file")
-        return photos[:_PHOTOS_PER_CLASS]
+        return photos[:PHOTOS_PER_CLASS]
 
     def load(
         self, sketches: Sequence[str], photos: Sequence[Sequence[str]], device: torch.device
