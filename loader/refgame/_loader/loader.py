@@ -175,7 +175,13 @@ class GameLoader:
         return len(self._schedule)
 
     def __iter__(self) -> Iterator[Batch]:
-        batches = EpochIterator(self._position, lambda: (self._planner, self._schedule))
+        return self._iterate()
+
+    def _iterate(self, pads_last_ranks: bool = False) -> EpochIterator:
+        batches = EpochIterator(
+            self._position,
+            lambda: (self._planner, replace(self._schedule, pads_last_ranks=pads_last_ranks)),
+        )
         self._passes.add(batches)
         return batches
 
