@@ -74,10 +74,10 @@ def assert_same_batches(left, right):
 
 
 def start_python(code, *arguments, **environment):
-    return _start([sys.executable, "-c", textwrap.dedent(code), *arguments], environment)
+    return start([sys.executable, "-c", textwrap.dedent(code), *arguments], environment)
 
 
-def _start(command, environment):
+def start(command, environment):
     paths = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.getenv("PYTHONPATH")]))
     return subprocess.Popen(
         list(map(str, command)),
@@ -134,6 +134,6 @@ def free_port():
 def start_torchrun(ranks, *command):
     launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
     loopback = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-    return _start(
+    return start(
         [*launcher, *loopback, *command], {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
     )
