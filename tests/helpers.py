@@ -134,6 +134,4 @@ def free_port():
 def start_torchrun(ranks, *command):
     launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
     loopback = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-    return start(
-        [*launcher, *loopback, *command], {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
-    )
+    return start([*launcher, *loopback, *command], {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)})

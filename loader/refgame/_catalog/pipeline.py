@@ -30,7 +30,7 @@ from .._sources.arrays import ArraySource
 from .._sources.source import Source
 from .._system.forks import LIBRARIES
 from .._system.limits import default_threads
-from .._system.locks import Lock
+from .._system.locks import Lock, cached_property
 from .._system.workers import Workers
 from .._table.columns import SourceColumns
 from .shortage import LIBRARY, Shortage
@@ -60,9 +60,6 @@ class Pipeline:
 
     def __init__(self, source: "Source | Service", items: int, resources: Resources) -> None:
         self.source, self._items, self.resources = source, items, resources
-        self.threads = resources.threads or default_threads()
-        least = self.threads if isinstance(source, Source) else source.requests_at_once
-        self.workers = Workers(max(least, filling_threads(source, self.threads)), "refgame-decode")
         self.columns = SourceColumns(source.columns)
         self.vectors = None if isinstance(source, Source) else source.vectors
         """The type of rows that are no images, and so keep their values."""
@@ -78,6 +75,17 @@ class Pipeline:
         """A loader's device and decoder, so that its sampler encodes into the same store."""
         self._budgets: dict[Device, Budget] = {}
         self._lock = Lock()
+
+    @cached_property
+    def threads(self) -> int:
+        """Found at first use: Lightning launches the other ranks after a catalog is opened."""
+        return self.resources.threads or default_threads()
+
+    @cached_property
+    def workers(self) -> Workers:
+        source = self.source
+        least = self.threads if isinstance(source, Source) else source.requests_at_once
+        return Workers(max(least, filling_threads(source, self.threads)), "refgame-decode")
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.source, self._items, self.resources)

@@ -18,7 +18,7 @@ from .._pixels import parse_pixels, row_format
 from .._progress import ProgressBar, progress_bar
 from .._rows.store import Store
 from .._sources.containers.locate import is_url
-from .._system.limits import environment_number, ranks_on_node
+from .._system.launchers import environment_number, find_launch
 from .._system.parallel import in_parallel
 from .._text import printable, readable_size
 from .shared import add_catalog_arguments, open_catalog
@@ -71,11 +71,12 @@ def _own_share(records: Ints) -> Ints:
     """Each node covers all records, as its cache may be its own.
 
     Nodes start at different places, so that with a shared cache each finds most of them done.
+    So do the tasks of srun or mpirun, each of which may have been given another data set.
     """
-    ranks = ranks_on_node()
+    ranks, launch = max(1, environment_number("LOCAL_WORLD_SIZE", 1)), find_launch()
     share = records[environment_number("LOCAL_RANK", 0) % ranks :: ranks]
-    nodes = max(1, environment_number("WORLD_SIZE", 1) // ranks)
-    return np.roll(share, -(len(share) * (environment_number("RANK", 0) // ranks) // nodes))
+    nodes = max(1, launch.tasks // ranks)
+    return np.roll(share, -(len(share) * (launch.task // ranks) // nodes))
 
 
 def _fill(store: Store, records: Ints, threads: int, progress: ProgressBar) -> bool:

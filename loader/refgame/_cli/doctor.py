@@ -14,12 +14,14 @@ from .._assemble.kernel import Kernel
 from .._assemble.plain import TorchKernel
 from .._augment import Augment
 from .._decode.choose import MOST_MEAN_ERROR, DecoderName, has_dali, make_decoder, pixel_errors
-from .._device.choose import device_at, list_gpus
+from .._device.choose import device_at, find_device, list_gpus
 from .._device.device import HOST
 from .._errors import BackendError
 from .._pixels import DTYPES, Pixels, row_format
 from .._system.buffers import CPU
-from .._system.limits import default_threads, free_memory
+from .._system.launchers import find_launch
+from .._system.limits import default_threads, free_memory, share_of_free_memory
+from .._system.ranks import doubt_about_rank, find_rank
 from .._text import readable_size
 from .._version import VERSION
 
@@ -41,6 +43,7 @@ def run(options: argparse.Namespace) -> int:
     if len(installed.keys() & _OPENCV_PACKAGES) > 1:
         print("  Several OpenCV packages share the `cv2` folder: keep them at one version.")
 
+    _print_launch()
     failures = 0
     host, gpus = (CPU, f"{default_threads()} threads", free_memory()), list(list_gpus())
     for device, about, free in [host, *gpus]:
@@ -54,6 +57,19 @@ def run(options: argparse.Namespace) -> int:
     if not gpus:
         print("\ncuda: no device found")
     return 1 if failures else 0
+
+
+def _print_launch() -> None:
+    launch, (rank, ranks) = find_launch(), find_rank(None, None)
+    print(f"\nlauncher: {launch.launcher or 'none found, so this process is alone'}")
+    if launch.launcher:
+        print(f"  {'task':<16}{launch.task} of {launch.tasks}")
+        print(f"  {'on this node':<16}{launch.local_task} of {launch.local_tasks}")
+        print(f"  {'plays as':<16}rank {rank} of {ranks}, on {find_device(None)}")
+        memory = readable_size(share_of_free_memory())
+        print(f"  {'its share':<16}{default_threads()} threads, and {memory} of the free memory")
+    if doubt := doubt_about_rank():
+        print(f"  {doubt}.")
 
 
 def _version(package: str) -> str | None:

@@ -1,6 +1,5 @@
 """Finds the device that the user means."""
 
-import os
 from collections.abc import Iterator
 from functools import cache
 
@@ -8,7 +7,7 @@ import torch
 
 from .._errors import BackendError, OptionError
 from .._system.buffers import CPU
-from .._system.limits import environment_number
+from .._system.ranks import local_rank
 from .cuda import CudaDevice
 from .device import HOST, Device
 
@@ -55,8 +54,8 @@ def current_gpu() -> torch.device | None:
 def _own_gpu() -> torch.device:
     index = torch.cuda.current_device()
     # Device 0 is also what a process has before it chooses. A launcher may show a rank one GPU.
-    if index == 0 and "LOCAL_RANK" in os.environ:
-        index = environment_number("LOCAL_RANK", 0) % torch.cuda.device_count()
+    if index == 0 and (place := local_rank()):
+        index = place % torch.cuda.device_count()
     return torch.device("cuda", index)
 
 

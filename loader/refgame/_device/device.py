@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from .._arrays import Bytes
 from .._system.buffers import CPU, BufferPool, fresh_pages
-from .._system.limits import free_memory, ranks_on_node
+from .._system.limits import share_of_free_memory
 from .._system.locks import cached_property
 
 _SHARE_OF_FREE_RAM = 0.25
@@ -95,7 +95,7 @@ class _Host(Device):
     torch_device = CPU
 
     def default_budget(self) -> int:
-        return int(free_memory() * _SHARE_OF_FREE_RAM) // ranks_on_node()
+        return int(share_of_free_memory() * _SHARE_OF_FREE_RAM)
 
     def allocate(self, size: int) -> torch.Tensor:
         return torch.from_numpy(fresh_pages(size))

@@ -14,7 +14,7 @@ from .._errors import warn
 from .._progress import progress_bar
 from .._rows.claims import Claims
 from .._rows.store import Store
-from .._system.ranks import find_rank
+from .._system.launchers import find_launch
 from .producer import EncodingProducer
 
 SAMPLES = 4
@@ -72,7 +72,8 @@ def encode_all(store: Store, producer: EncodingProducer, records: Ints) -> None:
     """Each rank starts at its own place, and passes over what another has done or is doing."""
     if not len(missing := records[store.locate(records).addresses == 0]):
         return
-    rank, ranks = find_rank(None, None)
+    launch = find_launch()
+    rank, ranks = launch.task, launch.tasks
     size = min(producer.chunk_size, -(-len(records) // ranks))
     # Cut from all records, so that ranks which miss different rows still mean the same chunks.
     starts = np.unique(records.searchsorted(missing) // size) * size

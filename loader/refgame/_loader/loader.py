@@ -22,7 +22,7 @@ from .._options import instance_of, one_of, whole
 from .._pixels import Pixels, row_format
 from .._system.limits import require_memory
 from .._system.locks import cached_property, let_go_of_all
-from .._system.ranks import find_rank
+from .._system.ranks import find_rank, warn_of_doubtful_rank
 from .._system.workers import paused
 from .batch import Batch
 from .columns import chosen_columns, require_free_names
@@ -178,6 +178,7 @@ class GameLoader:
         return self._iterate()
 
     def _iterate(self, pads_last_ranks: bool = False) -> EpochIterator:
+        warn_of_doubtful_rank(self._rank, self._world_size)
         batches = EpochIterator(
             self._position,
             lambda: (self._planner, replace(self._schedule, pads_last_ranks=pads_last_ranks)),
@@ -189,6 +190,7 @@ class GameLoader:
         """The batch at a step of an epoch, by default the current one. It changes nothing."""
         step = whole("step", step, 0, len(self) - 1)
         epoch = self.epoch if epoch is None else self._position.checked_epoch(epoch)
+        warn_of_doubtful_rank(self._rank, self._world_size)
         try:
             return self._planner.batch(self._schedule, epoch, step)
         except BaseException:

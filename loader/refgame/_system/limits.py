@@ -2,10 +2,11 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from .._errors import OptionError, TooLarge
+from .._errors import TooLarge
+from .launchers import SRUN, Launch, environment_number, find_launch, launching_process
 
 _MOST_THREADS = 16
 _ASSUMED_FREE_MEMORY = 8 * 2**30
@@ -17,37 +18,28 @@ _HELD_IN_VERSION_1 = ("total_rss", "total_shmem")
 _HELD_IN_VERSION_2 = ("anon", "shmem", "slab_unreclaimable", "pagetables")
 
 
-def environment_number(name: str, default: int) -> int:
-    text = os.environ.get(name, "").strip()
-    if not text:
-        return default
-    if not text.isdecimal():
-        raise OptionError(f"the environment variable {name} must be a whole number; got {text!r}")
-    return int(text)
-
-
-def ranks_on_node() -> int:
-    return max(1, environment_number("LOCAL_WORLD_SIZE", 1))
-
-
-def default_threads() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    usable = min([cores or 1, *cpu_quotas()])
-    return max(1, min(usable // ranks_on_node(), _MOST_THREADS))
+def default_threads(root: Path = Path("/")) -> int:
+    launch = find_launch()
+    if hasattr(os, "sched_getaffinity"):
+        own = len(os.sched_getaffinity(0))
+        # A rank that is bound to its share of the cores keeps them all.
+        cores = min(own, max(own, _cores_of_all_tasks(launch, root)) // launch.local_tasks)
+    else:
+        cores = (os.cpu_count() or 1) // launch.local_tasks
+    sharers = _sharers(launch, root, "cpu")
+    quotas = [quota // sharers(group) for group, quota in _cpu_quotas(root)]
+    return max(1, min(cores, *quotas, _MOST_THREADS))
 
 
 def free_memory(root: Path = Path("/")) -> int:
     """The bytes that can be taken without swapping or passing a cgroup's limit."""
-    free = [_field(root / "proc/meminfo", "MemAvailable:") * 1024 or _half_of_all_memory()]
-    for group in _cgroups(root, "memory"):
-        stat = group / "memory.stat"
-        limits = [limit for name in _MEMORY_LIMITS for limit in _numbers(group / name)]
-        # Version 1 also tells the limits of ancestors that a container cannot see.
-        limits += filter(None, [_field(stat, "hierarchical_memory_limit")])
-        held = _HELD_IN_VERSION_1 if "total_rss" in _read(stat) else _HELD_IN_VERSION_2
-        used = sum(_field(stat, name) for name in held)
-        free += [max(0, limit - used) for limit in limits]
-    return min(free)
+    return min(free for _, free in _free_memory(root))
+
+
+def share_of_free_memory(root: Path = Path("/")) -> int:
+    """This rank's part of `free_memory`. A limit on this task alone is not divided."""
+    sharers = _sharers(find_launch(), root, "memory")
+    return min(free // sharers(group) for group, free in _free_memory(root))
 
 
 def require_memory(size: int, what: str) -> None:
@@ -70,16 +62,57 @@ def cpu_cache_bytes(root: Path = Path("/")) -> int:
 
 
 def cpu_quotas(root: Path = Path("/")) -> Iterator[int]:
+    return (quota for _, quota in _cpu_quotas(root))
+
+
+def _cpu_quotas(root: Path) -> Iterator[tuple[Path, int]]:
     for group in _cgroups(root, "cpu"):
         version_1 = _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
         match _numbers(group / "cpu.max") or version_1:
             case [quota, period]:
-                yield math.ceil(quota / period)
+                yield group, math.ceil(quota / period)
 
 
-def _cgroups(root: Path, controller: str) -> Iterator[Path]:
-    """This process's cgroup folders and their ancestors, each of which may set a limit."""
-    for line in _read(root / "proc/self/cgroup").splitlines():
+def _free_memory(root: Path) -> Iterator[tuple[Path | None, int]]:
+    """The room under each limit, with its cgroup if that can be seen."""
+    yield None, _field(root / "proc/meminfo", "MemAvailable:") * 1024 or _half_of_all_memory()
+    for group in _cgroups(root, "memory"):
+        stat = group / "memory.stat"
+        held = _HELD_IN_VERSION_1 if "total_rss" in _read(stat) else _HELD_IN_VERSION_2
+        used = sum(_field(stat, name) for name in held)
+        limits = [limit for name in _MEMORY_LIMITS for limit in _numbers(group / name)]
+        yield from ((group, max(0, limit - used)) for limit in limits)
+        # Version 1 also tells the limits of ancestors that a container cannot see.
+        if (inherited := _field(stat, "hierarchical_memory_limit")) and inherited not in limits:
+            yield None, max(0, inherited - used)
+
+
+def _cores_of_all_tasks(launch: Launch, root: Path) -> int:
+    """The cores that the launcher had to share out on this node, or 0 if that is unknown."""
+    if launch.local_tasks == 1:
+        return 0
+    if launch.launcher == SRUN:
+        return environment_number("SLURM_CPUS_ON_NODE", 0)
+    try:
+        return len(os.sched_getaffinity(launching_process(launch, root)))
+    except OSError:
+        return 0
+
+
+def _sharers(launch: Launch, root: Path, controller: str) -> Callable[[Path | None], int]:
+    """Tells how many of the node's tasks live under a cgroup's limit."""
+    own: set[Path | None] = set()
+    if launch.launcher == SRUN:  # Its daemon is in none of the tasks' cgroups.
+        own = {group for group in _cgroups(root, controller) if group.name.startswith("task_")}
+    elif launch.local_tasks > 1:
+        shared = set(_cgroups(root, controller, launching_process(launch, root)))
+        own = {group for group in _cgroups(root, controller) if shared and group not in shared}
+    return lambda group: 1 if group in own else launch.local_tasks
+
+
+def _cgroups(root: Path, controller: str, process: int | str = "self") -> Iterator[Path]:
+    """A process's cgroup folders and their ancestors, each of which may set a limit."""
+    for line in _read(root / f"proc/{process}/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
             group = Path(path.lstrip("/"))

@@ -75,7 +75,7 @@ class GameDataLoader(DataLoader[Any]):
         return GameDataLoader, (self.loader,)  # An accelerator belongs to its process.
 
     def set_epoch(self, epoch: int) -> None:
-        self.sampler.set_epoch(epoch)  # type: ignore[union-attr]
+        self.sampler.set_epoch(epoch)  # type: ignore[attr-defined]
 
     def state_dict(self) -> dict[str, int | str]:
         return self.loader.state_dict()

@@ -15,6 +15,7 @@ from .._errors import OptionError, warn
 from .._options import one_of, whole
 from .._system.files import replacing
 from .._system.locks import Lock
+from .._system.ranks import warn_of_doubtful_rank
 from .._system.signals import handlers_deferred
 from .._text import PathLike
 from ._checkpoint import CheckpointError, is_damage, load_checkpoint, pack, read, write
@@ -58,6 +59,7 @@ class RunFolder:
         step, score = whole("step", step, 0), None if score is None else float(score)
         if parts.get("step", step) != step:
             raise OptionError(f"step is {step} here: give the part step={parts['step']} a new name")
+        warn_of_doubtful_rank(None, None)
         with handlers_deferred(), _saving:
             self._save(step, score, parts)
 
