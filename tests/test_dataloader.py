@@ -26,7 +26,7 @@ def test_accelerate_on_two_ranks(paired_root, tmp_path):
 def test_fabric_and_the_trainer_on_two_ranks(paired_root, tmp_path):
     command = [sys.executable, SCRIPTS / "with_lightning.py", paired_root, tmp_path]
     output, errors = finish(start(command, {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}))
-    assert "4 checks passed on 2 ranks" in output, errors
+    assert "5 checks passed on 2 ranks" in output, errors
 
 
 def test_it_is_a_dataloader_with_the_loaders_batches_and_position(catalog):
@@ -50,7 +50,10 @@ def test_its_sampler_has_the_ranks_games(catalog):
 @pytest.mark.parametrize("ranks", [2, 3, 8])
 def test_for_accelerate_all_padding_follows_all_games(ranks):
     for games in range(1, 4 * ranks):
-        steps = [Schedule(games, 4, False, r, ranks, 0, True).steps(0, 1) for r in range(ranks)]
+        steps = [
+            Schedule(games, 4, False, r, ranks, pads_last_ranks=True).steps(0, 1)
+            for r in range(ranks)
+        ]
         numbers, valid = np.concatenate(steps, axis=2)[:, 0]
         assert numbers[:games].tolist() == list(range(games))
         assert numbers.max() < games

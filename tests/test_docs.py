@@ -25,6 +25,7 @@ def examples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
+@pytest.mark.filterwarnings("ignore:::lightning", "ignore:.*LeafSpec")
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(page, demo_root, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)

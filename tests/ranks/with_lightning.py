@@ -9,6 +9,7 @@ from common import BATCH_SIZE, EPOCHS, FOLDER, GAMES, joined, make, numbers_of, 
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 import refgame as rg
+from refgame._system.launchers import find_launch
 from refgame.adapters import as_dataloader
 
 STEPS = -(-GAMES // (BATCH_SIZE * 2))
@@ -38,6 +39,10 @@ def fabric_plays_each_game_once_and_resumes_exactly():
     assert joined(unbroken) == list(range(EPOCHS * GAMES))
     for done in CUTS:
         assert with_fabric(done) == with_fabric(done, counts_epochs=True) == unbroken[done:]
+
+
+def the_ranks_share_the_node():
+    assert find_launch()[1:] == (fabric.global_rank, 2, fabric.global_rank, 2)
 
 
 def fabric_points_out_an_epoch_that_is_played_again():
@@ -107,6 +112,7 @@ def the_trainer_predicts_each_game_once():
 
 
 run(
+    the_ranks_share_the_node,
     fabric_plays_each_game_once_and_resumes_exactly,
     fabric_points_out_an_epoch_that_is_played_again,
     the_trainer_plays_each_game_once_and_resumes_exactly,
