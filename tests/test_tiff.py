@@ -105,6 +105,12 @@ def test_each_depth_is_turned_upright(dtype):
     assert readers(data, np.rot90(RGB, -1))
 
 
+@pytest.mark.parametrize("colors", ["minisblack", "miniswhite"])
+def test_opencv_reads_deep_grey_in_tiles_that_overhang(colors):
+    data = variant(colors, "u2", tile=(16, 16), compression="zlib", extratags=[(274, "H", 1, 6)])
+    assert "opencv" in readers(data, np.rot90(GREY, -1), tolerance=0)
+
+
 def packed_grey(bits, colors, planar=1):
     levels = GREY.astype(int) * ((1 << bits) - 1) // 255
     stored = levels if colors else (1 << bits) - 1 - levels

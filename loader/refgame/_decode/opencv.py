@@ -11,7 +11,7 @@ from .decoder import HostDecoder
 from .failures import Undecodable, Unreadable
 from .header import Encoded
 from .resize import BGR
-from .tiff import WHITE_IS_ZERO
+from .tiff import GREY, WHITE_IS_ZERO
 
 
 class OpenCVDecoder(HostDecoder):
@@ -29,7 +29,9 @@ class OpenCVDecoder(HostDecoder):
             raise Unreadable("it reads only binary Netpbm files whose levels fill 8 or 16 bits")
         if (tiff := image.tiff) and not tiff.suits_opencv:
             raise tiff.refusal()
-        flags = cv2.IMREAD_UNCHANGED if tiff and tiff.floats else cv2.IMREAD_COLOR
+        # Release 4.12 garbles the edge tiles of 16-bit grey when it converts them itself.
+        is_raw = tiff and (tiff.floats or (tiff.tiled and tiff.bits == 16 and tiff.colors <= GREY))
+        flags = cv2.IMREAD_UNCHANGED if is_raw else cv2.IMREAD_COLOR
         try:
             decoded: NDArray[Any] | None = cv2.imdecode(np.frombuffer(image.data, np.uint8), flags)
         except cv2.error as error:
@@ -38,6 +40,9 @@ class OpenCVDecoder(HostDecoder):
             raise Undecodable(f"the {image.kind} data is damaged or of an unsupported kind")
         if tiff and tiff.floats:
             decoded = _from_floats(1 - decoded if tiff.colors == WHITE_IS_ZERO else decoded)
+        elif tiff and is_raw:
+            levels = ((~decoded if tiff.colors == WHITE_IS_ZERO else decoded) >> 8).astype(np.uint8)
+            decoded = cv2.cvtColor(levels, cv2.COLOR_GRAY2BGR)
         return decoded
 
 

@@ -20,8 +20,8 @@ class _Tag(IntEnum):
 
 _TAGS = frozenset(_Tag)
 _INTEGER_TYPES = {1: "B", 3: "H", 4: "I", 6: "b", 7: "B", 8: "h", 9: "i", 16: "Q", 17: "q"}
-WHITE_IS_ZERO, _GREY, _RGB, _PALETTE, _CMYK, _YCBCR, _LAB = 0, 1, 2, 3, 5, 6, 8
-_CHANNELS = {WHITE_IS_ZERO: 1, _GREY: 1, _RGB: 3, _PALETTE: 1, _CMYK: 4, _YCBCR: 3, _LAB: 3}
+WHITE_IS_ZERO, GREY, _RGB, _PALETTE, _CMYK, _YCBCR, _LAB = 0, 1, 2, 3, 5, 6, 8
+_CHANNELS = {WHITE_IS_ZERO: 1, GREY: 1, _RGB: 3, _PALETTE: 1, _CMYK: 4, _YCBCR: 3, _LAB: 3}
 _UNSIGNED, _FLOATS = 1, 3
 
 
@@ -46,7 +46,7 @@ class TiffLayout(NamedTuple):
             is_interleaved = channels == 1 or not self.planar
             return self.colors <= _RGB and is_interleaved and not self.extra_samples
         if channels == 1 and self.extra_samples:
-            return self.colors == _GREY and not self.tiled
+            return self.colors == GREY and not self.tiled
         return self.bits in (1, 2, 4, 8) or (self.bits == 16 and self.colors <= _RGB)
 
     @property
@@ -58,7 +58,7 @@ class TiffLayout(NamedTuple):
         if self.compressed:  # Then libtiff reads it, and not Pillow's own code.
             return True
         if self.planar:
-            return self.bits == 8 and self.colors in (_GREY, _RGB, _CMYK)
+            return self.bits == 8 and self.colors in (GREY, _RGB, _CMYK)
         return self.colors != _YCBCR
 
     def refusal(self) -> Unreadable:
