@@ -134,14 +134,15 @@ def second_run(root, **options):
 
 
 def refuse(monkeypatch, what, code):
-    real = fcntl.fcntl
+    module = fcntl if what == "lease" else mmap
+    real = getattr(module, module.__name__)
 
-    def fail(*arguments, **_):
-        if what == "lease" and arguments[1:] != (fcntl.F_SETLEASE, fcntl.F_RDLCK):
-            return real(*arguments)
-        raise OSError(code, os.strerror(code))
+    def fail(file, *arguments, **options):
+        if arguments == (fcntl.F_SETLEASE, fcntl.F_RDLCK) if what == "lease" else file != -1:
+            raise OSError(code, os.strerror(code))
+        return real(file, *arguments, **options)
 
-    monkeypatch.setattr(*((fcntl, "fcntl") if what == "lease" else (mmap, "mmap")), fail)
+    monkeypatch.setattr(module, module.__name__, fail)
 
 
 @needs_leases
