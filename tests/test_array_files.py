@@ -3,7 +3,6 @@
 import pickle
 import zipfile
 
-import h5py
 import numpy as np
 import pytest
 import torch
@@ -28,7 +27,7 @@ def save(path, **arrays):
     elif path.suffix == ".npz":
         np.savez(path, **arrays)
     elif path.suffix == ".h5":
-        with h5py.File(path, "w") as file:
+        with pytest.importorskip("h5py").File(path, "w") as file:
             file.update(arrays)
     elif path.suffix == ".pt":
         torch.save(tensors, path, _use_new_zipfile_serialization=path.name != "old.pt")
@@ -123,6 +122,7 @@ def test_class_names_splits_and_one_hot_labels(tmp_path):
 
 def test_a_split_may_lack_labels_and_hdf5_links_are_followed(tmp_path):
     save(tmp_path / "labels.h5", y=LABELS)
+    h5py = pytest.importorskip("h5py")
     arrays = {"train/x": FEATURES, "train/y": h5py.ExternalLink("labels.h5", "y")}
     splits = rg.Catalog.open(save(tmp_path / "a.h5", **arrays, test_x=FEATURES[:3])).splits
     assert splits["train"].labels.tolist() == LABELS.tolist()
