@@ -1,10 +1,13 @@
 """Runs the manual's examples, each page as one script."""
 
 import re
+import sys
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 import torch
+from torch import nn
 
 import refgame as rg
 import stand_ins
@@ -19,6 +22,27 @@ PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
 def demo_service():
     with service() as running:
         yield running.wait()
+
+
+@pytest.fixture(autouse=True)
+def timm(monkeypatch):
+    """Stands in for the download of the tutorial's pretrained encoder, with a small random one."""
+
+    def create_model(*_, **__):
+        model = nn.Sequential(nn.Conv2d(3, 16, 8, 4), nn.AdaptiveMaxPool2d(4), nn.Flatten())
+        model.num_features = 256
+        model.pretrained_cfg = {
+            "input_size": (3, 48, 48),
+            "interpolation": "bicubic",
+            "crop_pct": 1.0,
+            "mean": (0.5, 0.5, 0.5),
+            "std": (0.5, 0.5, 0.5),
+        }
+        return model
+
+    module = ModuleType("timm")
+    module.create_model = create_model
+    monkeypatch.setitem(sys.modules, "timm", module)
 
 
 def examples(page):
@@ -37,8 +61,17 @@ def test_the_examples_run(page, demo_root, tmp_path, monkeypatch, request):
         if USUAL_URL in example:
             example = example.replace(USUAL_URL, request.getfixturevalue("demo_service").url)
         exec(compile(example, page.name, "exec"), names)
+    if page.name == "tutorial.md":
+        check_the_agents_communicate(**names)
     if page.name == "columns.md":
         check_recipes(**names)
+
+
+def check_the_agents_communicate(on_pixels, on_features, **_):
+    for scores in (on_pixels, on_features):
+        assert scores["new instances"]["accuracy"] > 0.5
+        assert scores["new classes"]["accuracy"] > 0.35
+        assert all(0.15 < score["shuffled"] < 0.35 for score in scores.values())
 
 
 def check_recipes(loader, said, birds, cub_test, sprites, **_):
