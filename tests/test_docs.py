@@ -24,8 +24,8 @@ def demo_service():
         yield running.wait()
 
 
-@pytest.fixture(autouse=True)
-def timm(monkeypatch):
+@pytest.fixture
+def small_timm(monkeypatch):
     """Stands in for the download of the tutorial's pretrained encoder, with a small random one."""
 
     def create_model(*_, **__):
@@ -57,6 +57,8 @@ def test_the_examples_run(page, demo_root, tmp_path, monkeypatch, request):
     names = {"rg": rg, "torch": torch, "catalog": rg.Catalog.open("refgame-demo/data")}
     if page.name == "columns.md":
         stand_ins.write_all()
+    if page.name == "tutorial.md":
+        request.getfixturevalue("small_timm")
     for example in examples(page):
         if USUAL_URL in example:
             example = example.replace(USUAL_URL, request.getfixturevalue("demo_service").url)
