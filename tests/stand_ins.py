@@ -12,6 +12,9 @@ NUMBERS = [7, 12, 3, 10, 1, 5, 9, 2, 11, 4, 8, 6]
 def write_all():
     _coco(Path("coco"))
     _cub(Path("CUB_200_2011"))
+    _imagecode(Path("imagecode"))
+    _kilogram(Path("kilogram"))
+    _cogen(Path("cogen"))
     images = np.zeros((12, 64, 64), np.uint8)
     images[range(12), 0, NUMBERS] = 1
     factors = np.array([[0, n % 3, 0, 0, n, 0] for n in NUMBERS])
@@ -56,3 +59,38 @@ def _cub(root):
     _write(root / "attributes/image_attribute_labels.txt", labels)
     for n, key in keys.items():
         _write(root / "images" / key, n)
+
+
+def _imagecode(root):
+    notes = {name: {"7": "7 of ten", "2": "2 of ten"} for name in ("open-images-1", "video-shot2")}
+    for name in notes:
+        for place in range(10):
+            _write(root / "image-sets" / name / f"img{place}.jpg", place)
+    _write(root / "train_data.json", [json.dumps(notes)])
+
+
+def _kilogram(root):
+    notes = {
+        f"page1-{n}": [f"{n} with a head", f"{n} with a tail", f"{n} with a head, and a tail"]
+        for n in NUMBERS
+    }
+    for (name, texts), number in zip(notes.items(), NUMBERS, strict=True):
+        for place in range(len(texts)):
+            _write(root / "train-color" / f"{name}_{place}.png", number)
+    _write(root / "train_part.json", [json.dumps(notes)])
+
+
+def _cogen(root):
+    names = [f"page1-{n}" for n in NUMBERS]
+    for name, number in zip(names, NUMBERS, strict=True):
+        _write(root / "square-black-imgs" / f"{name}.png", number)
+    rounds = {
+        str(first): {
+            "speaker_context": names[first : first + 10],
+            "listener_context": sorted(names[first : first + 10]),
+            "gt_target": names[first],
+            "chat": f"{NUMBERS[first]} it is",
+        }
+        for first in range(3)
+    }
+    _write(root / "seed_train.json", [json.dumps({"game": rounds})])

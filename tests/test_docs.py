@@ -55,7 +55,7 @@ def test_the_examples_run(page, demo_root, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     Path("refgame-demo").symlink_to(demo_root.parent)
     names = {"rg": rg, "torch": torch, "catalog": rg.Catalog.open("refgame-demo/data")}
-    if page.name == "columns.md":
+    if page.name in ("columns.md", "workloads.md"):
         stand_ins.write_all()
     if page.name == "tutorial.md":
         request.getfixturevalue("small_timm")
@@ -67,6 +67,8 @@ def test_the_examples_run(page, demo_root, tmp_path, monkeypatch, request):
         check_the_agents_communicate(**names)
     if page.name == "columns.md":
         check_recipes(**names)
+    if page.name == "workloads.md":
+        check_recorded_games(**names)
 
 
 def check_the_agents_communicate(on_pixels, on_features, **_):
@@ -84,6 +86,18 @@ def check_recipes(loader, said, birds, cub_test, sprites, **_):
     assert (birds.info["sender_attributes"].nonzero()[:, 1] + 1).tolist() == numbers(birds)
     assert (cub_test.columns["attributes"].nonzero()[1] + 1).tolist() == [3, 6, 9, 12]
     assert torch.equal((sprites.sender == 1).nonzero()[:, 3], sprites.info["sender_factors"][:, 4])
+
+
+def check_recorded_games(sets, described_set, coloured, context, recorded, speaker_images, **_):
+    chosen = described_set.info["candidate_index"][range(4), described_set.target]
+    assert [sets.keys[item][-5] for item in chosen] == [t[0] for t in described_set.info["text"]]
+    tangrams = [coloured.keys[item].split("-")[-1] for item in context.info["candidate_index"]]
+    said = [text.split()[0] for text in context.info["sender_text"]]
+    assert [name.split("_")[0] for name in tangrams] == said
+    assert len(set(said)) == 10
+    for images, chat in zip(speaker_images, recorded.info["chat"], strict=True):
+        first = stand_ins.NUMBERS.index(int(chat.split()[0]))
+        assert (images[:, 0, 0, 0] // 20).tolist() == stand_ins.NUMBERS[first : first + 10]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
