@@ -43,7 +43,7 @@ class EggLoader:
         first = loader.batch(0)
         self._convert(first)  # Games that don't fit the form are refused before training starts.
         if texts := [name for name in first.info if name not in _tensors(first)]:
-            warn(f"{some(texts)} is left out, as EGG's logs hold only tensors: use token numbers")
+            warn(f"EGG's logs hold only tensors, so info lacks {some(texts)}: use token numbers")
         # EGG joins an epoch's batches along axis 0, so no other axis may vary with their size.
         self._needs_full_batches = form == "signal_game" or _is_pool(first)
         if (steps := len(self)) < len(loader):
