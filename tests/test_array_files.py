@@ -31,6 +31,12 @@ def save(path, **arrays):
             file.update(arrays)
     elif path.suffix == ".pt":
         torch.save(tensors, path, _use_new_zipfile_serialization=path.name != "old.pt")
+        try:
+            torch.load(path, weights_only=True)
+        except pickle.UnpicklingError:
+            with pytest.raises(rg.DataError, match=r"format from before torch 1\.6"):
+                rg.Catalog.open(path)
+            pytest.skip("this torch refuses its old format")
     elif path.suffix == ".safetensors":
         save_file(tensors, path)
     else:

@@ -105,6 +105,11 @@ def _torch(path: str) -> Iterator[tuple[str, Stored]]:
     try:  # Files from before torch 1.6 are no zips, and cannot be mapped.
         saved = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
     except pickle.UnpicklingError as error:
+        if "not in the zipfile format" in str(error):
+            raise ValueError(
+                "it is damaged, or in the format from before torch 1.6, which this torch no longer "
+                "reads safely. If you trust it, load it with weights_only=False and save it again"
+            ) from error
         raise ValueError(
             "it is damaged, or holds more than tensors, lists and dicts, and loading that could "
             "run code. If you trust it, load it yourself and use Catalog.from_arrays"
