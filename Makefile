@@ -8,8 +8,10 @@ demo: .venv/.core
 	$(BIN)/refgame demo
 
 # torch's idle threads would otherwise spin on the cores that the other test processes need.
+# Without bytecode, each process that a test starts would compile the package again.
 test: .venv/.dev
-	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_WAIT_POLICY=passive PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses auto \
+		--maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks $(ARGS)

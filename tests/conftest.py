@@ -1,3 +1,4 @@
+import gc
 import sys
 from importlib.metadata import distributions
 from importlib.util import find_spec
@@ -34,6 +35,19 @@ NEEDS = {
         "needs Triton 3.3",
     ),
 }
+
+
+# These start first, so that no core is left alone with a long file at the end.
+SLOW_FILES = {"examples", "triton", "train", "service", "soak", "resume", "client"}
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in SLOW_FILES)
+
+
+def pytest_collection_finish():
+    gc.collect()
+    gc.freeze()  # Each full collection would otherwise walk all that has been imported.
 
 
 def pytest_runtest_setup(item):

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from forked import Forked
 from refgame._table.build import Place, build_table
 
 
@@ -77,11 +78,20 @@ def start_python(code, *arguments, **environment):
     return start([sys.executable, "-c", textwrap.dedent(code), *arguments], environment)
 
 
-def start(command, environment):
+def fork_python(code, *arguments, **environment):
+    """Like `start_python`, but seconds sooner, as torch and refgame are already imported."""
+    return Forked(textwrap.dedent(code), arguments, _variables(environment))
+
+
+def _variables(environment):
     paths = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.getenv("PYTHONPATH")]))
+    return {**os.environ, "PYTHONPATH": paths, **environment}
+
+
+def start(command, environment):
     return subprocess.Popen(
         list(map(str, command)),
-        env={**os.environ, "PYTHONPATH": paths, **environment},
+        env=_variables(environment),
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
@@ -132,6 +142,10 @@ def free_port():
 
 
 def start_torchrun(ranks, *command):
-    launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
+    """Only the launcher is a fork. Each rank is a fresh interpreter."""
     loopback = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-    return start([*launcher, *loopback, *command], {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)})
+    return fork_python(
+        "from torch.distributed.run import main; main()",
+        *[f"--nproc-per-node={ranks}", *loopback, *command],
+        GLOO_SOCKET_IFNAME=socket.if_indextoname(1),
+    )

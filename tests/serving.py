@@ -15,9 +15,11 @@ import pytest
 import safetensors.torch
 
 import refgame as rg
+from forked import Forked
 from helpers import free_port
 
 SERVED = ["--pixels=32", "--pixels=opencv:16", "--pixels=21x35"]
+_SERVE = "from refgame_service.main import main\nraise SystemExit(main())"
 
 
 class Process:
@@ -32,8 +34,10 @@ class Process:
     def launch(self):
         own = {"REFGAME_CACHE_DIR": str(self._scratch), "TMPDIR": str(self._scratch)}
         with open(self._scratch / "log", "ab") as log:
-            environment = {**os.environ, **own, **self._environment}
-            self.process = subprocess.Popen(self._command, env=environment, stdout=log, stderr=log)
+            self.process = self._start({**os.environ, **own, **self._environment}, log)
+
+    def _start(self, environment, log):
+        return subprocess.Popen(self._command, env=environment, stdout=log, stderr=log)
 
     def wait(self):
         for _ in range(2400):
@@ -76,18 +80,23 @@ class Process:
             shutil.rmtree(self._scratch)
 
 
-def service(*arguments, prelude=None, **environment):
-    """`prelude` is code that runs in the service's process first."""
+class _ForkedService(Process):
+    def _start(self, environment, log):
+        return Forked(_SERVE, self._command, environment, log.name)
+
+
+def service(*arguments, prelude=None, fresh=False, **environment):
+    """`prelude` is code that runs in the service's process first.
+
+    It starts as a fork, which saves seconds. A test of how it exits needs a `fresh` interpreter,
+    and so do a prelude and workers, which must come before some imports.
+    """
     port = free_port()
-    start = ["-c", f"{prelude}\nfrom refgame_service.main import main\nraise SystemExit(main())"]
-    command = [
-        sys.executable,
-        *(start if prelude else ["-m", "refgame_service"]),
-        "--device=cpu",
-        f"--port={port}",
-        *arguments,
-    ]
-    return Process(command, port, environment)
+    flags = ["--device=cpu", f"--port={port}", *arguments]
+    if not (fresh or prelude or any(str(flag).startswith("--workers") for flag in arguments)):
+        return _ForkedService(flags, port, environment)
+    start = ["-c", f"{prelude}\n{_SERVE}"] if prelude else ["-m", "refgame_service"]
+    return Process([sys.executable, *start, *flags], port, environment)
 
 
 def as_batch(body):

@@ -15,6 +15,7 @@ from helpers import (
     as_tensor,
     assert_opencv_pixels,
     finish,
+    fork_python,
     picture,
     run_python,
     start_python,
@@ -159,7 +160,7 @@ def test_damage_during_a_run_does_no_harm(root, cache_dir):
 
 
 def test_processes_fill_it_together_and_may_be_killed(root, cache_dir):
-    processes = [start_python(TRAINER, root, steps) for steps in (10**6, 10**6, 3, 3)]
+    processes = [fork_python(TRAINER, root, steps) for steps in (10**6, 10**6, 3, 3)]
     while not list(cache_dir.glob("*.index")):
         assert processes[0].poll() is None
         time.sleep(0.001)

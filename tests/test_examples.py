@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from helpers import finish, start_python, start_torchrun
+from helpers import finish, fork_python, start_python, start_torchrun
 from refgame import train
 from serving import service
 
@@ -32,10 +32,8 @@ RUN = """
 SHORT = ["--steps=24", "--validate-every=8", "--batch-size=16"]
 
 
-def run(script, *arguments, status=0, **environment):
-    process = start_python(
-        RUN, EXAMPLES / script, *arguments, CUDA_VISIBLE_DEVICES="", **environment
-    )
+def run(script, *arguments, status=0, start=fork_python, **environment):
+    process = start(RUN, EXAMPLES / script, *arguments, CUDA_VISIBLE_DEVICES="", **environment)
     output, errors = finish(process, 900)
     assert process.returncode == status, errors
     return output
@@ -49,8 +47,10 @@ def weights(folder):
 
 @pytest.fixture(scope="module")
 def unbroken(demo_root, tmp_path_factory):
+    """In a fresh interpreter, which shares no hash seed or other state with the later runs."""
     out = tmp_path_factory.mktemp("unbroken")
-    run("train.py", "--data", demo_root, "--out", out, *SHORT, REFGAME_CACHE_DIR=str(out / "cache"))
+    flags = ["--data", demo_root, "--out", out, *SHORT]
+    run("train.py", *flags, start=start_python, REFGAME_CACHE_DIR=str(out / "cache"))
     return weights(out)
 
 

@@ -216,7 +216,7 @@ def test_tls_workers_and_a_graceful_stop(paired_root, catalog, server, tmp_path)
 
 
 def test_sigterm_lets_a_running_reply_finish(paired_root):
-    with service(f"toy={paired_root}") as running:
+    with service(f"toy={paired_root}", fresh=True) as running:
         with socket.create_connection(("127.0.0.1", running.wait().port)) as client:
             client.sendall(
                 f"GET {TOY}/batches/0?games=256&batch_size=256 HTTP/1.1\r\nHost: x\r\n\r\n".encode()
