@@ -38,6 +38,10 @@ def in_a_dict(model):
     return lambda images: models["eye"](images)
 
 
+def torchscript():
+    return torch.jit if hasattr(torch.jit, "script") else pytest.skip("needs TorchScript")
+
+
 def exported(model):
     shapes = ({0: torch.export.Dim("images")},)
     return torch.export.export(model.eval(), (EXAMPLE,), dynamic_shapes=shapes).module()
@@ -48,8 +52,8 @@ FORMS = {
     "unregistered": Unregistered,
     "compiled": lambda model: torch.compile(model, backend="eager"),
     "compiled, in a dict": lambda model: in_a_dict(torch.compile(model, backend="eager")),
-    "scripted": torch.jit.script,
-    "frozen": lambda model: torch.jit.freeze(torch.jit.script(model.eval())),
+    "scripted": lambda model: torchscript().script(model),
+    "frozen": lambda model: torchscript().freeze(torch.jit.script(model.eval())),
     "exported": exported,
 }
 
@@ -70,11 +74,14 @@ def test_each_form_of_a_model_is_evaluated_and_left_as_it_was(catalog, form):
 
 
 def test_a_batch_norm_that_goes_on_training_is_refused_and_restored(catalog):
-    traced = quietly(torch.jit.trace, Eye().layers[:2], EXAMPLE, check_trace=False)
+    traced = quietly(torchscript().trace, Eye().layers[:2], EXAMPLE, check_trace=False)
     before = copy.deepcopy(traced.state_dict())
     with pytest.raises(rg.OptionError, match=r"updates 1\.running_mean even after eval"):
         catalog.load(rg.Features(traced, PIXELS))
     torch.testing.assert_close(traced.state_dict(), before, rtol=0, atol=0)
+
+
+def test_a_batch_norm_without_statistics_is_refused(catalog):
     with pytest.raises(rg.OptionError, match="BatchNorm2d has no running statistics"):
         catalog.load(rg.Features(nn.BatchNorm2d(3, track_running_stats=False), PIXELS))
 
