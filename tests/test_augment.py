@@ -17,7 +17,7 @@ from refgame._assemble.choose import checked, make_fast_kernel
 from refgame._assemble.plain import TorchKernel
 from refgame._games.dice import Dice
 from refgame._loader.augment_draws import draw_params
-from refgame._system import simd
+from refgame._system import buffers, simd
 from test_kernels import DTYPES, HOST, named, run
 
 EVERYTHING = rg.Augment(
@@ -154,7 +154,7 @@ def test_all_kernels_give_the_same_bits(device):
 @pytest.mark.parametrize("is_portable", [False, True])
 @pytest.mark.parametrize(
     ("stored", "width"),
-    [(15, 16), (16, 16), (17, 80), (63, 32), (64, 32), (65, 32), (75, 37), (4096, 2049)],
+    [(15, 16), (16, 4), (17, 80), (127, 32), (128, 32), (129, 32), (147, 37), (4096, 1025)],
 )
 def test_every_way_to_read_a_line_gives_the_same_bits(stored, width, is_portable, monkeypatch):
     monkeypatch.setattr(cpu, "compile_kernel", cpu.compile_kernel.__wrapped__)
@@ -166,6 +166,22 @@ def test_every_way_to_read_a_line_gives_the_same_bits(stored, width, is_portable
         augment = rg.Augment(crop=crop, flip=0.5, hue=0.5, **shape)
         pixels = rg.Pixels((3, width), augment=augment)
         assert_equals_plain_torch(make_fast_kernel(pixels, HOST, threads=1))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_streamed_output_has_the_same_bits(dtype, monkeypatch):
+    monkeypatch.setattr(cpu, "_STREAM_FROM_BYTES", 0)
+    monkeypatch.setattr(buffers, "_SMALLEST_LEASE", 0)  # Only leased memory is aligned.
+    # Many output lines from one stored line, and stored lines that are passed over.
+    for lines, steps, options in (
+        (5, {}, {"color": "bgr"}),
+        (150, {}, {"channels_last": True}),
+        (30, {"blur": 0.5} if dtype.is_floating_point else {"gray": 0.5}, {}),
+    ):
+        augment = rg.Augment(stored_size=(lines, 70), crop=(0.1, 1), flip=0.5, **steps)
+        pixels = rg.Pixels((23, 64), dtype=dtype, augment=augment, **options)
+        assert cpu.can_stream(pixels)
+        assert_equals_plain_torch(make_fast_kernel(pixels, HOST, threads=2))
 
 
 PIXELS = rg.Pixels(16, augment=replace(EVERYTHING, blur=0.5))

@@ -119,7 +119,9 @@ def test_plain_torch_equals_the_reference(device):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("channels_last", [False, True])
 def test_large_outputs_are_right_on_many_threads(dtype, channels_last):
-    pixels = rg.Pixels(128, dtype=dtype, channels_last=channels_last)
+    options = {"mean": (0.1, 0.2, 0.3)} if dtype.is_floating_point else {}
+    color = "bgr" if dtype.itemsize == 2 else "rgb"
+    pixels = rg.Pixels(128, dtype=dtype, channels_last=channels_last, color=color, **options)
     kernel, rows = make_fast_kernel(pixels, HOST, threads=4), random_rows(pixels, 200)
     expected = reference(rows, pixels)
     for shift in range(5):

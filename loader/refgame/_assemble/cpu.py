@@ -7,11 +7,11 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-import numpy as np
 import torch
 
 from .._device.device import HOST
 from .._rows.located import RowsChanged
+from .._system.buffers import fresh_pages
 from .._system.limits import cpu_cache_bytes
 from .._system.locks import cached_property
 from .._system.simd import LOADS_KEEP_ORDER
@@ -49,11 +49,11 @@ class CpuKernel(Kernel):
         return self.start_into(given, step, self._allocate(given), is_early)
 
     def _room(self) -> int:
-        """Where this thread unpacks or blurs each image in turn, within the core's cache."""
+        """Where this thread unpacks, resizes or blurs each image, within the core's cache."""
         if not self._room_bytes:
             return 0
         if len(getattr(_by_thread, "room", ())) < self._room_bytes:
-            _by_thread.room = np.empty(self._room_bytes, np.uint8)
+            _by_thread.room = fresh_pages(self._room_bytes)
         return int(_by_thread.room.ctypes.data)
 
     def steps_per_run(self, count: int) -> int:

@@ -1,15 +1,14 @@
 """The CPU kernel's code for blurring one image, in a buffer that stays in the core's cache."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from .._pixels import Pixels
 from .._system.simd import F32, Function, Value
 from .augmenting import Params
 from .blurring import blur_radius, filtered
+from .cpu_resample import Strips
 
 _LANES, _FLOAT = 16, 4
-Strips = Iterator[tuple[Value, Value, list[Value]]]
-"""Each strip's line and first column, and its levels in each channel."""
 
 
 def blur_room(pixels: Pixels) -> int:
@@ -20,7 +19,7 @@ def blur_room(pixels: Pixels) -> int:
 
 
 def blurred_strips(
-    code: Function, pixels: Pixels, strips: Strips, draws: Value, room: Value
+    code: Function, pixels: Pixels, strips: Strips, draws: Value, room: Value, out_lanes: int
 ) -> Strips:
     (channels, height, width), radius = pixels.shape, blur_radius(pixels)
     pitch = _FLOAT * (width + 2 * radius)
@@ -35,7 +34,7 @@ def blurred_strips(
         _blur_plane(code, plane, pitch, spare, (height, width), taps)
 
     with code.each(height) as y:
-        for x, lanes in code.strips(width, _LANES):
+        for x, lanes in code.strips(width, out_lanes):
             yield y, x, [(plane + y * pitch + x * _FLOAT).load(F32, lanes) for plane in planes]
 
 

@@ -4,6 +4,7 @@ import ctypes
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -26,11 +27,12 @@ from .._system.simd import (
     has_fma,
     interleave,
     minimum,
+    where,
 )
-from .augmenting import Params
 from .blurring import blur_radius, draw_count
-from .cpu_augment import augmented_strips
+from .cpu_augment import augmented_strips, load_params
 from .cpu_blur import blur_room, blurred_strips
+from .cpu_resample import resample_room, resampled_strips
 from .division import exact_reciprocal
 from .kernel import GRAY_WEIGHTS, Output, Scaling
 
@@ -38,9 +40,13 @@ CACHE_LINE = 64
 # The CPU's own prefetcher falls behind while the stores take most of the memory's time.
 _BYTES_AHEAD, _LONGEST_ROW_AHEAD = 2048, 16_384
 # Threads take small rows several at a time, since each claim passes a cache line between them.
-_BYTES_PER_CLAIM = 1 << 16
-# One core reads almost twice as fast from several places as from one.
-_ROWS_AT_ONCE = 4
+# Within a claim, a thread also knows which row to fetch next, which pays in large outputs.
+_BYTES_PER_CLAIM, _BYTES_PER_STREAMED_CLAIM = 1 << 16, 1 << 19
+# A core reads faster from several places than from one, but Zen 3 streams to four at half speed.
+_ROWS_AT_ONCE = 2
+# Recolouring is a long chain of steps, so wide strips keep more of the CPU busy.
+_AUGMENTED_LANES = 16
+_STEPS_ON_ALL_PLANES = ("brightness", "contrast", "saturation", "hue", "gray", "blur")
 Levels = dict[int, Value]
 """A strip's grey levels, by output channel."""
 Possible = NDArray[np.float32] | None
@@ -64,14 +70,16 @@ def can_stream(output: Output) -> bool:
     if isinstance(output, RowType):
         return output.nbytes % CACHE_LINE == 0
     _, height, width = output.shape
-    return not output.augment and height * width * output.dtype.itemsize % CACHE_LINE == 0
+    if output.augment:
+        height = 1  # It is written line by line.
+    return height * width * output.dtype.itemsize % CACHE_LINE == 0
 
 
 def room_bytes(output: Output) -> int:
-    """What a thread needs for itself: for blurring one image, and after that for unpacking it."""
+    """What a thread needs for itself: to resize one image, to blur it, and to unpack it."""
     if isinstance(output, RowType):
         return 0
-    return blur_room(output) + row_format(output).nbytes * output.packed
+    return resample_room(output) + blur_room(output) + row_format(output).nbytes * output.packed
 
 
 @lru_cache(maxsize=64)
@@ -86,7 +94,7 @@ def _compile(output: Output, streaming: bool) -> Callable[..., int]:
     job = {name: code.arguments[0] + getattr(Job, name).offset for name, *_ in Job._fields_}
     count, out, addresses = (job[name].load(I64) for name in ("count", "out", "addresses"))
     size = math.prod(output.shape) * output.dtype.itemsize
-    most = max(1, _BYTES_PER_CLAIM // size)
+    most = max(1, (_BYTES_PER_STREAMED_CLAIM if streaming else _BYTES_PER_CLAIM) // size)
     if isinstance(output, RowType):
         most += -most % _ROWS_AT_ONCE
     with code.claiming(job["claimed"], count, most) as (first, claimed):
@@ -96,32 +104,76 @@ def _compile(output: Output, streaming: bool) -> Callable[..., int]:
         else:
             with code.each(claimed) as offset:
                 index = first + offset
-                row, start = (addresses + index * 8).load(I64), out + index * size
+                row, next_row = (
+                    (addresses + minimum(index + n, count - 1) * 8).load(I64) for n in range(2)
+                )
                 draws = job["draws"].load(I64) + index * (4 * draw_count(output))
-                _write_image(code, output, row, draws, start, streaming)
+                if output.packed:
+                    row = next_row = _unpack(code, output, row, draws)
+                if streaming and _has_independent_planes(output):
+                    _stream_planes(code, output, row, next_row, draws, out + index * size)
+                else:
+                    _write_image(code, output, row, draws, out + index * size, streaming)
         if streaming:
             code.finish_streaming()
         job["finished"].fetch_add(claimed)
     return code.compile(job["finished"].fetch_add(0))
 
 
+def _unpack(code: Function, pixels: Pixels, row: Value, draws: Value) -> Value:
+    """Into the thread's room. Gives the address."""
+    _, height, width = row_format(pixels).shape
+    lines = [row.like(0), row.like(height - 1)]
+    if pixels.augment:  # Only the lines of the crop are read.
+        params = load_params(draws)
+        lines = [params.top.to(I64), params.bottom.to(I64)]
+    unpacked = code.arguments[1] + resample_room(pixels) + blur_room(pixels)
+    unpack_lines(code, row, unpacked, height, width, *lines)
+    return unpacked
+
+
+def _has_independent_planes(pixels: Pixels) -> bool:
+    """Whether each plane of the output comes from one of the row's, in one step."""
+    augment = pixels.augment
+    mixes = augment and any(getattr(augment, step) for step in _STEPS_ON_ALL_PLANES)
+    return not (mixes or pixels.channels_last or pixels.color == "gray")
+
+
+def _stream_planes(
+    code: Function, pixels: Pixels, row: Value, next_row: Value, draws: Value, out: Value
+) -> None:
+    """One plane after another, as streaming to three places at once is up to a quarter slower."""
+    area, lanes = math.prod(row_format(pixels).shape[1:]), CACHE_LINE // pixels.dtype.itemsize
+    order = _stored_planes(pixels)
+    planes = [*(row + plane * area for plane in order), next_row + order[0] * area]
+    for channel, (plane, following) in enumerate(pairwise(planes)):
+        if pixels.augment:
+            params, room = load_params(draws), code.arguments[1]
+            for y, x, (levels,) in resampled_strips(code, pixels, [plane], params, room, lanes):
+                _write_strip(pixels, out, y * pixels.shape[2] + x, {channel: levels}, True)
+        else:
+            with code.each(area, lanes) as pixel:
+                ahead = pixel + _BYTES_AHEAD
+                (where(ahead > area - 1, following - area, plane) + ahead).prefetch()
+                _write_strip(pixels, out, pixel, {channel: (plane + pixel).load(U8, lanes)}, True)
+
+
+def _stored_planes(pixels: Pixels) -> tuple[int, int, int]:
+    return (2, 1, 0) if pixels.color == "bgr" else (0, 1, 2)
+
+
 def _write_image(
     code: Function, pixels: Pixels, row: Value, draws: Value, out: Value, streaming: bool
 ) -> None:
+    """All planes side by side."""
     room = code.arguments[1]
-    if pixels.packed:
-        _, height, width = row_format(pixels).shape
-        lines = [row.like(0), row.like(height - 1)]
-        if pixels.augment:  # Only the lines of the crop are read.
-            places = map(Params._fields.index, ("top", "bottom"))
-            lines = [(draws + 4 * at).load(F32).to(I64) for at in places]
-        unpacked = room + blur_room(pixels)
-        unpack_lines(code, row, unpacked, height, width, *lines)
-        row = unpacked
     if pixels.augment:
-        strips = augmented_strips(code, pixels, row, draws)
+        lanes = CACHE_LINE // pixels.dtype.itemsize if streaming else _AUGMENTED_LANES
+        strips = augmented_strips(code, pixels, row, draws, room, lanes)
         if blur_radius(pixels):
-            strips = blurred_strips(code, pixels, strips, draws, room)
+            strips = blurred_strips(
+                code, pixels, strips, draws, room + resample_room(pixels), lanes
+            )
         for y, x, levels in strips:
             _write_strip(pixels, out, y * pixels.shape[2] + x, dict(enumerate(levels)), streaming)
     else:
@@ -154,8 +206,7 @@ def _copy_rows(
 
 def _plain_strips(code: Function, pixels: Pixels, row: Value) -> Iterator[tuple[Value, Levels]]:
     _, height, width = pixels.shape
-    area, order = height * width, (2, 1, 0) if pixels.color == "bgr" else (0, 1, 2)
-    # All planes side by side, since one core reads faster from several places than from one.
+    area, order = height * width, _stored_planes(pixels)
     for pixel, lanes in code.strips(area, CACHE_LINE // pixels.dtype.itemsize):
         planes = {c: _load_ahead(row + pixel + order[c] * area, lanes) for c in range(3)}
         if pixels.color == "gray":

@@ -93,9 +93,11 @@ class Value:
         mask = ir.VectorType(I32, len(lanes))([I32(lane) for lane in lanes])
         return self.wrap(self.builder.shuffle_vector(self.raw, other.raw, mask))
 
-    def pick(self, lanes: "Value") -> "Value":
-        """Reorders 16 bytes in a way that is known only at run time. Needs `can_pick`."""
-        return _intrinsic("llvm.x86.ssse3.pshuf.b.128", self.raw.type, self, lanes)
+    def pick(self, order: "Value") -> "Value":
+        """Reorders each half of 32 bytes by the bytes of `order`, as its type. Needs `can_pick`."""
+        places = self.wrap(self.builder.bitcast(order.raw, self.raw.type))
+        picked = _intrinsic("llvm.x86.avx2.pshuf.b", self.raw.type, self, places)
+        return self.wrap(self.builder.bitcast(picked.raw, order.raw.type))
 
     def lane(self, at: int) -> "Value":
         return self.wrap(self.builder.extract_element(self.raw, I32(at)))
@@ -175,7 +177,7 @@ def has_fma() -> bool:
 
 
 def can_pick() -> bool:
-    return _x86_has("ssse3")
+    return _x86_has("avx2")
 
 
 def _matched(first: Value, second: Operand) -> tuple[Any, Any]:
