@@ -26,6 +26,7 @@ def main() -> None:
         "suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES + ON_REQUEST)}"
     )
     parser.add_argument("--data", type=Path, help="a folder of images; default: the demo set")
+    parser.add_argument("--photos", type=Path, help="large photos for imagenet-128")
     parser.add_argument("--per-class", type=int, default=40, help="the demo set's photos a class")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--rounds", type=int, default=9)
@@ -37,8 +38,8 @@ def main() -> None:
     try:
         whole("--rounds", options.rounds, 1)
         device = find_device(parse_device(options.device))
-        if options.data:
-            rg.Catalog.open(options.data, cache_dir=None)
+        for folder in filter(None, (options.data, options.photos)):
+            rg.Catalog.open(folder, cache_dir=None)
     except rg.RefgameError as error:
         parser.error(str(error))
 
@@ -50,7 +51,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="refgame-bench-") as scratch:
         os.environ["REFGAME_CACHE_DIR"] = os.path.join(scratch, "cache")
         root = options.data or draw_demo_set(Path(scratch, "demo"), options.per_class)
-        setting = Setting(root.absolute(), Path(scratch), device, options.rounds)
+        photos = options.photos and options.photos.absolute()
+        setting = Setting(root.absolute(), Path(scratch), device, options.rounds, photos=photos)
         for name in options.suites or SUITES:
             # Apart, so that no suite's threads and memory slow the next.
             report.add(name, in_new_process(run_suite, name, setting))

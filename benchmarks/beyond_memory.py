@@ -4,8 +4,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from .measure import Figure, in_new_process, private_bytes, race, rate
+from .measure import Figure, in_new_process, race, rate
 from .packed import PACKED
+from .processes import private_bytes
 from .workload import ENDLESS, POOL, Setting, Trainer, imagenet_links
 
 _ITEMS, _POOL_SIZE = 90_000, 128

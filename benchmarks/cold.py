@@ -1,51 +1,40 @@
-"""Decoding a data set for the first time, against a bare OpenCV thread pool."""
+"""Where the time of sketch-64's first epoch goes, beside a pool that only reads and resizes."""
 
+import os
+import shutil
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 
-import numpy as np
-import torch
-
-import refgame as rg
-from refgame._system.limits import default_threads
-
+from .headlines import SKETCH
 from .measure import Figure, race, rate, speedup
-from .workload import SIZE, Setting, read_with_opencv
-
-_ITEMS = 3000
-
-
-def bare_pool(paths: list[str]) -> None:
-    rows = np.empty((len(paths), SIZE, SIZE, 3), np.uint8)
-
-    def keep(item: int) -> None:
-        rows[item] = read_with_opencv(paths[item])
-
-    with ThreadPoolExecutor(default_threads()) as pool:
-        list(pool.map(keep, range(len(paths))))
+from .peers.decoded import decoded
+from .peers.script import Script
+from .workload import Setting
 
 
 def run(setting: Setting) -> Iterator[Figure]:
-    root = setting.enlarged(_ITEMS)
-    paths = [str(root / key) for key in setting.open(root).keys]
+    catalog = setting.open(root := SKETCH.data(setting))
+    script = Script.of(root, setting.loader(catalog))
 
-    def first_epoch(pixels: rg.Pixels, **options: object) -> None:
-        # In a shared pool of photos, an epoch meets each image in just one batch.
-        game = rg.Game(distractors="batch")
-        with setting.loader(setting.open(root), game=game, pixels=pixels, **options) as loader:
+    def first_epoch(cache: Path | None) -> None:
+        with setting.loader(setting.open(root, cache_dir=cache)) as loader:
             for _ in loader:
                 pass
-            assert loader.stats.decoded == _ITEMS
+            assert loader.stats.decoded == len(catalog)
 
-    times = race(
-        {
-            "bare OpenCV pool": lambda: bare_pool(paths),
-            "first epoch, uint8": lambda: first_epoch(rg.Pixels.opencv(SIZE, dtype=torch.uint8)),
-            "first epoch, float32": lambda: first_epoch(rg.Pixels.opencv(SIZE)),
-        },
-        setting.rounds,
-        seconds=0,
-    )
-    yield rate("bare OpenCV pool", times["bare OpenCV pool"], _ITEMS, "images/s")
+    cache, bare = setting.scratch / "cold-cache", "a bare OpenCV pool"
+    contenders = {
+        bare: partial(decoded, script),
+        "a first epoch, with no disk cache": partial(first_epoch, None),
+        "a first epoch": partial(first_epoch, cache),
+    }
+    rounds = []
+    for _ in range(setting.rounds):
+        rounds.append(race(contenders, 1, seconds=0))
+        shutil.rmtree(cache)
+        os.sync()
+    times = {name: [one[name][0] for one in rounds] for name in contenders}
+    yield rate(bare, times[bare], len(catalog), "images/s")
     for name in list(times)[1:]:
-        yield speedup(f"{name} / bare OpenCV pool", times[name], times["bare OpenCV pool"])
+        yield speedup(f"{name} / {bare}", times[name], times[bare])

@@ -7,8 +7,9 @@ from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from .measure import Figure, private_bytes
+from .measure import Figure
 from .peers import installed
+from .processes import private_bytes
 from .servers import BatchRoute, batch_path, service
 from .workload import Setting
 

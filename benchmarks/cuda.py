@@ -17,6 +17,7 @@ from refgame._system.stamps import wait_a_tick
 
 from .augment import CROP_AND_FLIP, WITH_JITTER
 from .gpu_report import CASES, TARGET
+from .limits import fill_limit
 from .measure import Figure, duration, race, rate, speedup
 from .peers import installed
 from .peers.nvjpeg import decode_and_resize
@@ -30,7 +31,6 @@ from .workload import (
     Setting,
     Trainer,
     check_pixels,
-    fill_limit,
     large_photos,
     warmed,
 )

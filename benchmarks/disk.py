@@ -9,7 +9,8 @@ from statistics import median
 
 from refgame._cli.main import main
 
-from .measure import Figure, duration, in_new_process, private_bytes, race, speedup
+from .measure import Figure, duration, in_new_process, race, speedup
+from .processes import private_bytes
 from .workload import SIZE, Setting, check_pixels, warmed
 
 _ITEMS = 100_000

@@ -1,126 +1,151 @@
-"""Every loader on the same games of sketch-64: warm, cold, on a second run, and its memory."""
+"""Every loader on the same games of each headline workload, in a new process each time."""
 
 import importlib
-import math
-import multiprocessing
 import os
-import subprocess
-import sys
+import statistics
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import refgame as rg
+from refgame._system.stamps import wait_a_tick
 
-from .measure import Figure, duration, in_new_process, race_prefetchers, rate, speedup
-from .peers import Script, installed
-from .peers.decoded import cached_tensor, ffcv
-from .peers.decoding import PEERS, naive
-from .workload import BATCH_SIZE, ENDLESS, Setting, Trainer, check_pixels, fill_limit, second_run
+from .headlines import FEATURES, HEADLINES, IMAGENET, SKETCH, Headline, check_batch
+from .limits import StreamingLimit
+from .measure import Figure, duration, in_new_process, race, rate, seconds_per_call, speedup
+from .peers.roster import DECODED, DECODING, NAIVE, ON_FEATURES, Peer, PeerTrainer, at_hand
+from .peers.script import Script
+from .processes import cpu_seconds, shared_out_bytes
+from .workload import ENDLESS, Setting, Trainer
 
-_MODULES = {"the naive loop": "cv2", **{name: module for name, (module, _) in PEERS.items()}}
-_MODULES |= {"a cached tensor": "torch", "FFCV": "ffcv"}
-_OURS = ("refgame", "refgame, no disk cache")
-_WITH_A_DISK_CACHE = ("refgame", "FFCV")
-_START = """
-import sys, time, torch
-began = time.perf_counter()
-import refgame as rg
-catalog = rg.Catalog.open(sys.argv[1])
-next(iter(rg.GameLoader(catalog, rg.Game(3), 64, pixels=rg.Pixels.opencv(128), device=sys.argv[2])))
-print(time.perf_counter() - began)
-"""
+OURS, WITHOUT_CACHE, LIMIT = "refgame", "refgame, no disk cache", "The streaming limit"
+_PEERS = {
+    SKETCH.name: (*DECODED, *DECODING, NAIVE),
+    IMAGENET.name: (*DECODED, *DECODING),
+    FEATURES.name: ON_FEATURES,
+}
+_MOST_ROUNDS = 3
+# Even, since workers finish their batches in pairs.
+_LEAST_BATCHES, _LEAST_SECONDS = 8, 0.6
 
 
-class Run(NamedTuple):
+class Start(NamedTuple):
+    """Seconds from the end of the imports."""
+
     first_batch: float
     epoch: float
-    peak_bytes: int
+
+
+class Warm(NamedTuple):
+    """Seconds for each batch after the first epoch, and the memory then."""
+
+    seconds: float
+    wait: float
+    cpu: float
+    memory: int
+
+
+class Trial(NamedTuple):
+    setting: Setting
+    headline: Headline
+    script: Script
+    steps: int
+    """In an epoch."""
 
 
 def run(setting: Setting) -> Iterator[Figure]:
-    catalog = setting.open()
-    steps = math.ceil(setting.loader(catalog).games / BATCH_SIZE)
-    script = Script.of(
-        setting, setting.root, setting.loader(catalog, games=max(100, steps) * BATCH_SIZE)
-    )
-    peers = [name for name, module in _MODULES.items() if installed(module)]
-    if absent := _MODULES.keys() - peers:
-        print(f"  not installed: {', '.join(sorted(absent))}")
+    for headline in HEADLINES:
+        for figure in _compare(setting, headline):
+            yield Figure(f"{headline.name}: {figure.name}", figure.values, figure.unit)
 
-    runs: dict[str, list[Run]] = {}
-    for _ in range(min(setting.rounds, 5)):
-        for name in (*_OURS, *peers):
+
+def _compare(setting: Setting, headline: Headline) -> Iterator[Figure]:
+    catalog, size = setting.open(root := headline.data(setting)), headline.options["batch_size"]
+    steps = len(setting.loader(catalog, **headline.options))
+    loader = setting.loader(catalog, games=max(100, steps) * size, **headline.options)
+    trial = Trial(setting, headline, Script.of(root, loader), steps)
+    peers, limit = at_hand(_PEERS[headline.name]), StreamingLimit(setting.device)
+    contenders: dict[str, Peer | None] = {OURS: None} | {peer.name: peer for peer in peers}
+
+    first, second = defaultdict[str, list[Start]](list), defaultdict[str, list[Start]](list)
+    warm, limits = defaultdict[str, list[Warm]](list), []
+    for _ in range(min(setting.rounds, _MOST_ROUNDS)):
+        limits += race({LIMIT: limit}, 1, _LEAST_SECONDS)[LIMIT]
+        for name, peer in contenders.items():
             with tempfile.TemporaryDirectory(dir=setting.scratch) as cache:
-                for kind in ("cold", "second run")[: 1 + (name in _WITH_A_DISK_CACHE)]:
-                    done = in_new_process(_one_run, name, setting, script, steps, Path(cache))
-                    runs.setdefault(f"{name}: {kind}", []).append(done)
-    for name, done_runs in runs.items():
-        yield rate(name, [done.epoch for done in done_runs], steps * BATCH_SIZE)
-        yield duration(f"{name}, first batch", [done.first_batch for done in done_runs], "s")
-        yield Figure(f"{name}, peak memory", [done.peak_bytes / 1e6 for done in done_runs], "MB")
-    yield duration(
-        "refgame: second run, from `import torch` to the first batch", _starts(setting), "s"
-    )
-    cold = {name: [done.epoch for done in runs[f"{name}: cold"]] for name in (*_OURS, *peers)}
-    best = min(peers, key=lambda name: sorted(cold[name])[len(cold[name]) // 2])
-    for name in _OURS:
-        yield speedup(f"cold, {name} / the best peer, {best}", cold[name], cold[best])
+                # Whoever keeps a file is timed on the run that finds it, as most runs will.
+                runs_twice = peer.has_disk_cache if peer else root.is_dir()
+                if runs_twice:
+                    first[name].append(in_new_process(_first_epoch, trial, peer, Path(cache)))
+                    os.sync()  # Or writing it back would take the next one's cores.
+                    wait_a_tick()
+                start, later = in_new_process(_whole_run, trial, peer, Path(cache))
+            (second if runs_twice else first)[name].append(start)
+            warm[name].append(later)
+            if not peer and runs_twice:
+                first[WITHOUT_CACHE].append(in_new_process(_first_epoch, trial, None, None))
 
-    trainers = {name: Trainer(_batches(name, script, setting.scratch)) for name in peers}
-    trainers["refgame"] = second_run(setting)
-    limit = fill_limit(setting.loader(catalog).batch(0))
-    times = race_prefetchers(
-        trainers | {"the limit, fill_": limit}, min(setting.rounds, 5), calls=12
-    )
-    for name, trainer in trainers.items():
-        check_pixels(trainer.batch, setting.root, catalog, tolerance=_tolerance(name, setting))
-    for name, seconds in times.items():
-        yield rate(f"{name}: warm", seconds, BATCH_SIZE)
-
-
-def _starts(setting: Setting) -> list[float]:
-    command = [sys.executable, "-c", _START, str(setting.root), str(setting.device)]
-    return [float(subprocess.check_output(command)) for _ in range(1 + min(setting.rounds, 5))][1:]
-
-
-def _tolerance(name: str, setting: Setting) -> int:
-    return 0 if name != "DALI" else 1 if setting.device.type == "cpu" else 8
+    yield rate(f"{LIMIT}: warm", limit.seconds_for(loader.batch(0), limits), size)
+    for name, runs in warm.items():
+        yield rate(f"{name}: warm", [one.seconds for one in runs], size)
+        yield duration(f"{name}: wait in a step", [one.wait for one in runs], "ms")
+        yield duration(f"{name}: CPU time for a batch", [one.cpu for one in runs], "ms")
+        yield Figure(f"{name}: memory", [one.memory / 1e6 for one in runs], "MB")
+    for whose, starts in (("", first), ("a second run's ", second)):
+        for name, own in starts.items():
+            yield rate(f"{name}: {whose}first epoch", [one.epoch for one in own], steps * size)
+            yield duration(f"{name}: {whose}first batch", [one.first_batch for one in own], "s")
+    for kind, times in {
+        "warm": {name: [one.seconds for one in runs] for name, runs in warm.items()},
+        "first epoch": {name: [one.epoch for one in runs] for name, runs in first.items()},
+    }.items():
+        medians = {peer.name: statistics.median(times[peer.name]) for peer in peers}
+        best = min(medians, key=medians.__getitem__)
+        for name in [name for name in times if name not in medians]:
+            yield speedup(f"{kind}, {name} / the best peer, {best}", times[name], times[best])
 
 
-def _batches(name: str, script: Script, cache: Path) -> Iterator[rg.Batch]:
-    makers: dict[str, Callable[[Script], object]] = {
-        name: peer for name, (_, peer) in PEERS.items()
-    }
-    makers |= {"the naive loop": naive, "a cached tensor": cached_tensor}
-    images = ffcv(script, cache) if name == "FFCV" else makers[name](script)
-    return script.batches(images)  # type: ignore[arg-type]
+def _first_epoch(trial: Trial, peer: Peer | None, cache: Path | None) -> Start:
+    return _start(trial, peer, cache)[0]
 
 
-def _one_run(name: str, setting: Setting, script: Script, steps: int, cache: Path) -> Run:
-    """From nothing but the imports to the end of one epoch."""
-    importlib.import_module(_MODULES.get(name, "refgame"))
-    before, began = _memory(), time.perf_counter()
-    if name in _OURS:
-        catalog = setting.open(cache_dir=cache if name in _WITH_A_DISK_CACHE else None)
-        batches = iter(setting.loader(catalog, games=ENDLESS))
+def _start(
+    trial: Trial, peer: Peer | None, cache: Path | None
+) -> tuple[Start, Callable[[], None], Callable[[], None], int]:
+    """The times, the trainer, the check of its last batch, and the memory before it."""
+    setting, headline, script, steps = trial
+    importlib.import_module(peer.module if peer else "refgame")
+    before, began = shared_out_bytes(), time.perf_counter()
+    trainer: Callable[[], None]
+    if peer and cache:
+        trainer = theirs = PeerTrainer(peer, script, cache)
+        check = theirs.check
     else:
-        batches = _batches(name, script, cache)
-    trainer = Trainer(batches)
+        catalog = setting.open(script.root, cache_dir=cache)
+        trainer = ours = Trainer(iter(setting.loader(catalog, games=ENDLESS, **headline.options)))
+
+        def check() -> None:
+            check_batch(headline, script.root, catalog, ours.batch)
+
     trainer()
     first_batch = time.perf_counter() - began
     for _ in range(steps - 1):
         trainer()
-    epoch = time.perf_counter() - began
-    # Sampled over further batches, as sampling is slow.
-    peak = max(_memory() for _, _ in zip(range(8), batches, strict=False))
-    return Run(first_batch, epoch, peak - before)
+    return Start(first_batch, time.perf_counter() - began), trainer, check, before
 
 
-def _memory() -> int:
-    """Of this process and its workers, with shared pages counted once. Linux only."""
-    processes = [os.getpid(), *(child.pid for child in multiprocessing.active_children())]
-    sums = (Path(f"/proc/{process}/smaps_rollup").read_text().split() for process in processes)
-    return sum(int(words[words.index("Pss:") + 1]) * 1024 for words in sums)
+def _whole_run(trial: Trial, peer: Peer | None, cache: Path) -> tuple[Start, Warm]:
+    start, trainer, check, before = _start(trial, peer, cache)
+    seconds_per_call(trainer, _LEAST_SECONDS / 4, 2)
+    seconds = seconds_per_call(trainer, _LEAST_SECONDS, _LEAST_BATCHES)
+    step = trial.headline.step_seconds
+    count, waited = max(_LEAST_BATCHES, int(_LEAST_SECONDS / (step + seconds))), 0.0
+    cpu = cpu_seconds()
+    for _ in range(count):
+        time.sleep(step)  # As a trainer that waits for its GPU.
+        waited += seconds_per_call(trainer, 0)
+    warm = Warm(seconds, waited / count, (cpu_seconds() - cpu) / count, shared_out_bytes() - before)
+    check()
+    return start, warm

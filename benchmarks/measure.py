@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TypeVar
 
 import torch
@@ -18,6 +17,7 @@ _REST_SECONDS = 0.03
 _MOST_BATCHES_AHEAD = 12
 # Enough to have touched each of a loader's buffers.
 _WARM_UP_CALLS = 4
+_STEPS_OF_A_WAIT = 9
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,8 @@ def race(
         for name, call in contenders.items():
             time.sleep(_REST_SECONDS)
             if seconds:
-                _seconds_per_call(call, seconds / 4, _WARM_UP_CALLS)
-            times[name].append(_seconds_per_call(call, seconds))
+                seconds_per_call(call, seconds / 4, _WARM_UP_CALLS)
+            times[name].append(seconds_per_call(call, seconds))
     return times
 
 
@@ -79,10 +79,19 @@ def race_prefetchers(
         for name, call in contenders.items():
             for _ in range(_MOST_BATCHES_AHEAD):
                 call()
-            seconds = _seconds_per_call(call, 0.1, calls)
+            seconds = seconds_per_call(call, 0.1, calls)
             times[name].append(seconds)
             time.sleep(_REST_SECONDS + _MOST_BATCHES_AHEAD * seconds)
     return times
+
+
+def wait_after_a_step(trainer: Callable[[], object], step_seconds: float) -> float:
+    """The median time that `next` takes when the trainer has been asleep."""
+    waits = []
+    for _ in range(_STEPS_OF_A_WAIT):
+        time.sleep(step_seconds)
+        waits.append(seconds_per_call(trainer, 0))
+    return statistics.median(waits)
 
 
 def rate(name: str, times: Seconds, count: float, unit: str = "games/s") -> Figure:
@@ -98,7 +107,7 @@ def duration(name: str, times: Seconds, unit: str) -> Figure:
     return Figure(name, [seconds * scale for seconds in times], unit)
 
 
-def _seconds_per_call(call: Callable[[], object], seconds: float, least: int = 1) -> float:
+def seconds_per_call(call: Callable[[], object], seconds: float, least: int = 1) -> float:
     _wait_for_gpu()
     calls, began = 0, time.perf_counter()
     while calls < least or time.perf_counter() - began < seconds:
@@ -123,9 +132,3 @@ def _prefer_fork() -> None:
     """The peers' workers would otherwise be spawned too, which takes seconds."""
     if sys.platform == "linux":
         multiprocessing.set_start_method("fork", force=True)
-
-
-def private_bytes(process: int | str = "self") -> int:
-    """A process's resident memory that no file backs. Linux only."""
-    words = Path(f"/proc/{process}/status").read_text().split()
-    return int(words[words.index("RssAnon:") + 1]) * 1024

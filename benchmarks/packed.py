@@ -15,8 +15,9 @@ import refgame as rg
 
 from .measure import Figure, race, race_prefetchers, rate, speedup
 from .peers import installed
-from .peers.decoded import ffcv_jpeg
-from .workload import IMAGENET_PIXELS, POOL, Setting, Trainer, imagenet_links, large_photos, warmed
+from .peers.roster import FFCV_JPEG, PeerTrainer, at_hand
+from .peers.script import Script
+from .workload import IMAGENET_PIXELS, POOL, Setting, imagenet_links, large_photos, warmed
 
 _ITEMS, _COLD_ITEMS, _POOL_SIZE = 8000, 768, 128
 _ROW_BYTES = 3 * 256 * 256
@@ -33,10 +34,11 @@ def run(setting: Setting) -> Iterator[Figure]:
         "unpacked": warmed(setting, whole, pixels=IMAGENET_PIXELS, **options),
         "packed": warmed(setting, quarter, pixels=PACKED, **options),
     }
-    if installed("ffcv"):
-        paths = [str(root / key) for key in whole.keys]
-        trainers["FFCV, JPEG"] = Trainer(ffcv_jpeg(paths, setting.scratch, PACKED, _POOL_SIZE))
-    times = race_prefetchers(trainers, setting.rounds, calls=12)
+    script = Script.of(root, setting.loader(whole, pixels=IMAGENET_PIXELS, **options))
+    peers = {peer.name: PeerTrainer(peer, script, setting.scratch) for peer in at_hand([FFCV_JPEG])}
+    times = race_prefetchers({**trainers, **peers}, min(setting.rounds, 5), calls=12)
+    for peer in peers.values():
+        peer.check()
 
     exact, packed = (
         setting.loader(catalog, pixels=pixels, **options)

@@ -13,8 +13,6 @@ from .measure import Figure
 from .peers import installed
 from .workload import Setting
 
-_PANELS = {"warm": "Warm", "cold": "First epoch, with set-up"}
-
 
 def run_suite(name: str, setting: Setting) -> list[Figure]:
     suite, figures = importlib.import_module(f"{__package__}.{name}"), []
@@ -40,22 +38,9 @@ class Report:
     def draw_chart(self) -> None:
         if "loaders" not in self._suites or not installed("matplotlib"):
             return
-        import matplotlib.figure
+        from .chart import draw_chart
 
-        chart = matplotlib.figure.Figure(figsize=(10, 3.2), layout="constrained")
-        for axes, (ending, title) in zip(chart.subplots(1, 2), _PANELS.items(), strict=True):
-            shown = [f for f in self._suites["loaders"] if f.name.endswith(f": {ending}")]
-            shown.sort(key=lambda figure: figure.median)
-            names = [figure.name.rpartition(":")[0] for figure in shown]
-            spread = [[abs(end(f.values) - f.median) for f in shown] for end in (min, max)]
-            colors = ["#00a040" if name.startswith("refgame") else "#b0b0b0" for name in names]
-            bars = axes.barh(names, [f.median for f in shown], xerr=spread, color=colors)
-            axes.bar_label(bars, [f"{figure.median:,.0f}" for figure in shown], padding=4)
-            axes.set(title=title, xlabel="games/s")
-            axes.margins(x=0.15)
-            axes.spines[["top", "right"]].set_visible(False)
-        chart.suptitle(f"sketch-64 on {self._machine}", fontsize="small")
-        chart.savefig(self._folder / "chart.png", dpi=110)
+        draw_chart(self._suites["loaders"], self._machine, self._folder / "chart.png")
 
     def _save(self) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)

@@ -8,7 +8,8 @@ from pathlib import Path
 import refgame as rg
 
 from .drawing import Drawing
-from .measure import Figure, duration, in_new_process, private_bytes, race
+from .measure import Figure, duration, in_new_process, race
+from .processes import private_bytes
 from .workload import GAME, Setting
 
 _SIZES = (10_000, 100_000, 1_000_000)

@@ -21,7 +21,8 @@ import refgame as rg
 
 from . import containers
 from .containers import Opener
-from .measure import Figure, duration, in_new_process, private_bytes
+from .measure import Figure, duration, in_new_process
+from .processes import private_bytes
 from .workload import Setting
 
 _SIZES, _WARM_UP_SIZE = (10_000, 100_000), 200

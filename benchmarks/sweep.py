@@ -7,19 +7,12 @@ import torch
 
 import refgame as rg
 
+from .headlines import SKETCH
+from .limits import fill_limit
 from .measure import Figure, race_prefetchers, rate, speedup
-from .peers import Script, installed
-from .peers.decoded import cached_tensor, ffcv
-from .workload import (
-    BATCH_SIZE,
-    CANDIDATES,
-    SIZE,
-    Setting,
-    Trainer,
-    check_pixels,
-    fill_limit,
-    second_run,
-)
+from .peers.roster import CACHED_TENSOR, FFCV_RAW, Peer, PeerTrainer, at_hand
+from .peers.script import Script
+from .workload import BATCH_SIZE, CANDIDATES, SIZE, Setting, check_pixels, second_run
 
 
 class Case(NamedTuple):
@@ -43,29 +36,28 @@ CASES = {
 
 
 def run(setting: Setting) -> Iterator[Figure]:
-    catalog = setting.open()
+    peers = at_hand([CACHED_TENSOR, FFCV_RAW])
     for name, case in CASES.items():
-        yield from _measure(setting, catalog, name, case)
+        yield from _measure(setting, peers, name, case)
 
 
-def _measure(setting: Setting, catalog: rg.Catalog, name: str, case: Case) -> Iterator[Figure]:
+def _measure(setting: Setting, peers: list[Peer], name: str, case: Case) -> Iterator[Figure]:
+    catalog = setting.open(root := SKETCH.data(setting))
     game = rg.Game(
         case.candidates, distractors="classes" if case.candidates == CANDIDATES else "any"
     )
     pixels = rg.Pixels.opencv(case.size, dtype=case.dtype)
     options = {"game": game, "batch_size": case.batch_size, "pixels": pixels}
-    loader = setting.loader(catalog, games=200 * case.batch_size, **options)
-    script, batch = Script.of(setting, setting.root, loader), loader.batch(0)
-    trainers = {"refgame": second_run(setting, None, **options)}
-    if installed("ffcv"):
-        trainers["FFCV"] = Trainer(script.batches(ffcv(script, setting.scratch, case.dtype)))
-    else:
-        trainers["a cached tensor"] = Trainer(script.batches(cached_tensor(script, case.dtype)))
+    loader = setting.loader(catalog, games=2 * len(catalog), **options)
+    script, batch = Script.of(root, loader), loader.batch(0)
+    ours = second_run(setting, root, **options)
+    theirs = {peer.name: PeerTrainer(peer, script, setting.scratch) for peer in peers}
     calls = max(4, min(200, 10**9 // batch.candidates.nbytes))
     rounds = min(setting.rounds, 3) if calls == 4 else setting.rounds
-    times = race_prefetchers(trainers | {"fill_": fill_limit(batch)}, rounds, calls)
-    for trainer in trainers.values():
-        check_pixels(trainer.batch, setting.root, catalog)
+    times = race_prefetchers({"refgame": ours, "fill_": fill_limit(batch), **theirs}, rounds, calls)
+    check_pixels(ours.batch, root, catalog)
+    for trainer in theirs.values():
+        trainer.check()
     yield rate(name, times["refgame"], case.batch_size)
     for other in list(times)[1:]:
         yield speedup(f"{name} / {other}", times["refgame"], times[other])

@@ -1,7 +1,6 @@
-"""The workloads.
+"""What the suites share: their data, their loaders, and a trainer that only takes batches.
 
-sketch-64 is 64 games of one sketch and 3 photos, at 128 px. imagenet-128 is a pool of 128 photos,
-each in two random crops of 224 px.
+Unless told otherwise, a loader plays sketch-64: 64 games of one sketch and 3 photos, at 128 px.
 """
 
 import os
@@ -39,6 +38,8 @@ class Setting:
     rounds: int
     small: bool = False
     """Asks for a run that only shows that the code works."""
+    photos: Path | None = None
+    """Large photos for imagenet-128. Without them, some are made from `root`."""
 
     def open(self, root: Path | None = None, **options: Any) -> rg.Catalog:
         options.setdefault("cache_dir", None)
@@ -73,6 +74,8 @@ def large_photos(setting: Setting) -> Path:
 
     Files that are that large already, such as ImageNet's own, stay as they are.
     """
+    if setting.photos:
+        return setting.photos
     if np.mean([(setting.root / key).stat().st_size for key in setting.open().keys]) > 80_000:
         return setting.root
     root, chance = setting.scratch / "large-photos", np.random.default_rng(0)
@@ -117,22 +120,6 @@ def second_run(setting: Setting, root: Path | None = None, **options: Any) -> Tr
         pass
     wait_a_tick()
     return warmed(setting, setting.open(root, cache_dir=...), **options)
-
-
-def fill_limit(batch: rg.Batch, sets: int = 2) -> Trainer:
-    """Writes a constant to buffers of the batch's size, and does nothing else.
-
-    A loader needs two sets, since the trainer still holds one. A single set stays partly in the
-    CPU's cache, which no loader that leaves its batches intact can match.
-    """
-    buffers = [(batch.sender.clone(), batch.candidates.clone()) for _ in range(sets)]
-
-    def fills() -> Iterator[object]:
-        while True:
-            for sender, candidates in buffers:
-                yield sender.fill_(1), candidates.fill_(1)
-
-    return Trainer(fills())
 
 
 def read_with_opencv(path: Path | str, size: int = SIZE) -> Any:

@@ -114,7 +114,7 @@ DROPPED_CATALOGS = """
     import sys, threading
     import numpy as np, torch
     import refgame as rg
-    from benchmarks.measure import private_bytes
+    from benchmarks.processes import private_bytes
 
     def play(size):
         catalog = rg.Catalog.open(sys.argv[1], cache_dir=None, threads=1)

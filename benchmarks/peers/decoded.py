@@ -1,7 +1,9 @@
-"""The peers that start from decoded pixels."""
+"""The peers that decode each image once, up front."""
 
 import random
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -9,51 +11,87 @@ import cv2
 import numpy as np
 import torch
 from PIL import Image, ImageEnhance
-from torch.utils.data import DataLoader, Dataset
 
 import refgame as rg
 from refgame._system.limits import default_threads
 
-from ..workload import read_with_opencv
-from . import Script
+from .decoding import in_workers
+from .script import Images, Script
 
-CROP, RATIO = (0.08, 1.0), (3 / 4, 4 / 3)
-JITTER, HUE = 0.4, 0.1
-
-
-def decoded(script: Script, size: int) -> Any:
-    return np.stack([read_with_opencv(path, size) for path in script.paths])
+_ITEMS_PER_TASK = 16
 
 
-def cached_tensor(script: Script, dtype: torch.dtype = torch.float32) -> Iterator[torch.Tensor]:
-    """Everything in one tensor, and `t[idx].float()`."""
-    cache = torch.from_numpy(decoded(script, script.size)).permute(0, 3, 1, 2).contiguous()
-    cache = cache.to(script.device)
-    return (cache[torch.tensor(items, device=cache.device)].to(dtype) for items in script.steps())
+def decoded(script: Script) -> Any:
+    """A bare OpenCV pool, which only reads and resizes."""
+    rows = np.empty((len(script.paths), script.stored_size, script.stored_size, 3), np.uint8)
+
+    def keep(start: int) -> None:
+        for item in range(start, min(start + _ITEMS_PER_TASK, len(rows))):
+            cv2.resize(script.read(item), rows.shape[1:3], rows[item])
+
+    with ThreadPoolExecutor(default_threads()) as pool:
+        list(pool.map(keep, range(0, len(rows), _ITEMS_PER_TASK)))
+    return rows
 
 
-def ffcv(
-    script: Script, scratch: Path, dtype: torch.dtype = torch.float32, crop_from: int | None = None
-) -> Iterator[torch.Tensor]:
-    """On raw pixels, left channels-last as it is fastest. With `crop_from`, it crops and flips."""
+def cached_tensor(script: Script) -> Images:
+    """Everything in one tensor. A batch is `index_select`, or OpenCV's crops on all threads."""
+    rows = decoded(script)
+    if script.pixels.augment:
+        return script.converted(_crops(script, rows))
+    cache = torch.from_numpy(rows).to(script.device)
+    shape = (len(script.items[0]), *cache.shape[1:])
+    buffers = [script.buffer(shape, torch.uint8) for _ in range(2)]
+    steps = cycle(torch.tensor(script.items, device=script.device))
+    if script.pixels.dtype == torch.uint8:
+        return (
+            script.players(torch.index_select(cache, 0, items, out=out).permute(0, 3, 1, 2))
+            for items, out in zip(steps, cycle(buffers))
+        )
+    return script.converted(torch.index_select(cache, 0, items, out=buffers[0]) for items in steps)
+
+
+def _crops(script: Script, rows: Any) -> Iterator[torch.Tensor]:
+    out = np.empty((len(script.items[0]), script.size, script.size, 3), np.uint8)
+    with ThreadPoolExecutor(threads := default_threads()) as pool:
+        for items in script.steps():
+            parts = zip(np.array_split(items, threads), np.array_split(out, threads), strict=True)
+            list(pool.map(lambda part: script.views(part[0], rows.__getitem__, part[1]), parts))
+            yield torch.from_numpy(out)
+
+
+class _Stored:
+    def __init__(self, script: Script) -> None:
+        self._script = script
+
+    def __len__(self) -> int:
+        return len(self._script.paths)
+
+    def __getitem__(self, item: int) -> tuple[Any]:
+        return (self._script.stored(item),)
+
+
+def ffcv(script: Script, cache: Path, mode: str = "raw") -> Images:
+    """From a file of raw pixels, or of JPEGs of quality 90, which all cores write if it is new."""
     from ffcv import transforms
     from ffcv.fields import RGBImageField, decoders
     from ffcv.loader import Loader
     from ffcv.writer import DatasetWriter
 
-    stored = crop_from or script.size
-    file = scratch / f"{len(script.paths)}-{stored}.beton"
+    file = cache / f"{script.root.name}-{script.stored_size}-{mode}.beton"
     if not file.exists():
-        writer = DatasetWriter(str(file), {"image": RGBImageField("raw")}, num_workers=1)
-        writer.from_indexed_dataset([(image,) for image in decoded(script, stored)])
+        field = RGBImageField(mode, jpeg_quality=90)
+        writer = DatasetWriter(str(file), {"image": field}, num_workers=default_threads())
+        writer.from_indexed_dataset(_Stored(script))
     steps = [decoders.SimpleRGBImageDecoder()]
-    if crop_from:
-        crop = decoders.RandomResizedCropRGBImageDecoder((script.size,) * 2, CROP, RATIO)
-        steps = [crop, transforms.RandomHorizontalFlip()]
-    to_floats = []
+    if augment := script.pixels.augment:
+        size = (script.size,) * 2
+        crop = decoders.RandomResizedCropRGBImageDecoder(size, augment.crop, augment.ratio)
+        steps = [crop, transforms.RandomHorizontalFlip(augment.flip)]
+    to_floats, dtype = [], script.pixels.dtype
     if dtype != torch.uint8:
         kind = np.float32 if dtype == torch.float32 else np.float16
-        to_floats = [transforms.NormalizeImage(np.zeros(3), np.ones(3), kind)]
+        to_floats = [transforms.NormalizeImage(*script.scaling, kind)]
     to_torch = [
         transforms.ToTensor(),
         transforms.ToDevice(script.device),
@@ -70,72 +108,26 @@ def ffcv(
     )
     while True:
         # On the CPU, it hands float16 over as int16.
-        yield from (images.view(dtype) for (images,) in loader)
+        yield from (script.players(images.view(dtype)) for (images,) in loader)
 
 
-class _Augmented(Dataset[torch.Tensor]):
+def jittering_data_loader(script: Script) -> Images:
     """Crops and flips with OpenCV and jitters with Pillow, which beats torchvision's tensors."""
+    rows, augment = decoded(script), script.pixels.augment or rg.Augment()
+    enhancers = {
+        ImageEnhance.Brightness: augment.brightness,
+        ImageEnhance.Contrast: augment.contrast,
+        ImageEnhance.Color: augment.saturation,
+    }
 
-    def __init__(self, images: Any, size: int) -> None:
-        self._images, self._size = images, size
+    def make(items: list[int]) -> Any:
+        for image in (views := script.views(items, rows.__getitem__)):
+            picture = Image.fromarray(image)
+            for enhancer, strength in enhancers.items():
+                picture = enhancer(picture).enhance(random.uniform(1 - strength, 1 + strength))
+            hsv = cv2.cvtColor(np.asarray(picture), cv2.COLOR_RGB2HSV_FULL)
+            hsv[..., 0] += round(random.uniform(-augment.hue, augment.hue) * 255) % 256
+            cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB_FULL, image)
+        return views
 
-    def __getitem__(self, item: int) -> torch.Tensor:
-        image = self._images[item]
-        area, ratio = random.uniform(*CROP) * len(image) ** 2, random.uniform(*RATIO)
-        height, width = (min(len(image), round((area * r) ** 0.5)) for r in (1 / ratio, ratio))
-        top, left = (random.randint(0, len(image) - side) for side in (height, width))
-        image = cv2.resize(image[top : top + height, left : left + width], (self._size,) * 2)
-        picture = Image.fromarray(cv2.flip(image, 1) if random.random() < 0.5 else image)
-        for enhancer in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
-            picture = enhancer(picture).enhance(random.uniform(1 - JITTER, 1 + JITTER))
-        hsv = cv2.cvtColor(np.asarray(picture), cv2.COLOR_RGB2HSV_FULL)
-        hsv[..., 0] += round(random.uniform(-HUE, HUE) * 255) % 256
-        return torch.from_numpy(cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB_FULL)).permute(2, 0, 1)
-
-
-def jittering_data_loader(script: Script, stored: int) -> Iterator[torch.Tensor]:
-    images = _Augmented(decoded(script, stored), script.size)
-    loader = DataLoader(images, batch_sampler=script.steps(), num_workers=default_threads())
-    return script.floats(iter(loader))
-
-
-def ffcv_jpeg(
-    paths: list[str], scratch: Path, pixels: rg.Pixels, batch_size: int
-) -> Iterator[torch.Tensor]:
-    """imagenet-128 from JPEGs of quality 90 and at most 300 px, left channels-last.
-
-    FFCV gives one crop for each index, so each photo stands twice in a batch.
-    """
-    from ffcv import transforms
-    from ffcv.fields import RGBImageField, decoders
-    from ffcv.loader import Loader
-    from ffcv.writer import DatasetWriter
-
-    class Photos:
-        def __len__(self) -> int:
-            return len(paths)
-
-        def __getitem__(self, item: int) -> tuple[Any]:
-            return (np.asarray(Image.open(paths[item]).convert("RGB")),)
-
-    file, field = str(scratch / "jpeg.beton"), RGBImageField("jpg", 300, jpeg_quality=90)
-    writer = DatasetWriter(file, {"image": field}, num_workers=default_threads())
-    writer.from_indexed_dataset(Photos())
-    mean, std = (255 * np.array(values) for values in (pixels.mean, pixels.std))
-    steps = [
-        decoders.RandomResizedCropRGBImageDecoder(pixels.shape[1:], CROP, RATIO),
-        transforms.RandomHorizontalFlip(),
-        transforms.NormalizeImage(mean, std, np.float32),
-        transforms.ToTensor(),
-        transforms.ToTorchImage(),
-    ]
-    order = np.random.default_rng(0).permutation(len(paths)).repeat(2)
-    loader = Loader(
-        file,
-        2 * batch_size,
-        num_workers=default_threads(),
-        indices=order,
-        pipelines={"image": steps},
-    )
-    while True:
-        yield from (images for (images,) in loader)
+    return in_workers(script, make)

@@ -1,88 +1,100 @@
-"""The peers that decode on every batch. All hand over uint8, and make floats last."""
+"""The peers that decode on every batch. All hand over bytes, and make floats last."""
 
 import glob
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
 from refgame._system.limits import default_threads
 
-from ..workload import read_with_opencv
-from . import Script
+from .script import Images, Script
 
 
-def naive(script: Script) -> Iterator[torch.Tensor]:
-    """Globs a class's folder for each image, and converts one image at a time."""
+def naive(script: Script) -> Images:
+    """As research scripts have it: it globs a folder for each image, and converts one at a time."""
     for items in script.steps():
         batch = torch.empty(len(items), 3, script.size, script.size)
         for place, item in enumerate(items):
             path = script.paths[item]
             assert path in sorted(glob.glob(f"{glob.escape(os.path.dirname(path))}/*"))
-            batch[place] = torch.from_numpy(read_with_opencv(path, script.size)).permute(2, 0, 1)
-        yield batch
+            batch[place] = torch.from_numpy(script.stored(item)).permute(2, 0, 1)
+        yield script.players(batch.to(script.device))
 
 
-class _Files(Dataset[torch.Tensor]):
-    def __init__(self, script: Script) -> None:
-        self._script = script
+class _Batches(Dataset[torch.Tensor]):
+    def __init__(self, make: Callable[[list[int]], Any]) -> None:
+        self._make = make
 
-    def __getitem__(self, item: int) -> torch.Tensor:
-        image = read_with_opencv(self._script.paths[item], self._script.size)
-        return torch.from_numpy(image).permute(2, 0, 1)
+    def __getitems__(self, items: list[int]) -> list[torch.Tensor]:
+        return list(torch.from_numpy(self._make(items)))
 
 
-def data_loader(script: Script) -> Iterator[torch.Tensor]:
+def in_workers(script: Script, make: Callable[[list[int]], Any]) -> Images:
     loader = DataLoader(
-        _Files(script),
+        _Batches(make),
         batch_sampler=script.steps(),
         num_workers=default_threads(),
         pin_memory=script.device.type == "cuda",
     )
-    return script.floats(iter(loader))
+    return script.converted(iter(loader))
 
 
-def dali(script: Script) -> Iterator[torch.Tensor]:
+def data_loader(script: Script) -> Images:
+    """With OpenCV, which is faster than torchvision's transforms."""
+    return in_workers(script, lambda items: script.views(items, script.read))
+
+
+def dali(script: Script) -> Images:
     from nvidia.dali import Pipeline, fn, types
 
     gpu = script.device.index or 0 if script.device.type == "cuda" else None
-    pipeline = Pipeline(len(script.items[0]), default_threads(), gpu)
+    augment, (mean, std) = script.pixels.augment, script.scaling
+    # Both crops of a photo come from one decoding.
+    count = script.batch_size if augment else len(script.items[0])
+    pipeline = Pipeline(count, default_threads(), gpu)
+
+    def view(images: Any) -> Any:
+        size: Any = {"size": [script.size] * 2, "antialias": False}
+        if augment:
+            images = fn.random_resized_crop(
+                images, random_area=augment.crop, random_aspect_ratio=augment.ratio, **size
+            )
+        return fn.crop_mirror_normalize(
+            images if augment else fn.resize(images, **size),
+            mirror=fn.random.coin_flip(probability=augment.flip) if augment else 0,
+            mean=mean.tolist(),
+            std=std.tolist(),
+            output_layout="CHW",
+        )
+
     with pipeline:
-        encoded, _ = fn.readers.file(files=[script.paths[i] for step in script.items for i in step])
+        files = [script.paths[item] for step in script.items for item in step[:count]]
         images = fn.decoders.image(
-            encoded,
+            fn.readers.file(files=files)[0],
             device="cpu" if gpu is None else "mixed",
-            output_type=types.BGR,
+            output_type=types.BGR if script.pixels.color == "bgr" else types.RGB,
             jpeg_fancy_upsampling=True,
         )
-        images = fn.resize(images, size=[script.size] * 2, antialias=False)
-        pipeline.set_outputs(fn.crop_mirror_normalize(images, output_layout="CHW"))
+        pipeline.set_outputs(*(view(images) for _ in range(2 if augment else 1)))
     pipeline.build()
     while True:
-        yield torch.utils.dlpack.from_dlpack(pipeline.run()[0].as_tensor())
+        first, *more = (torch.utils.dlpack.from_dlpack(out.as_tensor()) for out in pipeline.run())
+        yield (first, more[0]) if more else script.players(first)
 
 
-def spdl(script: Script) -> Iterator[torch.Tensor]:
+def spdl(script: Script) -> Images:
     from spdl.pipeline import PipelineBuilder
 
     # Whole batches on each thread: a task for each image was slower.
     def read(items: list[int]) -> torch.Tensor:
-        images = np.stack([read_with_opencv(script.paths[item], script.size) for item in items])
-        return torch.from_numpy(images).permute(0, 3, 1, 2)
+        return torch.from_numpy(script.views(items, script.read))
 
     threads = default_threads()
     builder = PipelineBuilder().add_source(script.steps())
     builder = builder.pipe(read, concurrency=threads, output_order="input").add_sink(2)
     pipeline = builder.build(num_threads=threads)
     with pipeline.auto_stop():
-        yield from script.floats(iter(pipeline))
-
-
-PEERS: dict[str, tuple[str, Callable[[Script], Any]]] = {
-    "DataLoader": ("torch", data_loader),
-    "DALI": ("nvidia.dali", dali),
-    "SPDL": ("spdl", spdl),
-}
+        yield from script.converted(iter(pipeline))

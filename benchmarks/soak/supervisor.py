@@ -12,7 +12,8 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from ..measure import Figure, private_bytes
+from ..measure import Figure
+from ..processes import private_bytes
 from . import roles
 from .process import DEEDS, Process, SoakFailure
 from .truth import Data

@@ -1,24 +1,22 @@
-"""Fails if a ratio, measured within this run on the CPU, falls below its floor."""
+"""Ratios with a floor each, for where there is no commit to compare with."""
 
-import argparse
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 import torch
 
 import refgame as rg
-from refgame._demo.draw import draw_demo_set
 from refgame._system import buffers
 
-from .augment import WITH_JITTER
-from .cold import bare_pool
-from .measure import Figure, race, speedup
-from .workload import PIXELS, Setting, check_pixels, fill_limit, warmed
+from ..augment import WITH_JITTER
+from ..limits import fill_limit
+from ..measure import Figure, race, speedup
+from ..peers.decoded import decoded
+from ..peers.script import Script
+from ..workload import PIXELS, Setting, check_pixels, warmed
 
 # About half of each usual median, since a shared machine's noise takes up to a third.
 FLOORS = {
@@ -63,34 +61,22 @@ def measure(setting: Setting, options: dict[str, Any]) -> Iterator[Figure]:
         ),
         "a second run's epoch / a bare OpenCV pool": epoch(lambda: cached),
     }
-    paths = [str(setting.root / key) for key in in_memory.keys]
-    times = race(epochs | {"": lambda: bare_pool(paths)}, setting.rounds, seconds=0)
+    script = Script.of(setting.root, setting.loader(in_memory))
+    times = race(epochs | {"": lambda: decoded(script)}, setting.rounds, seconds=0)
     yield from (speedup(name, times[name], times[""]) for name in epochs)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser("python -m benchmarks.guard", description=__doc__)
-    parser.add_argument("--without", choices=("reuse", "cache"), help="to see the guard fail")
-    without = parser.parse_args().without
+def below_their_floors(setting: Setting, without: str | None) -> list[str]:
     if without == "reuse":
         buffers._SMALLEST_LEASE = sys.maxsize
     options = {"memory": 0, "cache_dir": None} if without == "cache" else {}
-
     failing = set(FLOORS)
-    with tempfile.TemporaryDirectory(prefix="refgame-guard-") as scratch:
-        root = draw_demo_set(Path(scratch, "demo"))
-        # A burst of noise passes, and a regression fails twice.
-        for attempt in ("first", "second"):
-            setting = Setting(root, Path(scratch, attempt), torch.device("cpu"), rounds=7)
-            for figure in measure(setting, options):
-                if is_fine := figure.median >= FLOORS[figure.name]:
-                    failing.discard(figure.name)
-                print(f"{figure}, floor {FLOORS[figure.name]}{'' if is_fine else ': TOO SLOW'}")
-            if not failing:
-                return 0
-    print(f"Below the floor twice: {'; '.join(sorted(failing))}")
-    return 1
-
-
-if __name__ == "__main__":
-    raise SystemExit(main())
+    # A burst of noise passes, and a regression fails twice.
+    for attempt in ("first", "second"):
+        for figure in measure(replace(setting, scratch=setting.scratch / attempt), options):
+            if is_fine := figure.median >= FLOORS[figure.name]:
+                failing.discard(figure.name)
+            print(f"{figure}, floor {FLOORS[figure.name]}{'' if is_fine else ': TOO SLOW'}")
+        if not failing:
+            break
+    return sorted(failing)

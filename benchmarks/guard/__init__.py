@@ -1,0 +1,1 @@
+"""Fails when the checkout is slower than a recorded commit."""

@@ -1,0 +1,102 @@
+"""Runs the checkout beside another tree, in turns, and finds the cases that have become slower."""
+
+import io
+import os
+import statistics
+import subprocess
+import sys
+import tarfile
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+from ..measure import Figure
+from ..workload import Setting
+from .player import CASES, FIRST_EPOCH, WORKLOADS
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+RECORDED = Path(__file__).with_name("baseline.txt").read_text().strip()
+PACKAGES = ("loader", "service")
+# Midway to a loss of 20%, so that noise neither hides such a loss nor makes one up.
+LEAST_SPEED = 0.89
+_CLEARLY_FINE = 0.93
+# A process can be a few percent slower than its twin for good, so doubts go to new ones.
+_MOST_PAIRS, _TURNS, _TURNS_OF_AN_EPOCH = 4, 15, 7
+_REST_SECONDS = 0.02
+Side = Callable[[str], float]
+
+
+def export(commit: str, folder: Path) -> bool:
+    """Writes that commit's packages, if git and its history are here."""
+    try:
+        command = ["git", "-C", str(CHECKOUT), "archive", commit, *PACKAGES]
+        archive = subprocess.run(command, capture_output=True, check=True).stdout
+    except (FileNotFoundError, subprocess.CalledProcessError):
+        return False
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(folder, filter="data")
+    return True
+
+
+def slower_cases(setting: Setting, baseline: Path, planted: Sequence[str]) -> list[str]:
+    for workload in WORKLOADS.values():
+        workload.data(setting)
+
+    def speeds_in_new_processes(cases: Sequence[str]) -> dict[str, list[float]]:
+        with _side(setting, CHECKOUT, *planted) as ours, _side(setting, baseline) as theirs:
+            with ThreadPoolExecutor() as pool:  # Both set up at once.
+                list(pool.map(lambda side: list(map(side, cases)), (ours, theirs)))
+            os.sync()  # Or writing their caches back would take some turn's cores.
+            return {case: _take_turns(case, ours, theirs) for case in cases}
+
+    return judge(speeds_in_new_processes)
+
+
+def judge(measure: Callable[[Sequence[str]], Mapping[str, list[float]]]) -> list[str]:
+    """Measures doubtful cases again, and decides on the median of all their turns."""
+    speeds, doubtful = defaultdict[str, list[float]](list), list(CASES)
+    for _ in range(_MOST_PAIRS):
+        for case, turns in measure(doubtful).items():
+            speeds[case] += turns
+            print(Figure(f"{case} / the baseline", speeds[case], "x"), flush=True)
+        if not (doubtful := [c for c in doubtful if statistics.median(speeds[c]) < _CLEARLY_FINE]):
+            break
+    return [case for case in doubtful if statistics.median(speeds[case]) < LEAST_SPEED]
+
+
+def _take_turns(case: str, ours: Side, theirs: Side) -> list[float]:
+    speeds = []
+    for turn in range(_TURNS_OF_AN_EPOCH if case == FIRST_EPOCH else _TURNS):
+        seconds = {side: side(case) for side in ((ours, theirs), (theirs, ours))[turn % 2]}
+        speeds.append(seconds[theirs] / seconds[ours])
+    return speeds
+
+
+@contextmanager
+def _side(setting: Setting, tree: Path, *planted: str) -> Iterator[Side]:
+    command = [sys.executable, "-m", f"{__package__}.player", tree, setting.root, setting.scratch]
+    path = os.pathsep.join(map(str, [*(tree / name for name in PACKAGES), CHECKOUT]))
+    with (
+        tempfile.TemporaryDirectory(dir=setting.scratch) as cache,
+        subprocess.Popen(
+            [*map(str, command), *planted],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env=os.environ | {"PYTHONPATH": path, "REFGAME_CACHE_DIR": cache},
+        ) as process,
+    ):
+
+        def seconds(case: str) -> float:
+            assert process.stdout
+            time.sleep(_REST_SECONDS)  # The other side finishes the batches that it makes ahead.
+            print(case, file=process.stdin, flush=True)
+            if not (answer := process.stdout.readline()):
+                raise SystemExit(f"The code in {tree} failed to run {case}.")
+            return float(answer)
+
+        yield seconds

@@ -1,0 +1,108 @@
+"""One side of the guard: a process that times the case named on each line of its input.
+
+It runs on whichever refgame its path leads to, so both sides share this code.
+"""
+
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cache, partial
+from itertools import cycle
+from pathlib import Path
+
+import torch
+
+import refgame as rg
+
+from ..headlines import FEATURES, IMAGENET, SKETCH, check_batch
+from ..measure import seconds_per_call, wait_after_a_step
+from ..peers import installed
+from ..servers import BatchRoute, service
+from ..workload import ENDLESS, PIXELS, Setting, Trainer, second_run
+
+# Smaller than in the benchmarks, for time, and still 150 MB of rows each.
+WORKLOADS = {
+    one.name: one._replace(items=items)
+    for one, items in ((SKETCH, 3200), (IMAGENET, 768), (FEATURES, 19_200))
+}
+WAIT, FIRST_EPOCH, ROUTE, CLIENT = "wait-in-a-step", "first-epoch", "batch-route", "uncached-client"
+CASES = (*WORKLOADS, WAIT, FIRST_EPOCH, *[ROUTE, CLIENT] * installed("fastapi"))
+_SECONDS, _BATCHES_AHEAD = 0.06, 3
+
+
+class Player:
+    """Sets each case up when it is first asked for."""
+
+    def __init__(self, setting: Setting, stack: ExitStack, planted: Sequence[str]) -> None:
+        self._setting, self._stack, self._planted = setting, stack, planted
+        self._trainer, self._port = cache(self._new_trainer), cache(self._start_service)
+
+    def seconds(self, case: str) -> float:
+        """What a batch takes in one short turn."""
+        dawdling = _dawdling if case in self._planted else lambda call: call
+        if case == FIRST_EPOCH:
+            with tempfile.TemporaryDirectory(dir=self._setting.scratch) as folder:
+                return seconds_per_call(dawdling(partial(self._first_epoch, folder)), 0)
+        if case == WAIT:
+            return wait_after_a_step(dawdling(self._trainer(SKETCH.name)), SKETCH.step_seconds)
+        seconds_per_call(trainer := self._trainer(case), 0, _BATCHES_AHEAD)
+        return seconds_per_call(
+            _wasting(trainer) if case in self._planted else trainer, _SECONDS, 4
+        )
+
+    def _first_epoch(self, cache_dir: str) -> None:
+        with self._setting.loader(self._setting.open(cache_dir=cache_dir)) as loader:
+            for _ in loader:
+                pass
+
+    def _new_trainer(self, case: str) -> Callable[[], object]:
+        if case == ROUTE:
+            return BatchRoute(self._port())
+        if case == CLIENT:
+            url = f"http://127.0.0.1:{self._port()}"
+            catalog = rg.Catalog.connect(url, "bench", memory=0, cache_dir=None)
+            pixels = replace(PIXELS, dtype=torch.uint8)
+            return Trainer(iter(self._setting.loader(catalog, games=ENDLESS, pixels=pixels)))
+        root = (workload := WORKLOADS[case]).data(self._setting)
+        (trainer := second_run(self._setting, root, **workload.options))()
+        check_batch(workload, root, self._setting.open(root), trainer.batch)
+        return trainer
+
+    def _start_service(self) -> int:
+        root = WORKLOADS[SKETCH.name].data(self._setting)
+        port, _ = self._stack.enter_context(service(root, "--cache-dir=none"))
+        catalog = rg.Catalog.connect(f"http://127.0.0.1:{port}", "bench", memory=0, cache_dir=None)
+        for _ in catalog.batches(256, pixels=PIXELS, device="cpu"):  # It decodes all at once.
+            pass
+        return port
+
+
+def _dawdling(call: Callable[[], object]) -> Callable[[], object]:
+    def slowed() -> None:
+        end = seconds_per_call(call, 0) / 4 + time.perf_counter()
+        while time.perf_counter() < end:
+            pass
+
+    return slowed
+
+
+def _wasting(call: Callable[[], object]) -> Callable[[], object]:
+    """Takes 5 batches for every 4. While a trainer dawdled, the loader would work ahead."""
+    counts = cycle((1, 1, 2, 1))
+    return lambda: [call() for _ in range(next(counts))]
+
+
+def main(tree: str, demo: str, scratch: str, *planted: str) -> None:
+    assert Path(rg.__file__).is_relative_to(tree), f"{rg.__file__} is not in {tree}"
+    setting = Setting(Path(demo), Path(scratch), torch.device("cpu"), rounds=1)
+    with ExitStack() as stack:
+        player = Player(setting, stack, planted)
+        for line in sys.stdin:
+            print(player.seconds(line.strip()), flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
