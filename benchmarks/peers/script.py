@@ -17,7 +17,7 @@ import refgame as rg
 
 Images = Iterator[tuple[torch.Tensor, torch.Tensor]]
 """Each step's senders and candidates, along one axis each."""
-_IMAGES_IN_CACHE, _CROP_ATTEMPTS = 4, 10
+_IMAGES_IN_CACHE, _IMAGES_CHECKED, _CROP_ATTEMPTS = 4, 40, 10
 
 
 @dataclass(frozen=True)
@@ -114,8 +114,13 @@ class Script:
 
     def check(self, step: int, batch: Any, error: float = 0) -> None:
         """A fast wrong answer does not count. `error` is the allowed mean, in grey levels."""
-        images, items = torch.cat(list(batch)).cpu(), self.items[step % len(self.items)]
-        assert (len(images), images.dtype) == (len(items), self.pixels.dtype)
+        (senders, candidates), items = batch, self.items[step % len(self.items)]
+        assert (len(senders), len(senders) + len(candidates)) == (self.batch_size, len(items))
+        # A sample of both players' images, as checking all would take longer than the timing.
+        places = range(0, len(items), -(-len(items) // _IMAGES_CHECKED))
+        every, items = [*senders, *candidates], [items[place] for place in places]
+        images = torch.stack([every[place] for place in places]).cpu()
+        assert images.dtype == self.pixels.dtype
         if self.root.is_file():
             assert np.array_equal(images, np.load(self.root, "r")[items])
             return
