@@ -153,3 +153,16 @@ def test_freeze_writes_the_games_of_its_flags(catalog, paired_root, tmp_path):
     assert main(["freeze", str(paired_root), "-o", str(tmp_path / "val.csv"), *flags]) == 0
     expected = played(catalog, rg.Game(3, match="class"), games=7, seed=5)
     assert played(catalog, rg.FixedGames.read(tmp_path / "val.csv", catalog)) == expected
+
+
+def test_freeze_writes_pools_of_the_size_that_it_is_given(catalog, paired_root, tmp_path, capsys):
+    command = ["freeze", str(paired_root), "-o", str(tmp_path / "val.csv"), "--games", "8"]
+    assert main([*command, "--distractors", "batch"])
+    assert "--games-per-pool" in capsys.readouterr().err
+    assert main([*command, "--distractors", "batch", "--games-per-pool", "4"]) == 0
+    games = rg.Game(distractors="batch"), rg.FixedGames.read(tmp_path / "val.csv", catalog)
+    drawn, read = (
+        [batch.info["candidate_index"].tolist() for batch in rg.GameLoader(catalog, g, 4, games=8)]
+        for g in games
+    )
+    assert read == drawn

@@ -27,6 +27,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--games", type=int, default=1000, help="default: %(default)s")
     parser.add_argument(
+        "--games-per-pool",
+        type=int,
+        metavar="B",
+        help="with --distractors batch: the batch size, which --games must be a multiple of",
+    )
+    parser.add_argument(
         "--format",
         choices=("csv", "pairs"),
         default="csv",
@@ -46,12 +52,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     count = whole("--games", options.games, 1)
     if options.format == "pairs":
+        if options.games_per_pool is not None:
+            raise OptionError("pair files hold no shared pools, so leave out --games-per-pool")
         _write_pair_files(options, count)
         return 0
     if options.unseen_classes is not None:
         raise OptionError("--unseen-classes needs --format pairs")
     game, out = read_game(options), output_path(options.out)
-    FixedGames.sample(open_catalog(options), game, count, seed=options.seed).write(out)
+    if game.distractors == "batch" and options.games_per_pool is None:
+        raise OptionError("to fix a shared pool, give its batch size as --games-per-pool")
+    FixedGames.sample(
+        open_catalog(options), game, count, seed=options.seed, games_per_pool=options.games_per_pool
+    ).write(out)
     print(f"Saved {count:,} games to {options.out}.")
     return 0
 
