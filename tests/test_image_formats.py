@@ -8,7 +8,6 @@ import zlib
 
 import cv2
 import numpy as np
-import pillow_heif
 import pytest
 import torch
 from PIL import Image, ImageFile, PngImagePlugin
@@ -23,8 +22,16 @@ SMALL = picture("cut", (24, 20))
 
 def heic(image, **options):
     file = io.BytesIO()
-    pillow_heif.from_pillow(image).save(file, quality=95, chroma=444, **options)
+    pytest.importorskip("pillow_heif").from_pillow(image).save(
+        file, quality=95, chroma=444, **options
+    )
     return file.getvalue()
+
+
+def avif(image, **options):
+    if ".avif" not in Image.registered_extensions():
+        pytest.skip("needs a Pillow with AVIF")
+    return encode(image, "AVIF", **options)
 
 
 def netpbm(image, white, as_text):
@@ -61,22 +68,27 @@ def test_netpbm_text_may_end_without_a_line_break_unless_a_digit_could_be_lost()
 
 
 @pytest.mark.parametrize("decoder", DECODERS)
-def test_avif_heic_and_mpo(decoder):
-    fine, clear = {"quality": 98, "subsampling": "4:4:4"}, with_alpha(PICTURE)
-    turned = PICTURE.transpose(Image.Transpose.ROTATE_90)
+@pytest.mark.parametrize("write", [avif, heic])
+def test_avif_and_heic(decoder, write):
+    fine = {"quality": 98, "subsampling": "4:4:4"} if write is avif else {}
+    clear, turned = with_alpha(PICTURE), PICTURE.transpose(Image.Transpose.ROTATE_90)
     exif = Image.Exif()
     exif[274] = 6
     pairs = [
-        (encode(PICTURE, "AVIF", **fine), PICTURE),
-        (encode(clear, "AVIF", **fine), over_background(clear)),
-        (encode(PICTURE, "AVIF", save_all=True, append_images=[GREY], **fine), PICTURE),
-        (encode(turned, "AVIF", exif=exif.tobytes(), **fine), PICTURE),
-        (heic(PICTURE), PICTURE),
-        (heic(clear), over_background(clear)),
-        (heic(turned, exif=exif.tobytes()), PICTURE),
-        (encode(PICTURE, "MPO", save_all=True, append_images=[GREY], **fine), PICTURE),
+        (write(PICTURE, **fine), PICTURE),
+        (write(clear, **fine), over_background(clear)),
+        (write(turned, exif=exif.tobytes(), **fine), PICTURE),
     ]
+    if write is avif:
+        pairs.append((avif(PICTURE, save_all=True, append_images=[GREY], **fine), PICTURE))
     assert_pictures(pairs, decoder, most=16, mean=2)
+
+
+@pytest.mark.parametrize("decoder", DECODERS)
+def test_mpo(decoder):
+    fine = {"quality": 98, "subsampling": "4:4:4"}
+    data = encode(PICTURE, "MPO", save_all=True, append_images=[GREY], **fine)
+    assert_pictures([(data, PICTURE)], decoder, most=16, mean=2)
 
 
 def test_heic_without_its_extra_names_it(monkeypatch):
@@ -87,7 +99,7 @@ def test_heic_without_its_extra_names_it(monkeypatch):
 
 def test_the_rarer_extensions_are_listed(tmp_path):
     files = {f"a.{end}": encode(GREY, "PPM") for end in ("pbm", "PGM", "ppm", "pnm")}
-    files |= {"b.avif": encode(GREY, "AVIF"), "c.heic": heic(GREY), "d.mpo": encode(GREY, "MPO")}
+    files |= {"b.avif": avif(GREY), "c.heic": heic(GREY), "d.mpo": encode(GREY, "MPO")}
     rows = folder_of(tmp_path, files).load(rg.Pixels(8), device="cpu")
     assert len(rows) == 7
 
@@ -168,16 +180,15 @@ TO_CUT = {name: (jpeg, 2) for name, jpeg in JPEGS.items()} | {
     "ppm": (encode(SMALL, "PPM"), 0),
     "pgm of 10 bits": (netpbm(SMALL.convert("L"), 1023, False)[0], 0),
     "pbm": (encode(SMALL.convert("1"), "PPM"), 0),
-    "avif": (encode(SMALL, "AVIF"), 0),
-    "heic": (heic(SMALL), 0),
 }
+OPTIONAL = {"avif": avif, "heic": heic}
 
 
 @pytest.mark.parametrize("decoder", DECODERS)
-@pytest.mark.parametrize("name", TO_CUT)
+@pytest.mark.parametrize("name", [*TO_CUT, *OPTIONAL])
 def test_a_file_cut_at_any_length_is_refused(decoder, name, monkeypatch):
     monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", decoder == "pillow")
-    data, ending = TO_CUT[name]
+    data, ending = TO_CUT.get(name) or (OPTIONAL[name](SMALL), 0)
     _, outcome = decode([data[:length] for length in range(len(data) + 1)], rg.Pixels(4), decoder)
     read = [length for length in range(len(data) + 1) if length not in outcome.failed]
     assert read == list(range(len(data) - ending, len(data) + 1))

@@ -17,9 +17,8 @@ def _saved(kind: str, mode: str, **options: object) -> bytes:
     return file.getvalue()
 
 
-SEEDS = [
-    _saved(kind, "RGB") for kind in ("JPEG", "PNG", "WebP", "BMP", "TIFF", "GIF", "PPM", "AVIF")
-]
+SEEDS = [_saved(kind, "RGB") for kind in ("JPEG", "PNG", "WebP", "BMP", "TIFF", "GIF", "PPM")]
+SEEDS += [_saved("AVIF", "RGB")] if ".avif" in Image.registered_extensions() else []
 SEEDS += [_saved("PNG", "RGBA"), _saved("JPEG", "CMYK"), _saved("TIFF", "F")]
 SEEDS += [_saved("JPEG", "RGB")[:-2], _saved("JPEG", "L", progressive=True)[:-2] + bytes(9)]
 SEEDS += [_saved("PNG", "P")[:-12], _saved("TIFF", "RGBA", big_tiff=True), _saved("PPM", "1")]
