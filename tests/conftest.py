@@ -50,6 +50,10 @@ def pytest_collection_finish():
     gc.freeze()  # Each full collection would otherwise walk all that has been imported.
 
 
+def pytest_unconfigure():
+    gc.unfreeze()
+
+
 def pytest_runtest_setup(item):
     for marker, (present, reason) in NEEDS.items():
         if item.get_closest_marker(marker) and not present:

@@ -9,6 +9,7 @@ from functools import partial
 
 import torch
 from torch import nn
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from .._errors import OptionError
@@ -41,8 +42,11 @@ def watching_calls(notice: Callable[[nn.Module], None]) -> Iterator[None]:
     """Reports each module just before this thread calls it, wherever the caller keeps it."""
     thread = threading.get_ident()
 
-    def hook(module: nn.Module, _: object) -> None:
-        if not torch.compiler.is_compiling() and threading.get_ident() == thread:
+    def hook(module: nn.Module, inputs: tuple[object, ...]) -> None:
+        if torch.compiler.is_compiling() or threading.get_ident() != thread:
+            return
+        # While torch 2.4 compiles, it calls copies of the modules that hold no values.
+        if not any(isinstance(given, FakeTensor) for given in inputs):
             notice(module)
 
     with warnings.catch_warnings(), nn.modules.module.register_module_forward_pre_hook(hook):
