@@ -15,6 +15,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from .._errors import OptionError
 
 _DEEPEST_WRAPPING = 3
+_SHARDING = ("torch.distributed.fsdp", "torch.distributed._composable.fsdp")
 
 
 def modules_in(thing: object, depth: int = _DEEPEST_WRAPPING) -> Iterator[nn.Module]:
@@ -115,7 +116,7 @@ def _require_independent(module: nn.Module) -> None:
             f"the model's {type(module).__name__} has no running statistics, so an image's "
             "features would depend on its batch: pass pixels to the loader, and encode in each step"
         )
-    if any(kind.__module__.startswith("torch.distributed.fsdp") for kind in type(module).__mro__):
+    if any(kind.__module__.startswith(_SHARDING) for kind in type(module).__mro__):
         raise OptionError(
             "a sharded model needs all ranks in each call, but each encodes on its own: "
             "give Features a whole copy of it"
