@@ -41,6 +41,15 @@ def test_demo_draws_plays_and_saves_a_sheet(tmp_path, capsys):
     assert len({file.read_bytes() for file in files}) == len(files) == 960
 
 
+def test_the_help_lists_the_values_of_each_rule(capsys):
+    with pytest.raises(SystemExit):
+        main(["preview", "--help"])
+    shown = capsys.readouterr().out
+    assert "--match {instance,class,other_instance}" in shown
+    assert "--sender {photo,sketch}" in shown
+    assert "--weights COLUMN" in shown
+
+
 def test_inspect_counts_the_data_set(paired_root, capsys):
     assert main(["inspect", str(paired_root), "--size", "100", "--per-class", "2"]) == 0
     assert capsys.readouterr().out.splitlines()[:6] == [

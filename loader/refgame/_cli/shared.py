@@ -2,7 +2,7 @@
 
 import argparse
 from dataclasses import fields
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 from .._catalog.catalog import Catalog
 from .._errors import OptionError
@@ -58,12 +58,20 @@ def add_game_arguments(parser: argparse.ArgumentParser) -> None:
         how: dict[str, Any] = (
             {"action": argparse.BooleanOptionalAction}
             if kind is bool
-            else {"action": _StoreRule, "type": kind}
+            else {"action": _StoreRule, "type": kind, "metavar": _metavar(field.name, field.type)}
         )
         group.add_argument(
             f"--{field.name}", default=field.default, help="default: %(default)s", **how
         )
     group.add_argument("--seed", type=int, default=0, help="default: %(default)s")
+
+
+def _metavar(name: str, annotation: object) -> str:
+    """What `--help` shows for a rule's value. `Game` does the checking."""
+    for kind in (annotation, *get_args(annotation)):
+        if get_origin(kind) is Literal:
+            return "{" + ",".join(get_args(kind)) + "}"
+    return "COLUMN" if name == "weights" else name.upper()
 
 
 def read_game(options: argparse.Namespace, **defaults: Any) -> Game:
