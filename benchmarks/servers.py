@@ -20,6 +20,16 @@ payload = bytes(range(256)) * ({BATCH_BYTES} // 256)
 while connection.recv(1):
     connection.sendall(payload)
 """
+_BARE_SERVER = f"""
+import numpy, socket, sys, xxhash
+rows = numpy.ones((20_000, 3 * {SIZE} * {SIZE}), numpy.uint8)
+batch, chance = rows[: {BATCH_BYTES} // rows.shape[1]].copy(), numpy.random.default_rng(0)
+connection, _ = socket.create_server(("127.0.0.1", int(sys.argv[1]))).accept()
+while connection.recv(1):
+    rows.take(chance.integers(len(rows), size=len(batch)), 0, batch, "clip")
+    xxhash.xxh3_64(batch)
+    connection.sendall(batch)
+"""
 
 
 def batch_path(step: int) -> str:
@@ -66,6 +76,13 @@ def slow_link(port: int, bytes_per_second: int) -> Iterator[int]:
 def raw_socket() -> Iterator[socket.socket]:
     """Answers each byte with a batch's worth."""
     with _listening(["-c", _RAW_SERVER]) as (connection, _), connection:
+        yield connection
+
+
+@contextmanager
+def bare_server() -> Iterator[socket.socket]:
+    """Likewise, but it first copies random rows together and hashes them, in one thread."""
+    with _listening(["-c", _BARE_SERVER]) as (connection, _), connection:
         yield connection
 
 

@@ -1,16 +1,22 @@
-"""The service over loopback, against a raw TCP socket and a local loader."""
+"""The service over loopback, with default options, against a raw TCP socket and a local loader.
+
+A bare server shows what is left of the socket's speed after the passes that any reply needs.
+"""
 
 import socket
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
+import numpy as np
 import torch
+import xxhash
 
 import refgame as rg
 
 from .measure import Figure, race, race_prefetchers, rate, speedup
 from .peers import installed
-from .servers import BATCH_BYTES, BatchRoute, raw_socket, service
+from .servers import BATCH_BYTES, BatchRoute, bare_server, raw_socket, service
 from .workload import ENDLESS, PIXELS, Setting, Trainer, check_pixels, warmed
 
 # Large enough that nearby batches seldom share an image.
@@ -23,22 +29,29 @@ def run(setting: Setting) -> Iterator[Figure]:
         print("  the extra `service` is not installed")
         return
     root = setting.enlarged(_ITEMS)
-    with service(root, "--cache-dir=none", "--memory=2GB") as (port, _), raw_socket() as raw:
+    with service(root) as (port, _), raw_socket() as raw, bare_server() as bare:
         url, buffer = f"http://127.0.0.1:{port}", bytearray(BATCH_BYTES)
         kept = rg.Catalog.connect(url, "bench", memory="2GB", cache_dir=None)
         warm, local = warmed(setting, kept), warmed(setting, setting.open(root, memory="2GB"))
         uncached = rg.Catalog.connect(url, "bench", memory=0, cache_dir=None)
         loader = setting.loader(uncached, games=ENDLESS, pixels=_BYTES)
 
-        def raw_batch() -> None:
-            raw.sendall(b"?")
-            assert raw.recv_into(buffer, BATCH_BYTES, socket.MSG_WAITALL) == BATCH_BYTES
+        def receive(connection: socket.socket) -> None:
+            connection.sendall(b"?")
+            assert connection.recv_into(buffer, BATCH_BYTES, socket.MSG_WAITALL) == BATCH_BYTES
 
-        client = Trainer(iter(loader))
+        def bare_client() -> None:
+            receive(bare)
+            xxhash.xxh3_64(buffer)
+            np.copyto(output, np.frombuffer(buffer, np.uint8))
+
+        client, output = Trainer(iter(loader)), np.ones(BATCH_BYTES, np.uint8)
         contenders = {
-            "raw": raw_batch,
+            "raw": partial(receive, raw),
             "the batch route": BatchRoute(port),
+            "a bare copy, hash and send": partial(receive, bare),
             "an uncached client": client,
+            "the bare server, with a bare hash and copy": bare_client,
         }
         times = race_prefetchers(contenders, setting.rounds, calls=40)  # type: ignore[arg-type]
         check_pixels(client.batch, root, uncached)

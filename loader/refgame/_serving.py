@@ -25,7 +25,11 @@ from ._errors import DataError, ImageError, some as some
 from ._games.dealer import GameDealer
 from ._games.game import Game
 from ._loader.columns import chosen_columns as chosen_columns
-from ._loader.planner import Planner as Planner
+from ._loader.planner import (
+    BatchPlan as BatchPlan,
+    PendingBatch as PendingBatch,
+    Planner as Planner,
+)
 from ._loader.schedule import Schedule as Schedule
 from ._options import byte_count as byte_count, whole as whole
 from ._pixels import Pixels, parse_pixels as parse_pixels, row_format as row_format

@@ -12,6 +12,7 @@ from refgame import OptionError, ResourceError
 from refgame._serving import VERSION, default_threads
 
 from . import metrics
+from .ahead import ReadAhead
 from .capacity import Capacity
 from .dataset import Dataset
 from .guard import Guard
@@ -39,7 +40,7 @@ def make_app(settings: Settings, most_connections: int) -> FastAPI:
     # Replies leave some connections free, so that a newcomer need not displace one of them.
     capacity = Capacity(settings, threads, most_replies=most_connections // 2)
     ready = Readiness(datasets.values(), capacity)
-    app.include_router(make_router(datasets, capacity))
+    app.include_router(make_router(datasets, capacity, ReadAhead(capacity, settings.stall_timeout)))
     app.add_middleware(Guard, token=token(), max_request=settings.max_request)
     unguarded: dict[str, Any] = {"openapi_extra": {"security": []}}
 

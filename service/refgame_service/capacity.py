@@ -9,7 +9,6 @@ from typing import TypeVar
 
 import anyio
 from fastapi import HTTPException
-from starlette.types import Receive
 
 from refgame import OptionError
 from refgame._serving import unless_abandoned
@@ -37,6 +36,18 @@ class Capacity:
         if not self._free_threads.value and busy_for > self._settings.stall_timeout:
             raise busy(f"every thread has been on one request for {busy_for:.0f} s")
 
+    def has_room(self, size: int) -> bool:
+        after = self._bytes + max(size, _LEAST_RESERVATION)
+        return after <= self._settings.max_in_flight and self._replies < self._most_replies
+
+    def has_spare(self, size: int) -> bool:
+        """Whether a thread is idle, and half of the room would stay free."""
+        after = self._bytes + max(size, _LEAST_RESERVATION)
+        is_light = (
+            2 * after <= self._settings.max_in_flight and 2 * self._replies < self._most_replies
+        )
+        return is_light and self._free_threads.value > 0
+
     @contextmanager
     def reserve(self, size: int) -> Iterator[None]:
         if size > (most := self._settings.max_response):
@@ -55,17 +66,16 @@ class Capacity:
             self._bytes, self._replies = self._bytes - size, self._replies - 1
             BYTES_IN_FLIGHT.dec(size)
 
-    async def run(self, work: Callable[[], Result], receive: Receive) -> Result | None:
-        """Gives None if the client goes. Work that has begun keeps its thread until it stops."""
+    async def run(self, work: Callable[[], Result], is_unwanted: asyncio.Event) -> Result | None:
+        """Gives None once it is unwanted. Work that has begun keeps its thread until it stops."""
         has_gone, in_queue = threading.Event(), anyio.CancelScope()
 
-        async def watch_client() -> None:
-            while (await receive())["type"] != "http.disconnect":
-                pass
+        async def watch() -> None:
+            await is_unwanted.wait()
             has_gone.set()
             in_queue.cancel()
 
-        watcher = asyncio.create_task(watch_client())
+        watcher = asyncio.create_task(watch())
         try:
             with in_queue:
                 async with self._free_threads:

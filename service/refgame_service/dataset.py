@@ -4,9 +4,11 @@ import io
 import json
 import math
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import NamedTuple
 
 import torch
 import xxhash
@@ -14,6 +16,8 @@ from fastapi import HTTPException
 
 from refgame import Catalog, Game, ImageError, OptionError, Pixels, ResourceError
 from refgame._serving import (
+    BatchPlan,
+    PendingBatch,
     Planner,
     Schedule,
     Served,
@@ -47,6 +51,13 @@ PREVIEW_GAMES = 6
 _OUTPUT_OPTIONS = ("color", "max_value", "mean", "std", "channels_last")
 # What comes with each image: its item, its class and so on.
 INFO_BYTES = 32
+# Dealing one batch's games takes half as long as writing its pixels, and dealing many little more.
+_IMAGES_PER_PLAN, _MOST_STEPS_PER_PLAN = 4096, 16
+
+
+class _Planned(NamedTuple):
+    batches: list[Callable[[], PendingBatch]]
+    steps_in_epoch: int
 
 
 class Dataset:
@@ -68,6 +79,7 @@ class Dataset:
         self._parts = parts = Parts(name, catalog, settings)
         self.columns = ServedColumns(catalog, self._data.root, settings.max_response)
         self._served = lru_cache(maxsize=64)(self._find_served)
+        self._kept_plan = lru_cache(maxsize=16)(self._plan)
 
         producers = {row_format(pixels): self._data.producer(pixels) for pixels in self._formats}
         packed = self._data.packed_table
@@ -157,24 +169,20 @@ class Dataset:
         return self.vectors.nbytes if self.vectors else row_format(served).kept_bytes
 
     def batch(self, query: BatchQuery, step: int) -> Body:
-        planner = self.planner(query, query.games, self.pixels(query))
-        part = self._parts.chosen(query.split, query.class_list)
-        columns = chosen_columns(part.columns, self.columns.named(query.columns))
-        planner = planner._replace(columns=columns)
-        games = planner.dealer.games
-        whole("rank", query.rank, 0, query.world_size - 1)
-        whole("start", query.start, 0, games - 1)
-        whole("epoch", query.epoch, 0, (2**63 - 1) // games - 1)
-        schedule = Schedule(
-            games, query.batch_size, query.drop_last, query.rank, query.world_size, query.start
-        )
-        if step >= len(schedule):
-            raise OptionError(f"the epoch has {len(schedule)} steps; got step {step}")
-        sender, target, candidates, info = planner.batch(schedule, query.epoch, step)
+        images = query.batch_size * (1 + query.candidates)
+        together = max(1, min(_IMAGES_PER_PLAN // images, _MOST_STEPS_PER_PLAN))
+        first = step - step % together
+        plan = self._kept_plan if together > 1 else self._plan  # Large ones would pile up.
+        planned, steps = plan(query, first, together)
+        if step >= steps:
+            raise OptionError(f"the epoch has {steps} steps; got step {step}")
+        if step >= first + len(planned):  # A short last step is planned alone.
+            planned, first = self._plan(query, step, 1).batches, step
+        sender, target, candidates, info = planned[step - first]().result()
         if query.channels_last:  # They lie so in memory already, and only their shapes change.
             sender, candidates = sender.movedim(-3, -1), candidates.movedim(-3, -1)
         tensors = {"sender": sender, "target": target, "candidates": candidates, **info}
-        facts = {"fingerprint": self.fingerprint, "steps": str(len(schedule))}
+        facts = {"fingerprint": self.fingerprint, "steps": str(steps)}
         return Body(encode_with_texts(tensors, facts), {STEPS_HEADER: facts["steps"]})
 
     def images(self, query: FormatQuery, numbers: list[int], replicas: int | None) -> Body:
@@ -198,6 +206,25 @@ class Dataset:
     def explain(self, error: ImageError) -> dict[str, object]:
         detail = str(error).replace(self._data.root + os.sep, "")
         return {"detail": detail, "item": self._data.item_of(error)}
+
+    def _plan(self, query: BatchQuery, first: int, most: int) -> _Planned:
+        planner = self.planner(query, query.games, self.pixels(query))
+        part = self._parts.chosen(query.split, query.class_list)
+        columns = chosen_columns(part.columns, self.columns.named(query.columns))
+        games = planner.dealer.games
+        whole("rank", query.rank, 0, query.world_size - 1)
+        whole("start", query.start, 0, games - 1)
+        whole("epoch", query.epoch, 0, (2**63 - 1) // games - 1)
+        schedule = Schedule(
+            games, query.batch_size, query.drop_last, query.rank, query.world_size, query.start
+        )
+        if first >= len(schedule):
+            return _Planned([], len(schedule))
+        steps = schedule.steps(first, most)
+        plan = BatchPlan(planner._replace(columns=columns), query.epoch, steps)
+        return _Planned(
+            [partial(plan.submit_one, n) for n in range(len(steps.numbers))], len(schedule)
+        )
 
     def planner(self, query: GameQuery, games: int | None, pixels: Pixels) -> Planner:
         part = self._parts.chosen(query.split, query.class_list)

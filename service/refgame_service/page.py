@@ -20,7 +20,7 @@ _HEAD = """<!doctype html>
 <style>
   body { font: 16px/1.5 system-ui, sans-serif; max-width: 64rem; margin: auto; padding: 1rem }
   img { max-width: 100% }
-  pre { background: #f1f1f1; padding: 1rem; overflow-x: auto }
+  pre { background: #f1f1f1; padding: 1rem; white-space: pre-wrap; overflow-wrap: anywhere }
   th, td { text-align: left; vertical-align: top; padding: 0.25rem 1rem 0.25rem 0 }
   tr { border-top: 1px solid #ddd }
   table { border-collapse: collapse }

@@ -1,6 +1,7 @@
 """The routes under `/v1`."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, HTTPException, Path, Query, Response
@@ -8,10 +9,11 @@ from fastapi.concurrency import run_in_threadpool
 
 from refgame._serving import row_format, some, wire
 
+from .ahead import ReadAhead
 from .body import STEPS_HEADER, Body
 from .capacity import Capacity
 from .dataset import INFO_BYTES, PREVIEW_GAMES, Dataset
-from .replies import SAFETENSORS, LargeReply
+from .replies import SAFETENSORS, BatchReply, LargeReply
 from .schemas import BatchQuery, ColumnQuery, DatasetInfo, FormatQuery, GameQuery, Items, Problem
 
 _PROBLEMS = {
@@ -53,7 +55,7 @@ def _documented(description: str, media_type: str, more: Mapping[str, str] = {})
     return {"response_class": Response, "responses": responses}
 
 
-def make_router(datasets: Mapping[str, Dataset], capacity: Capacity) -> APIRouter:
+def make_router(datasets: Mapping[str, Dataset], capacity: Capacity, ahead: ReadAhead) -> APIRouter:
     problems = {code: {"description": text, "model": Problem} for code, text in _PROBLEMS.items()}
     router = APIRouter(prefix="/v1/datasets", responses=dict(problems.items()))
     Name = Annotated[str, Path(description="A data set's name", examples=list(datasets))]
@@ -82,7 +84,7 @@ def make_router(datasets: Mapping[str, Dataset], capacity: Capacity) -> APIRoute
         """
         dataset = find(name)
         # All clients share this body, so it takes no room of its own.
-        return LargeReply(capacity, dataset, 0, lambda: Body(dataset.table))
+        return LargeReply(capacity, ahead, dataset, 0, lambda: Body(dataset.table))
 
     @router.get("/{name}/columns", **_documented("Safetensors: `names` or `values`", SAFETENSORS))
     def columns(name: Name, query: Annotated[ColumnQuery, Query()]) -> Response:
@@ -92,8 +94,10 @@ def make_router(datasets: Mapping[str, Dataset], capacity: Capacity) -> APIRoute
         """
         dataset = find(name)
         if query.column is None:
-            return LargeReply(capacity, dataset, *dataset.columns.names())
-        return LargeReply(capacity, dataset, *dataset.columns.page(query.column, query.start))
+            return LargeReply(capacity, ahead, dataset, *dataset.columns.names())
+        return LargeReply(
+            capacity, ahead, dataset, *dataset.columns.page(query.column, query.start)
+        )
 
     @router.get(
         "/{name}/batches/{step}",
@@ -114,7 +118,10 @@ def make_router(datasets: Mapping[str, Dataset], capacity: Capacity) -> APIRoute
             size = await run_in_threadpool(dataset.batch_bytes, query)
         else:
             size = dataset.batch_bytes(query)
-        return LargeReply(capacity, dataset, size, lambda: dataset.batch(query, step))
+        epoch = (name, query)
+        return BatchReply(
+            capacity, ahead, dataset, size, partial(dataset.batch, query), epoch, step
+        )
 
     @router.post("/{name}/images", **_documented("Safetensors: `items` and `images`", SAFETENSORS))
     async def images(
@@ -127,7 +134,7 @@ def make_router(datasets: Mapping[str, Dataset], capacity: Capacity) -> APIRoute
         dataset = find(name)
         size = len(body.items) * (dataset.row_bytes(query) + INFO_BYTES)
         return LargeReply(
-            capacity, dataset, size, lambda: dataset.images(query, body.items, replicas)
+            capacity, ahead, dataset, size, lambda: dataset.images(query, body.items, replicas)
         )
 
     @router.get("/{name}/preview.png", **_documented("A contact sheet", "image/png"))
@@ -137,6 +144,8 @@ def make_router(datasets: Mapping[str, Dataset], capacity: Capacity) -> APIRoute
         # The batch, the sheet and the file are in memory at once.
         images = PREVIEW_GAMES * (1 + max(query.candidates, PREVIEW_GAMES))
         size = 4 * images * row_format(dataset.default_pixels).nbytes
-        return LargeReply(capacity, dataset, size, lambda: dataset.preview(query), "image/png")
+        return LargeReply(
+            capacity, ahead, dataset, size, lambda: dataset.preview(query), "image/png"
+        )
 
     return router

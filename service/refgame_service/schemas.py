@@ -95,7 +95,7 @@ class GameQuery(Rules):
     )
 
 
-class BatchQuery(GameQuery, FormatQuery):
+class BatchQuery(FormatQuery, GameQuery):
     batch_size: int = Field(64, ge=1, le=2**20, description="The games for each rank")
     epoch: Count = Field(0, description="Each epoch has other games")
     start: Count = Field(0, description="The epoch's games that were done before step 0")
@@ -125,6 +125,10 @@ class BatchQuery(GameQuery, FormatQuery):
         [], description="Divides floats after `mean`, and is written in the same way"
     )
     columns: list[str] = Field([], description="The data set's columns to add for each image")
+
+    def __hash__(self) -> int:
+        """A query names an epoch's batches, so it keys what is kept for their next step."""
+        return hash(repr(list(vars(self).values())))
 
 
 class ColumnQuery(_Strict):

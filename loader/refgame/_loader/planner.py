@@ -80,7 +80,7 @@ class BatchPlan:
             (one, self._records(side), self._draws(side)) for side, one in enumerate(gatherers)
         ]
         steps: Iterator[Sequence[Pending]]
-        if sender.store is receiver.store and isinstance(sender.store.producer, CroppingProducer):
+        if sender.store is receiver.store and sender.store.should_fill_together(wanted[-1][1]):
             steps = submit_together(wanted)
         else:
             steps = zip(
@@ -88,6 +88,15 @@ class BatchPlan:
             )
         for step, tensors in enumerate(steps):
             yield PendingBatch(self, step, *tensors)
+
+    def submit_one(self, step: int) -> "PendingBatch":
+        """One of its steps alone. Threads may call this at once."""
+        tensors = []
+        for side, gatherer in enumerate(self._planner.gatherers):
+            draws = self._draws(side)
+            own = None if draws is None else draws[step]
+            tensors.append(gatherer.submit(self._records(side)[step], own))
+        return PendingBatch(self, step, *tensors)
 
     def _records(self, side: int) -> Ints:
         records: Ints = self._planner.table.records[self._items[side]]

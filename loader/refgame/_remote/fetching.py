@@ -32,6 +32,7 @@ class FetchingProducer(Producer):
         fitting = min(_MOST_BYTES_PER_REQUEST, most_bytes // 2) // row_type.nbytes
         self.chunk_size = max(1, min(fitting, _MOST_ROWS_PER_REQUEST))
         self.groups = len(client.replicas)
+        self.shares_calls = self.groups == 1  # With more, several steps share a call instead.
         self.least_chunk_size = min(
             _LEAST_BYTES_PER_REQUEST // row_type.nbytes, _LEAST_ROWS_PER_REQUEST, self.chunk_size
         )

@@ -31,6 +31,8 @@ class CroppingProducer(Producer):
     A store sorts those numbers, so all crops of an image come together, and share its decoding.
     """
 
+    shares_calls = True
+
     def __init__(
         self, images: DecodingProducer | ArraySource, row_format: RowFormat, boxes: Boxes
     ) -> None:

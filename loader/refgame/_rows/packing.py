@@ -22,6 +22,7 @@ class PackingProducer(Producer):
         _, height, width = images.row_type.shape
         self._images, self.name, self.chunk_size = images, images.name, images.chunk_size
         self.groups, self.least_chunk_size = images.groups, images.least_chunk_size
+        self.shares_calls = images.shares_calls
         self.row_type = RowType((packed_bytes(height, width),))
         self._padding = [(0, 0), *((0, padded(side) - side) for side in (height, width))]
         if images.cache_key:

@@ -53,6 +53,8 @@ class Producer(ABC):
     """All that shapes a row, beside its record. Without it, rows stay out of the disk cache."""
     groups, least_chunk_size = 1, 1
     """Into how many parts `grouped` splits records, and how many make a call worth its cost."""
+    shares_calls = False
+    """Whether one call for both players' rows costs much less than one for each."""
 
     def grouped(self, records: Ints) -> list[Ints]:
         """The records in parts that should not share a call, each in the order given."""

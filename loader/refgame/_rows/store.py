@@ -86,6 +86,10 @@ class Store:
         groups = self.producer.groups
         return max(1, min(groups, math.ceil(groups * self.producer.least_chunk_size / rows)))
 
+    def should_fill_together(self, records: Ints) -> bool:
+        """Whether a batch's two players should share their tasks, when these rows are wanted."""
+        return self.producer.shares_calls and not self.locate(records).addresses.all()
+
     def request_together(self, parts: Sequence[Ints]) -> list["Request"]:
         """One request for each part. They share all of their tasks."""
         return self.request(np.concatenate([part.ravel() for part in parts])).split(parts)
