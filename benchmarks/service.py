@@ -1,7 +1,4 @@
-"""The service over loopback, with default options, against a raw TCP socket and a local loader.
-
-A bare server shows what is left of the socket's speed after the passes that any reply needs.
-"""
+"""The service over loopback with default options, against a raw socket and a local loader."""
 
 import socket
 from collections.abc import Iterator
@@ -40,6 +37,7 @@ def run(setting: Setting) -> Iterator[Figure]:
             connection.sendall(b"?")
             assert connection.recv_into(buffer, BATCH_BYTES, socket.MSG_WAITALL) == BATCH_BYTES
 
+        # The bare pair makes the same passes over the pixels, with no HTTP and no overlap.
         def bare_client() -> None:
             receive(bare)
             xxhash.xxh3_64(buffer)
