@@ -1,12 +1,13 @@
 """The index of a file of rows: entry i holds the key and the checksum of row i."""
 
 import os
+from bisect import bisect_right
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import xxhash
-from numpy.typing import NDArray
 
 from .._system.locks import Lock
 
@@ -31,7 +32,7 @@ class Index:
     """What this process has read of the file. It is only ever a hint: checksums decide."""
 
     _recent: dict[int, tuple[int, int]]
-    _sorted: tuple[NDArray[np.uint64], NDArray[np.int64], NDArray[np.uint64]]
+    _sorted: Sequence[Sequence[int]]
     """Keys, slots and checksums, which are only ever replaced together."""
 
     def __init__(self, path: Path) -> None:
@@ -45,10 +46,8 @@ class Index:
             if found := self._recent.get(key):
                 return found
             keys, slots, checksums = self._sorted
-            at = int(keys.searchsorted(np.uint64(key), "right")) - 1
-            if at >= 0 and keys.item(at) == key:
-                return slots.item(at), checksums.item(at)
-            return None
+            at = bisect_right(keys, key) - 1  # NumPy's search would hand the GIL over each time.
+            return (slots[at], checksums[at]) if at >= 0 and keys[at] == key else None
 
     def refresh(self) -> None:
         """Reads what has been added since."""
@@ -73,11 +72,14 @@ class Index:
                 self._recent[key] = slot, checksum
         else:
             slots = np.argsort(entries["key"], kind="stable")
-            self._sorted = entries["key"][slots], slots, entries["checksum"][slots]
+            keys, checksums = (
+                entries[name][slots].astype(np.uint64) for name in ("key", "checksum")
+            )
+            self._sorted = keys.data, slots.data, checksums.data
             self._recent = {}
         self.count = start + len(entries)
 
     def _forget(self, inode: int | None) -> None:
         self._inode, self.count = inode, 0
         self._recent = {}
-        self._sorted = np.empty(0, np.uint64), np.empty(0, np.int64), np.empty(0, np.uint64)
+        self._sorted = (), (), ()

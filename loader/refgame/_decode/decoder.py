@@ -44,7 +44,7 @@ class Decoder(ABC):
 
 
 class HostDecoder(Decoder):
-    chunk_size = 16
+    chunk_size = 32
     channel_order: ClassVar[tuple[int, int, int]]
 
     @abstractmethod
