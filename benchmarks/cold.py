@@ -2,20 +2,22 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from .headlines import SKETCH
 from .measure import Figure, race, rate, speedup
-from .peers.decoded import decoded
+from .peers.decoded import cached_tensor, decoded
 from .peers.script import Script
 from .workload import Setting
 
 
 def run(setting: Setting) -> Iterator[Figure]:
     catalog = setting.open(root := SKETCH.data(setting))
-    script = Script.of(root, setting.loader(catalog))
+    script = Script.of(root, loader := setting.loader(catalog))
+    peer = "a cached tensor's first epoch"
 
     def first_epoch(cache: Path | None) -> None:
         with setting.loader(setting.open(root, cache_dir=cache)) as loader:
@@ -24,13 +26,14 @@ def run(setting: Setting) -> Iterator[Figure]:
             assert loader.stats.decoded == len(catalog)
 
     cache, bare = setting.scratch / "cold-cache", "a bare OpenCV pool"
-    contenders = {
+    contenders: dict[str, Callable[[], object]] = {
         bare: partial(decoded, script),
+        peer: lambda: sum(1 for _ in islice(cached_tensor(script), len(loader))),
         "a first epoch, with no disk cache": partial(first_epoch, None),
         "a first epoch": partial(first_epoch, cache),
     }
     rounds = []
-    for _ in range(setting.rounds):
+    for _ in range(min(setting.rounds, 5)):
         rounds.append(race(contenders, 1, seconds=0))
         shutil.rmtree(cache)
         os.sync()

@@ -8,11 +8,13 @@ import torch
 import refgame as rg
 
 from .headlines import SKETCH
-from .limits import fill_limit
-from .measure import Figure, race_prefetchers, rate, speedup
+from .limits import StreamingLimit, fill_limit
+from .measure import Figure, race, race_prefetchers, rate, speedup
 from .peers.roster import CACHED_TENSOR, FFCV_RAW, Peer, PeerTrainer, at_hand
 from .peers.script import Script
 from .workload import BATCH_SIZE, CANDIDATES, SIZE, Setting, check_pixels, second_run
+
+_LIMIT = "the streaming limit"
 
 
 class Case(NamedTuple):
@@ -23,25 +25,25 @@ class Case(NamedTuple):
 
 
 CASES = {
-    "float32": Case(),
     "float16": Case(dtype=torch.float16),
     "uint8": Case(dtype=torch.uint8),
     "batches of 8": Case(batch_size=8),
-    "batches of 1,024": Case(batch_size=1024),
+    "batches of 512": Case(batch_size=512),
     "64 px": Case(size=64),
     "224 px": Case(size=224),
-    "K = 16": Case(candidates=16),
     "K = 128, batches of 8": Case(batch_size=8, candidates=128),
 }
 
 
 def run(setting: Setting) -> Iterator[Figure]:
-    peers = at_hand([CACHED_TENSOR, FFCV_RAW])
+    peers, limit = at_hand([CACHED_TENSOR, FFCV_RAW]), StreamingLimit(setting.device)
     for name, case in CASES.items():
-        yield from _measure(setting, peers, name, case)
+        yield from _measure(setting, peers, limit, name, case)
 
 
-def _measure(setting: Setting, peers: list[Peer], name: str, case: Case) -> Iterator[Figure]:
+def _measure(
+    setting: Setting, peers: list[Peer], limit: StreamingLimit, name: str, case: Case
+) -> Iterator[Figure]:
     catalog = setting.open(root := SKETCH.data(setting))
     game = rg.Game(
         case.candidates, distractors="classes" if case.candidates == CANDIDATES else "any"
@@ -52,12 +54,14 @@ def _measure(setting: Setting, peers: list[Peer], name: str, case: Case) -> Iter
     script, batch = Script.of(root, loader), loader.batch(0)
     ours = second_run(setting, root, **options)
     theirs = {peer.name: PeerTrainer(peer, script, setting.scratch) for peer in peers}
-    calls = max(4, min(200, 10**9 // batch.candidates.nbytes))
-    rounds = min(setting.rounds, 3) if calls == 4 else setting.rounds
-    times = race_prefetchers({"refgame": ours, "fill_": fill_limit(batch), **theirs}, rounds, calls)
+    rounds = min(setting.rounds, 3) if batch.candidates.nbytes > 10**8 else setting.rounds
+    times = race({"refgame": ours, "fill_": fill_limit(batch), _LIMIT: limit}, rounds)
+    times[_LIMIT] = limit.seconds_for(batch, times[_LIMIT])
+    against_peers = race_prefetchers({"refgame": ours, **theirs}, min(rounds, 3), calls=4)
     check_pixels(ours.batch, root, catalog)
     for trainer in theirs.values():
         trainer.check()
     yield rate(name, times["refgame"], case.batch_size)
-    for other in list(times)[1:]:
-        yield speedup(f"{name} / {other}", times["refgame"], times[other])
+    for raced in (times, against_peers):
+        for other in list(raced)[1:]:
+            yield speedup(f"{name} / {other}", raced["refgame"], raced[other])
