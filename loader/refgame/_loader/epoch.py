@@ -117,7 +117,11 @@ class _Pass:
         self._ready_for = None
         self._ahead.extend(islice(self._pending, self._depth - len(self._ahead)))
         pending = self._ahead.popleft()
-        if self._ahead:
-            self._ahead[0].start(has_time)
+        following = self._ahead[0] if self._ahead else None
         self._ready_for = step + 1, process
-        return pending.result()
+        if following and not has_time:  # Helpers then go from one batch to the next with no gap.
+            following.start(has_time)
+        batch = pending.result()
+        if following and has_time:  # Last, or they would take the GIL while the trainer waits.
+            following.start(has_time)
+        return batch
