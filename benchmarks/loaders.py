@@ -14,7 +14,16 @@ from refgame._system.stamps import wait_a_tick
 
 from .headlines import FEATURES, HEADLINES, IMAGENET, SKETCH, Headline, check_batch
 from .limits import StreamingLimit
-from .measure import Figure, duration, in_new_process, race, rate, seconds_per_call, speedup
+from .measure import (
+    Figure,
+    duration,
+    in_new_process,
+    race,
+    rate,
+    seconds_per_call,
+    speedup,
+    waits_after_steps,
+)
 from .peers.roster import DECODED, DECODING, NAIVE, ON_FEATURES, Peer, PeerTrainer, at_hand
 from .peers.script import Script
 from .processes import cpu_seconds, shared_out_bytes
@@ -141,11 +150,8 @@ def _whole_run(trial: Trial, peer: Peer | None, cache: Path) -> tuple[Start, War
     seconds_per_call(trainer, _LEAST_SECONDS / 4, 2)
     seconds = seconds_per_call(trainer, _LEAST_SECONDS, _LEAST_BATCHES)
     step = trial.headline.step_seconds
-    count, waited = max(_LEAST_BATCHES, int(_LEAST_SECONDS / (step + seconds))), 0.0
-    cpu = cpu_seconds()
-    for _ in range(count):
-        time.sleep(step)  # As a trainer that waits for its GPU.
-        waited += seconds_per_call(trainer, 0)
-    warm = Warm(seconds, waited / count, (cpu_seconds() - cpu) / count, shared_out_bytes() - before)
+    count, began = max(_LEAST_BATCHES, int(_LEAST_SECONDS / (step + seconds))), cpu_seconds()
+    wait = statistics.mean(waits_after_steps(trainer, step, count))
+    warm = Warm(seconds, wait, (cpu_seconds() - began) / count, shared_out_bytes() - before)
     check()
     return start, warm

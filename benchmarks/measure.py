@@ -17,7 +17,6 @@ _REST_SECONDS = 0.03
 _MOST_BATCHES_AHEAD = 12
 # Enough to have touched each of a loader's buffers.
 _WARM_UP_CALLS = 4
-_STEPS_OF_A_WAIT = 9
 
 
 @dataclass(frozen=True)
@@ -85,13 +84,13 @@ def race_prefetchers(
     return times
 
 
-def wait_after_a_step(trainer: Callable[[], object], step_seconds: float) -> float:
-    """The median time that `next` takes when the trainer has been asleep."""
+def waits_after_steps(trainer: Callable[[], object], step_seconds: float, steps: int) -> Seconds:
+    """What each `next` takes when the trainer has been asleep, as if waiting for its GPU."""
     waits = []
-    for _ in range(_STEPS_OF_A_WAIT):
+    for _ in range(steps):
         time.sleep(step_seconds)
         waits.append(seconds_per_call(trainer, 0))
-    return statistics.median(waits)
+    return waits
 
 
 def rate(name: str, times: Seconds, count: float, unit: str = "games/s") -> Figure:

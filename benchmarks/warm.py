@@ -7,7 +7,7 @@ import refgame as rg
 
 from .headlines import HEADLINES, Headline, check_batch
 from .limits import StreamingLimit
-from .measure import Figure, duration, race, rate, speedup, wait_after_a_step
+from .measure import Figure, duration, race, rate, speedup, waits_after_steps
 from .workload import Setting, second_run, warmed
 
 
@@ -34,6 +34,6 @@ def _against_the_limit(
     yield speedup(f"{name} / the streaming limit", times["second"], at_the_limit)
     if in_ram:
         yield speedup(f"{name}, rows in RAM / the streaming limit", times["in RAM"], at_the_limit)
-    waits = [wait_after_a_step(second, headline.step_seconds) for _ in range(setting.rounds)]
+    waits = waits_after_steps(second, headline.step_seconds, 5 * setting.rounds)
     writing = [statistics.median(times["second"])] * len(waits)
     yield speedup(f"{name}: the wait after a step / writing a batch", writing, waits)

@@ -25,13 +25,13 @@ def test_equal_speed_passes_at_once():
 
 
 def test_one_unlucky_process_is_measured_again_and_passes():
-    slow, asked = verdict(0.7, 1.0, 1.0)
+    slow, asked = verdict(0.75, 1.0, 1.0)
     assert not slow
     assert asked[1:] == [[CASES[0]]] * 2
 
 
 def test_a_loss_of_a_fifth_fails_in_spite_of_one_lucky_process():
-    assert verdict(0.8, 1.0, 0.8, 0.8)[0] == [CASES[0]]
+    assert verdict(0.8, 1.0, 0.8)[0] == [CASES[0]]
 
 
 def test_a_commit_is_exported_only_if_git_has_it(tmp_path, monkeypatch):

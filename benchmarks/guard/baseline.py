@@ -16,16 +16,17 @@ from pathlib import Path
 
 from ..measure import Figure
 from ..workload import Setting
-from .player import CASES, FIRST_EPOCH, WORKLOADS
+from .player import CASES, CLIENT, FIRST_EPOCH, WAIT, WORKLOADS
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 RECORDED = Path(__file__).with_name("baseline.txt").read_text().strip()
 PACKAGES = ("loader", "service")
 # Midway to a loss of 20%, so that noise neither hides such a loss nor makes one up.
 LEAST_SPEED = 0.89
-_CLEARLY_FINE = 0.93
+_CLEARLY_SLOW, _CLEARLY_FINE = 0.85, 0.93
 # A process can be a few percent slower than its twin for good, so doubts go to new ones.
-_MOST_PAIRS, _TURNS, _TURNS_OF_AN_EPOCH = 4, 15, 7
+_MOST_PAIRS = 3
+_USUAL_TURNS, _TURNS = 12, {WAIT: 40, FIRST_EPOCH: 8, CLIENT: 16}
 _REST_SECONDS = 0.02
 Side = Callable[[str], float]
 
@@ -59,18 +60,20 @@ def slower_cases(setting: Setting, baseline: Path, planted: Sequence[str]) -> li
 def judge(measure: Callable[[Sequence[str]], Mapping[str, list[float]]]) -> list[str]:
     """Measures doubtful cases again, and decides on the median of all their turns."""
     speeds, doubtful = defaultdict[str, list[float]](list), list(CASES)
-    for _ in range(_MOST_PAIRS):
+    for pair in range(_MOST_PAIRS):
         for case, turns in measure(doubtful).items():
             speeds[case] += turns
             print(Figure(f"{case} / the baseline", speeds[case], "x"), flush=True)
-        if not (doubtful := [c for c in doubtful if statistics.median(speeds[c]) < _CLEARLY_FINE]):
+        medians = {case: statistics.median(turns) for case, turns in speeds.items()}
+        least = _CLEARLY_SLOW if pair else 0  # One pair alone never fails a case.
+        if not (doubtful := [case for case in doubtful if least <= medians[case] < _CLEARLY_FINE]):
             break
-    return [case for case in doubtful if statistics.median(speeds[case]) < LEAST_SPEED]
+    return [case for case, median in medians.items() if median < LEAST_SPEED]
 
 
 def _take_turns(case: str, ours: Side, theirs: Side) -> list[float]:
     speeds = []
-    for turn in range(_TURNS_OF_AN_EPOCH if case == FIRST_EPOCH else _TURNS):
+    for turn in range(_TURNS.get(case, _USUAL_TURNS)):
         seconds = {side: side(case) for side in ((ours, theirs), (theirs, ours))[turn % 2]}
         speeds.append(seconds[theirs] / seconds[ours])
     return speeds

@@ -18,7 +18,7 @@ import torch
 import refgame as rg
 
 from ..headlines import FEATURES, IMAGENET, SKETCH, check_batch
-from ..measure import seconds_per_call, wait_after_a_step
+from ..measure import seconds_per_call, waits_after_steps
 from ..peers import installed
 from ..servers import BatchRoute, service
 from ..workload import ENDLESS, PIXELS, Setting, Trainer, second_run
@@ -30,7 +30,7 @@ WORKLOADS = {
 }
 WAIT, FIRST_EPOCH, ROUTE, CLIENT = "wait-in-a-step", "first-epoch", "batch-route", "uncached-client"
 CASES = (*WORKLOADS, WAIT, FIRST_EPOCH, *[ROUTE, CLIENT] * installed("fastapi"))
-_SECONDS, _BATCHES_AHEAD = 0.06, 3
+_SECONDS, _LEAST_BATCHES, _BATCHES_AHEAD, _STEPS = 0.05, 8, 3, 3
 
 
 class Player:
@@ -47,10 +47,12 @@ class Player:
             with tempfile.TemporaryDirectory(dir=self._setting.scratch) as folder:
                 return seconds_per_call(dawdling(partial(self._first_epoch, folder)), 0)
         if case == WAIT:
-            return wait_after_a_step(dawdling(self._trainer(SKETCH.name)), SKETCH.step_seconds)
+            # The shortest, since the system now and then wakes a helper on the trainer's core.
+            trainer = dawdling(self._trainer(SKETCH.name))
+            return min(waits_after_steps(trainer, SKETCH.step_seconds, _STEPS))
         seconds_per_call(trainer := self._trainer(case), 0, _BATCHES_AHEAD)
         return seconds_per_call(
-            _wasting(trainer) if case in self._planted else trainer, _SECONDS, 4
+            _wasting(trainer) if case in self._planted else trainer, _SECONDS, _LEAST_BATCHES
         )
 
     def _first_epoch(self, cache_dir: str) -> None:
