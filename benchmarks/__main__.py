@@ -1,6 +1,7 @@
 import argparse
 import os
 import tempfile
+import traceback
 from pathlib import Path
 
 import refgame as rg
@@ -29,7 +30,7 @@ def main() -> None:
     parser.add_argument("--photos", type=Path, help="large photos for imagenet-128")
     parser.add_argument("--per-class", type=int, default=40, help="the demo set's photos a class")
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--out", type=Path, default="bench-results", help="default: %(default)s")
     options = parser.parse_args()
     if unknown := set(options.suites) - {*SUITES, *ON_REQUEST}:
@@ -43,11 +44,11 @@ def main() -> None:
     except rg.RefgameError as error:
         parser.error(str(error))
 
+    data = options.data or f"the demo set, {options.per_class} photos a class"
     report = Report(
-        options.out,
-        device,
-        str(options.data or f"the demo set, {options.per_class} photos a class"),
+        options.out, device, " and ".join(map(str, filter(None, [data, options.photos])))
     )
+    failed = []
     with tempfile.TemporaryDirectory(prefix="refgame-bench-") as scratch:
         os.environ["REFGAME_CACHE_DIR"] = os.path.join(scratch, "cache")
         root = options.data or draw_demo_set(Path(scratch, "demo"), options.per_class)
@@ -55,8 +56,14 @@ def main() -> None:
         setting = Setting(root.absolute(), Path(scratch), device, options.rounds, photos=photos)
         for name in options.suites or SUITES:
             # Apart, so that no suite's threads and memory slow the next.
-            report.add(name, in_new_process(run_suite, name, setting))
+            try:
+                report.add(name, in_new_process(run_suite, name, setting))
+            except Exception:  # The other suites are still worth their figures.
+                traceback.print_exc()
+                failed.append(name)
     report.draw_chart()
+    if failed:
+        raise SystemExit(f"These suites failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

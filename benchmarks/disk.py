@@ -13,7 +13,7 @@ from .measure import Figure, duration, in_new_process, race, speedup
 from .processes import private_bytes
 from .workload import SIZE, Setting, check_pixels, warmed
 
-_ITEMS = 100_000
+_ITEMS = 30_000
 _DECODED_BYTES = _ITEMS * 3 * SIZE * SIZE
 
 
@@ -62,4 +62,4 @@ def _first_batch(setting: Setting, root: Path) -> float:
 def _bytes_above_budget(setting: Setting, root: Path, cache_dir: object) -> int:
     before, budget = private_bytes(), _DECODED_BYTES // 10
     catalog = setting.open(root, memory=budget, cache_dir=cache_dir)
-    return max(private_bytes() for _ in setting.loader(catalog, games=20_000)) - before - budget
+    return max(private_bytes() for _ in setting.loader(catalog, games=10_000)) - before - budget

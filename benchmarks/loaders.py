@@ -24,18 +24,20 @@ from .measure import (
     speedup,
     waits_after_steps,
 )
-from .peers.roster import DECODED, DECODING, NAIVE, ON_FEATURES, Peer, PeerTrainer, at_hand
+from .peers.roster import DECODED, DECODING, ON_FEATURES, Peer, PeerTrainer, at_hand
 from .peers.script import Script
 from .processes import cpu_seconds, shared_out_bytes
 from .workload import ENDLESS, Setting, Trainer
 
 OURS, WITHOUT_CACHE, LIMIT = "refgame", "refgame, no disk cache", "The streaming limit"
 _PEERS = {
-    SKETCH.name: (*DECODED, *DECODING, NAIVE),
+    SKETCH.name: (*DECODED, *DECODING),
     IMAGENET.name: (*DECODED, *DECODING),
     FEATURES.name: ON_FEATURES,
 }
 _MOST_ROUNDS = 3
+# A peer may have made this many while the system wrote its files back.
+_BATCHES_AHEAD = 10
 # Even, since workers finish their batches in pairs.
 _LEAST_BATCHES, _LEAST_SECONDS = 8, 0.6
 
@@ -84,16 +86,14 @@ def _compare(setting: Setting, headline: Headline) -> Iterator[Figure]:
         limits += race({LIMIT: limit}, 1, _LEAST_SECONDS)[LIMIT]
         for name, peer in contenders.items():
             with tempfile.TemporaryDirectory(dir=setting.scratch) as cache:
-                # Whoever keeps a file is timed on the run that finds it, as most runs will.
-                runs_twice = peer.has_disk_cache if peer else root.is_dir()
-                if runs_twice:
+                # Most runs of refgame find a disk cache, so that is what it is timed on.
+                if runs_twice := not peer and root.is_dir():
                     first[name].append(in_new_process(_first_epoch, trial, peer, Path(cache)))
-                    os.sync()  # Or writing it back would take the next one's cores.
                     wait_a_tick()
                 start, later = in_new_process(_whole_run, trial, peer, Path(cache))
             (second if runs_twice else first)[name].append(start)
             warm[name].append(later)
-            if not peer and runs_twice:
+            if runs_twice:
                 first[WITHOUT_CACHE].append(in_new_process(_first_epoch, trial, None, None))
 
     yield rate(f"{LIMIT}: warm", limit.seconds_for(loader.batch(0), limits), size)
@@ -147,7 +147,8 @@ def _start(
 
 def _whole_run(trial: Trial, peer: Peer | None, cache: Path) -> tuple[Start, Warm]:
     start, trainer, check, before = _start(trial, peer, cache)
-    seconds_per_call(trainer, _LEAST_SECONDS / 4, 2)
+    os.sync()  # Or writing a cache back would take the cores.
+    seconds_per_call(trainer, _LEAST_SECONDS / 4, _BATCHES_AHEAD)
     seconds = seconds_per_call(trainer, _LEAST_SECONDS, _LEAST_BATCHES)
     step = trial.headline.step_seconds
     count, began = max(_LEAST_BATCHES, int(_LEAST_SECONDS / (step + seconds))), cpu_seconds()

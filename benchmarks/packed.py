@@ -13,13 +13,14 @@ from PIL import Image
 
 import refgame as rg
 
+from .headlines import IMAGENET
 from .measure import Figure, race, race_prefetchers, rate, speedup
 from .peers import installed
 from .peers.roster import FFCV_JPEG, PeerTrainer, at_hand
 from .peers.script import Script
 from .workload import IMAGENET_PIXELS, POOL, Setting, imagenet_links, large_photos, warmed
 
-_ITEMS, _COLD_ITEMS, _POOL_SIZE = 8000, 768, 128
+_ITEMS, _COLD_ITEMS, _POOL_SIZE = IMAGENET.items, 768, 128
 _ROW_BYTES = 3 * 256 * 256
 PACKED = replace(IMAGENET_PIXELS, packed=True)
 _BYTES = rg.Pixels(224, dtype=torch.uint8)

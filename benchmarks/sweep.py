@@ -54,7 +54,7 @@ def _measure(
     script, batch = Script.of(root, loader), loader.batch(0)
     ours = second_run(setting, root, **options)
     theirs = {peer.name: PeerTrainer(peer, script, setting.scratch) for peer in peers}
-    rounds = min(setting.rounds, 3) if batch.candidates.nbytes > 10**8 else setting.rounds
+    rounds = min(setting.rounds, 3) if batch.candidates.nbytes > 10**8 else 2 * setting.rounds
     times = race({"refgame": ours, "fill_": fill_limit(batch), _LIMIT: limit}, rounds)
     times[_LIMIT] = limit.seconds_for(batch, times[_LIMIT])
     against_peers = race_prefetchers({"refgame": ours, **theirs}, min(rounds, 3), calls=4)

@@ -8,7 +8,7 @@ from .peers.script import Script
 from .workload import BATCH_SIZE, ENDLESS, Setting, Trainer, check_pixels
 
 # Large enough that nearby batches seldom share an image.
-_ITEMS = 100_000
+_ITEMS = 30_000
 
 
 def run(setting: Setting) -> Iterator[Figure]:

@@ -25,7 +25,7 @@ def _against_the_limit(
     name, options, root = headline.name, headline.options, headline.data(setting)
     second, catalog = second_run(setting, root, **options), setting.open(root)
     in_ram = {"in RAM": warmed(setting, catalog, **options)} if root.is_dir() else {}
-    times = race({"second": second, "limit": limit, **in_ram}, 2 * setting.rounds)
+    times = race({"second": second, "limit": limit, **in_ram}, 3 * setting.rounds)
     for trainer in (second, *in_ram.values()):
         check_batch(headline, root, catalog, trainer.batch)
     at_the_limit = limit.seconds_for(second.batch, times["limit"])

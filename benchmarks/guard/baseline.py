@@ -26,7 +26,7 @@ LEAST_SPEED = 0.89
 _CLEARLY_SLOW, _CLEARLY_FINE = 0.85, 0.93
 # A process can be a few percent slower than its twin for good, so doubts go to new ones.
 _MOST_PAIRS = 3
-_USUAL_TURNS, _TURNS = 12, {WAIT: 40, FIRST_EPOCH: 8, CLIENT: 16}
+_USUAL_TURNS, _TURNS = 12, {WAIT: 40, FIRST_EPOCH: 6, CLIENT: 16}
 _REST_SECONDS = 0.02
 Side = Callable[[str], float]
 

@@ -3,11 +3,12 @@
 It runs on whichever refgame its path leads to, so both sides share this code.
 """
 
+import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache, partial
 from itertools import cycle
@@ -23,10 +24,10 @@ from ..peers import installed
 from ..servers import BatchRoute, service
 from ..workload import ENDLESS, PIXELS, Setting, Trainer, second_run
 
-# Smaller than in the benchmarks, for time, and still 150 MB of rows each.
+# Smaller than in the benchmarks, for time, and still 100 MB of rows each.
 WORKLOADS = {
     one.name: one._replace(items=items)
-    for one, items in ((SKETCH, 3200), (IMAGENET, 768), (FEATURES, 19_200))
+    for one, items in ((SKETCH, 2048), (IMAGENET, 512), (FEATURES, 12_800))
 }
 WAIT, FIRST_EPOCH, ROUTE, CLIENT = "wait-in-a-step", "first-epoch", "batch-route", "uncached-client"
 CASES = (*WORKLOADS, WAIT, FIRST_EPOCH, *[ROUTE, CLIENT] * installed("fastapi"))
@@ -49,7 +50,8 @@ class Player:
         if case == WAIT:
             # The shortest, since the system now and then wakes a helper on the trainer's core.
             trainer = dawdling(self._trainer(SKETCH.name))
-            return min(waits_after_steps(trainer, SKETCH.step_seconds, _STEPS))
+            with _on_the_first_core():
+                return min(waits_after_steps(trainer, SKETCH.step_seconds, _STEPS))
         seconds_per_call(trainer := self._trainer(case), 0, _BATCHES_AHEAD)
         return seconds_per_call(
             _wasting(trainer) if case in self._planted else trainer, _SECONDS, _LEAST_BATCHES
@@ -80,6 +82,17 @@ class Player:
         for _ in catalog.batches(256, pixels=PIXELS, device="cpu"):  # It decodes all at once.
             pass
         return port
+
+
+@contextmanager
+def _on_the_first_core() -> Iterator[None]:
+    """For this thread alone. Each side would else sleep on a core of its own, and cores differ."""
+    if sys.platform != "linux":
+        yield
+        return
+    os.sched_setaffinity(0, [min(cores := os.sched_getaffinity(0))])
+    yield
+    os.sched_setaffinity(0, cores)
 
 
 def _dawdling(call: Callable[[], object]) -> Callable[[], object]:

@@ -1,7 +1,5 @@
 """The peers that decode on every batch. All hand over bytes, and make floats last."""
 
-import glob
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -11,17 +9,6 @@ from torch.utils.data import DataLoader, Dataset
 from refgame._system.limits import default_threads
 
 from .script import Images, Script
-
-
-def naive(script: Script) -> Images:
-    """As research scripts have it: it globs a folder for each image, and converts one at a time."""
-    for items in script.steps():
-        batch = torch.empty(len(items), 3, script.size, script.size)
-        for place, item in enumerate(items):
-            path = script.paths[item]
-            assert path in sorted(glob.glob(f"{glob.escape(os.path.dirname(path))}/*"))
-            batch[place] = torch.from_numpy(script.stored(item)).permute(2, 0, 1)
-        yield script.players(batch.to(script.device))
 
 
 class _Batches(Dataset[torch.Tensor]):

@@ -19,7 +19,6 @@ class Peer(NamedTuple):
     """How far its pixels may be from OpenCV's, as a mean in grey levels."""
 
 
-NAIVE = Peer("The naive loop", "cv2", decoding.naive)
 DECODING = (
     Peer("DataLoader", "torch", decoding.data_loader),
     Peer("DALI", "nvidia.dali", decoding.dali, error=1),
