@@ -12,7 +12,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-import safetensors.torch
 
 import refgame as rg
 from forked import Forked
@@ -100,7 +99,7 @@ def service(*arguments, prelude=None, fresh=False, **environment):
 
 
 def as_batch(body):
-    tensors = safetensors.torch.load(body)
+    tensors = pytest.importorskip("safetensors.torch").load(body)
     return rg.Batch(*(tensors.pop(name) for name in rg.Batch._fields[:3]), tensors)
 
 

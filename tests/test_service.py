@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -116,6 +117,7 @@ def test_bad_requests_are_told_why(server, path, body, status, message):
     assert (answer, message in json.loads(text)["detail"]) == (status, True), text
 
 
+@pytest.mark.skipif(not find_spec("schemathesis"), reason="needs schemathesis")
 def test_schemathesis_finds_no_server_error(server, tmp_path):
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"]
     checks = "not_a_server_error,status_code_conformance,content_type_conformance"

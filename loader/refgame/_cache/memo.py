@@ -45,7 +45,8 @@ class Memo:
         """Keeps the marked records' `values`. With `others`, what was saved before stays too."""
         if not self._cache or not (good & ~self.known & (self._now["keys"] > 0)).any():
             return
-        stay = ~np.isin(self._saved["keys"], self._now["keys"]) & others
+        # NumPy 2.0's other method overflows on keys from 2**63.
+        stay = ~np.isin(self._saved["keys"], self._now["keys"], kind="sort") & others
         joined = {n: np.concatenate([self._saved[n][stay], v[good]]) for n, v in self._now.items()}
         order = np.argsort(joined["keys"])
         archives.save(self._cache, self._about, {n: v[order] for n, v in joined.items()})
