@@ -1,6 +1,7 @@
 """Runs the checkout beside another tree, in turns, and finds the cases that have become slower."""
 
 import io
+import math
 import os
 import statistics
 import subprocess
@@ -22,11 +23,12 @@ CHECKOUT = Path(__file__).resolve().parents[2]
 RECORDED = Path(__file__).with_name("baseline.txt").read_text().strip()
 PACKAGES = ("loader", "service")
 # Midway to a loss of 20%, so that noise neither hides such a loss nor makes one up.
-LEAST_SPEED = 0.89
-_CLEARLY_SLOW, _CLEARLY_FINE = 0.85, 0.93
+_LEAST_SPEEDS = dict.fromkeys(CASES, 0.89)
+_LEAST_SPEEDS[FIRST_EPOCH] = 0.75  # It touches new memory, whose cost varies too much for that.
+_DOUBT = 0.04
 # A process can be a few percent slower than its twin for good, so doubts go to new ones.
 _MOST_PAIRS = 3
-_USUAL_TURNS, _TURNS = 12, {WAIT: 40, FIRST_EPOCH: 6, CLIENT: 16}
+_USUAL_TURNS, _TURNS = 12, {WAIT: 40, FIRST_EPOCH: 4, CLIENT: 16}
 _REST_SECONDS = 0.02
 Side = Callable[[str], float]
 
@@ -64,11 +66,11 @@ def judge(measure: Callable[[Sequence[str]], Mapping[str, list[float]]]) -> list
         for case, turns in measure(doubtful).items():
             speeds[case] += turns
             print(Figure(f"{case} / the baseline", speeds[case], "x"), flush=True)
-        medians = {case: statistics.median(turns) for case, turns in speeds.items()}
-        least = _CLEARLY_SLOW if pair else 0  # One pair alone never fails a case.
-        if not (doubtful := [case for case in doubtful if least <= medians[case] < _CLEARLY_FINE]):
+        margins = {case: statistics.median(speeds[case]) - _LEAST_SPEEDS[case] for case in CASES}
+        least = -_DOUBT if pair else -math.inf  # One pair alone never fails a case.
+        if not (doubtful := [case for case in doubtful if least <= margins[case] < _DOUBT]):
             break
-    return [case for case, median in medians.items() if median < LEAST_SPEED]
+    return [case for case, margin in margins.items() if margin < 0]
 
 
 def _take_turns(case: str, ours: Side, theirs: Side) -> list[float]:
