@@ -159,7 +159,7 @@ def test_the_launcher_is_found_behind_a_wrapper_script():
 
 
 def test_threads_are_shared_out_after_a_late_launch(paired_root, launched, monkeypatch):
-    monkeypatch.setattr("refgame._system.limits._cpu_quotas", lambda _: ())
+    monkeypatch.setattr("refgame._system.limits.cpu_quotas", lambda _: ())
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)), raising=False)
     catalog = rg.Catalog.open(paired_root, cache_dir=None)
     loader = make(catalog)

@@ -42,7 +42,8 @@ def test_cgroups_bound_memory_and_threads(tmp_path, files, memory, quotas):
     for name, text in {"proc/meminfo": "MemFree: 2 kB\nMemAvailable: 10 kB\n", **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert (free_memory(tmp_path), list(cpu_quotas(tmp_path))) == (memory, quotas)
+    assert free_memory(tmp_path) == memory
+    assert [quota for _, quota in cpu_quotas(tmp_path)] == quotas
 
 
 def test_a_nodes_ranks_share_its_cores(monkeypatch):

@@ -126,7 +126,7 @@ def with_first(value, rest=1.0):
         (with_first(1e12), "other_class", "rounds of drawing"),
         ("absent", "any", "no column 'absent'"),
         ("name", "any", "column 'name' must be one number for each item"),
-        ({"0/0-0": 1}, "any", "one number for each item"),
+        ({"0/0-0": 1}, "any", "with_columns"),
         ([[1], [1, 2]], "any", "one number for each item"),
     ],
 )

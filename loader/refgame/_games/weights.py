@@ -28,6 +28,11 @@ class Weights:
 def checked_weights(given: Any) -> str | Weights | None:
     if given is None or isinstance(given, str | Weights):
         return given
+    if isinstance(given, Mapping):
+        raise OptionError(
+            "weights cannot be a mapping. To give them by key, "
+            "put it in a column with catalog.with_columns, and give the column's name"
+        )
     # A tensor may be on a GPU, or need a gradient.
     is_tensor = hasattr(given, "tolist") and not isinstance(given, np.ndarray)
     values = _numbers("weights", given.tolist() if is_tensor else given)

@@ -27,7 +27,7 @@ def default_threads(root: Path = Path("/")) -> int:
     else:
         cores = (os.cpu_count() or 1) // launch.local_tasks
     sharers = _sharers(launch, root, "cpu")
-    quotas = [quota // sharers(group) for group, quota in _cpu_quotas(root)]
+    quotas = [quota // sharers(group) for group, quota in cpu_quotas(root)]
     return max(1, min(cores, *quotas, _MOST_THREADS))
 
 
@@ -61,11 +61,8 @@ def cpu_cache_bytes(root: Path = Path("/")) -> int:
     return max((int(n) * 1024 for n in kilobytes if n.isdecimal()), default=_ASSUMED_CPU_CACHE)
 
 
-def cpu_quotas(root: Path = Path("/")) -> Iterator[int]:
-    return (quota for _, quota in _cpu_quotas(root))
-
-
-def _cpu_quotas(root: Path) -> Iterator[tuple[Path, int]]:
+def cpu_quotas(root: Path) -> Iterator[tuple[Path, int]]:
+    """Each cgroup that limits the CPU time, and its limit in cores."""
     for group in _cgroups(root, "cpu"):
         version_1 = _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
         match _numbers(group / "cpu.max") or version_1:
