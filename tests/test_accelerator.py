@@ -326,6 +326,7 @@ def busy_helpers(rehearsal, paired_root, monkeypatch):
         return usual(*arguments)
 
     monkeypatch.setattr(DecodingProducer, "fill", held)
+    store._chunk_size = 2  # More tasks than any machine has helpers.
     request = store.request(np.arange(60))
     assert begun.wait(30)
     yield loader, request, release

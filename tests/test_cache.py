@@ -168,7 +168,8 @@ def test_processes_fill_it_together_and_may_be_killed(root, cache_dir):
         process.kill()
     assert [(finish(process)[1], process.returncode) for process in processes][2:] == [("", 0)] * 2
     assert play(root, pixels=rg.Pixels.opencv(96)).decoded == 0
-    assert only(cache_dir, "rows").stat().st_size <= (60 + 16) * 3 * 96 * 96
+    # Each of the two that were killed may have left a chunk of rows that the index lacks.
+    assert only(cache_dir, "rows").stat().st_size <= (60 + 2 * 32) * 3 * 96 * 96
 
 
 def test_a_folder_that_cannot_be_written_gives_one_warning(root, tmp_path):
@@ -183,12 +184,12 @@ def test_a_write_that_is_cut_short_gives_a_warning_and_right_pixels(root):
         import pathlib, resource, sys, pytest
         from test_cache import ROW, play
 
-        resource.setrlimit(resource.RLIMIT_FSIZE, (20 * ROW + 7, resource.RLIM_INFINITY))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (40 * ROW + 7, resource.RLIM_INFINITY))
         with pytest.warns(match="nothing more is added to the cache"):
             play(pathlib.Path(sys.argv[1]), memory=0)
     """
     run_python(code, root)
-    assert 40 <= play(root).decoded < 60
+    assert 20 <= play(root).decoded < 60
 
 
 def test_the_limit_evicts_only_what_is_not_in_use(root, cache_dir, monkeypatch):

@@ -16,6 +16,7 @@ import torch
 import refgame as rg
 from helpers import assert_same_batches, write_paired
 from refgame import train
+from refgame._device.device import HOST
 from refgame._system import locks
 from refgame._system.stamps import wait_a_tick
 from refgame._system.workers import Workers
@@ -117,6 +118,18 @@ def test_ctrl_c_at_any_line_of_next(scene, root, cache_dir, monkeypatch):
         assert_same_batches([*played, *batches], expected)
         assert loader.epoch == 1
     assert len(seen) > 200
+
+
+def test_rows_that_ctrl_c_caught_on_their_way_into_ram_are_still_kept(root, monkeypatch):
+    monkeypatch.setattr(Workers, "offer", lambda *_: None)
+    loader = make(root)
+    with monkeypatch.context() as patch:
+        patch.setattr(type(HOST), "write", lambda *_: press_ctrl_c())
+        with pytest.raises(KeyboardInterrupt):
+            next(iter(loader))
+    for _ in range(3):
+        list(loader)
+    assert loader.stats.decoded == len(loader.catalog)
 
 
 @pytest.mark.parametrize("use", ["state_dict", "batch", "load_state_dict", "close"])

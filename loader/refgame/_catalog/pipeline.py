@@ -39,6 +39,8 @@ if TYPE_CHECKING:
     from .._remote.service import Service
 
 _RECENT_FEATURE_STORES = 4
+# Ctrl-C in the midst of keeping a chunk wastes its slots. Unused ones cost no RAM.
+_SPARE_ROWS = 1024
 
 
 class Resources:
@@ -177,7 +179,8 @@ class Pipeline:
     def memory_tiers(self, producer: Producer, device: Device, needed: int) -> list[Tier]:
         """On the host this is one tier. Under a GPU's, it takes what does not fit there."""
         tiers, records, size = list[Tier](), len(self.source.table), self.resources.memory
-        for where, most in ({device: needed or self._items} | {HOST: self._items}).items():
+        rooms = {device: needed or self._items} | {HOST: self._items + _SPARE_ROWS}
+        for where, most in rooms.items():
             if where not in self._budgets:
                 self._budgets[where] = Budget(where.default_budget() if size is None else size)
             budget = self._budgets[where]
