@@ -25,7 +25,8 @@ def _against_the_limit(
     name, options, root = headline.name, headline.options, headline.data(setting)
     second, catalog = second_run(setting, root, **options), setting.open(root)
     in_ram = {"in RAM": warmed(setting, catalog, **options)} if root.is_dir() else {}
-    times = race({"second": second, "limit": limit, **in_ram}, 3 * setting.rounds)
+    # Many short rounds, since a virtual machine's share of the memory changes by the second.
+    times = race({"second": second, "limit": limit, **in_ram}, 8 * setting.rounds, seconds=0.06)
     for trainer in (second, *in_ram.values()):
         check_batch(headline, root, catalog, trainer.batch)
     at_the_limit = limit.seconds_for(second.batch, times["limit"])
