@@ -19,6 +19,8 @@ from .decoding import in_workers
 from .script import Images, Script
 
 _ITEMS_PER_TASK = 16
+# FFCV takes new buffers for each epoch, so none may begin while it is timed.
+_FFCV_EPOCH_STEPS = 1000
 
 
 def decoded(script: Script) -> Any:
@@ -39,16 +41,21 @@ def cached_tensor(script: Script) -> Images:
     rows = decoded(script)
     if script.pixels.augment:
         return script.converted(_crops(script, rows))
-    cache = torch.from_numpy(rows).to(script.device)
-    shape = (len(script.items[0]), *cache.shape[1:])
-    buffers = [script.buffer(shape, torch.uint8) for _ in range(2)]
-    steps = cycle(torch.tensor(script.items, device=script.device))
-    if script.pixels.dtype == torch.uint8:
-        return (
-            script.players(torch.index_select(cache, 0, items, out=out).permute(0, 3, 1, 2))
-            for items, out in zip(steps, cycle(buffers))
-        )
-    return script.converted(torch.index_select(cache, 0, items, out=buffers[0]) for items in steps)
+    return script.converted(_selected(script, torch.from_numpy(rows).to(script.device)))
+
+
+def _selected(script: Script, rows: torch.Tensor) -> Iterator[torch.Tensor]:
+    def words(images: torch.Tensor) -> torch.Tensor:
+        # On rows of over 32,768 elements, torch would wake its threads once for each row.
+        return images.flatten(1).view(torch.int64)
+
+    shape = (len(script.items[0]), *rows.shape[1:])
+    # The trainer holds a buffer only if it gets bytes.
+    count = 2 if script.pixels.dtype == torch.uint8 else 1
+    buffers = [script.buffer(shape, torch.uint8) for _ in range(count)]
+    for items, out in zip(cycle(torch.tensor(script.items, device=rows.device)), cycle(buffers)):
+        torch.index_select(words(rows), 0, items, out=words(out))
+        yield out
 
 
 def _crops(script: Script, rows: Any) -> Iterator[torch.Tensor]:
@@ -72,6 +79,19 @@ class _Stored:
 
 
 def ffcv(script: Script, cache: Path, mode: str = "raw") -> Images:
+    """It hands over bytes, since torch makes floats faster than `NormalizeImage` does."""
+    return script.converted(_ffcv_batches(script, cache, mode))
+
+
+def normalizing_ffcv(script: Script, cache: Path) -> Images:
+    """With `NormalizeImage`, which leaves no work to the trainer's thread."""
+    from ffcv.transforms import NormalizeImage
+
+    batches = _ffcv_batches(script, cache, "raw", NormalizeImage(*script.scaling, np.float32))
+    return (script.players(images.permute(0, 3, 1, 2)) for images in batches)
+
+
+def _ffcv_batches(script: Script, cache: Path, mode: str, *last: object) -> Iterator[torch.Tensor]:
     """From a file of raw pixels, or of JPEGs of quality 90, which all cores write if it is new."""
     from ffcv import transforms
     from ffcv.fields import RGBImageField, decoders
@@ -88,27 +108,22 @@ def ffcv(script: Script, cache: Path, mode: str = "raw") -> Images:
         size = (script.size,) * 2
         crop = decoders.RandomResizedCropRGBImageDecoder(size, augment.crop, augment.ratio)
         steps = [crop, transforms.RandomHorizontalFlip(augment.flip)]
-    to_floats, dtype = [], script.pixels.dtype
-    if dtype != torch.uint8:
-        kind = np.float32 if dtype == torch.float32 else np.float16
-        to_floats = [transforms.NormalizeImage(*script.scaling, kind)]
     to_torch = [
         transforms.ToTensor(),
         transforms.ToDevice(script.device),
         transforms.ToTorchImage(),
     ]
     # NormalizeImage runs on whichever side of `ToDevice` it stands.
-    steps += to_torch + to_floats if script.device.type == "cuda" else to_floats + to_torch
+    steps += [*to_torch, *last] if script.device.type == "cuda" else [*last, *to_torch]
     loader = Loader(
         str(file),
         len(script.items[0]),
         num_workers=default_threads(),
-        indices=[item for step in script.items for item in step],
+        indices=np.tile(np.ravel(script.items), -(-_FFCV_EPOCH_STEPS // len(script.items))),
         pipelines={"image": steps},
     )
     while True:
-        # On the CPU, it hands float16 over as int16.
-        yield from (script.players(images.view(dtype)) for (images,) in loader)
+        yield from (images.permute(0, 2, 3, 1) for (images,) in loader)
 
 
 def jittering_data_loader(script: Script) -> Images:

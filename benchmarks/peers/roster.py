@@ -28,7 +28,8 @@ CACHED_TENSOR = Peer("A cached tensor", "torch", decoded.cached_tensor)
 JITTERING = Peer("DataLoader", "torch", decoded.jittering_data_loader)
 FFCV_RAW = Peer("FFCV, raw", "ffcv.loader", decoded.ffcv, has_disk_cache=True)
 FFCV_JPEG = Peer("FFCV, JPEG", "ffcv.loader", partial(decoded.ffcv, mode="jpg"), True, error=4)
-DECODED = (CACHED_TENSOR, FFCV_RAW, FFCV_JPEG)
+_NORMALIZING = Peer("FFCV, NormalizeImage", "ffcv.loader", decoded.normalizing_ffcv, True)
+DECODED = (CACHED_TENSOR, FFCV_RAW, _NORMALIZING, FFCV_JPEG)
 ON_FEATURES = (
     Peer("index_select", "torch", features.index_select),
     Peer("DataLoader", "torch", features.data_loader),

@@ -88,7 +88,12 @@ class Script:
             cv2.flip(out, 1, out)
 
     def converted(self, batches: Iterator[torch.Tensor]) -> Images:
-        """From `[images, H, W, 3]` bytes, into two buffers in turn."""
+        """From `[images, H, W, 3]` bytes to the format that was asked for."""
+        images = self._floats(batches) if self.pixels.dtype.is_floating_point else batches
+        return (self.players(batch.to(self.device).permute(0, 3, 1, 2)) for batch in images)
+
+    def _floats(self, batches: Iterator[torch.Tensor]) -> Iterator[torch.Tensor]:
+        """Into two buffers in turn."""
         shape = (len(self.items[0]), self.size, self.size * 3)
         mean, std = (torch.tensor(np.tile(values, self.size)) for values in self.scaling)
         shift, scale = (v.to(self.device, self.pixels.dtype) for v in (-mean / std, 1 / std))
@@ -102,7 +107,7 @@ class Script:
                 part = out[start : start + some].copy_(levels[start : start + some])
                 if is_scaled:
                     torch.addcmul(shift, part, scale, out=part)
-            yield self.players(out.view(*shape[:2], -1, 3).permute(0, 3, 1, 2))
+            yield out.view(*shape[:2], -1, 3)
 
     def buffer(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         """NumPy asks for huge pages, as refgame's buffers do."""
