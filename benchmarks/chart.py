@@ -9,12 +9,12 @@ from .headlines import HEADLINES
 from .loaders import LIMIT, OURS
 from .measure import Figure
 
-_ROWS = {"warm": "warm", "first epoch": "first epoch, with set-up"}
+_ROWS = ("warm", "first epoch")
 
 
 def draw_chart(figures: Sequence[Figure], machine: str, file: Path) -> None:
     chart = matplotlib.figure.Figure(figsize=(12, 5.4), layout="constrained")
-    for row, (ending, title) in zip(chart.subplots(2, len(HEADLINES)), _ROWS.items(), strict=True):
+    for row, ending in zip(chart.subplots(len(_ROWS), len(HEADLINES)), _ROWS, strict=True):
         for axes, headline in zip(row, HEADLINES, strict=True):
             shown = sorted(
                 (figure.median, parts[1], figure.values)
@@ -25,8 +25,8 @@ def draw_chart(figures: Sequence[Figure], machine: str, file: Path) -> None:
             spread = [[abs(end(all_) - median) for median, _, all_ in shown] for end in (min, max)]
             bars = axes.barh(names, medians, xerr=spread, color=list(map(_color, names)))
             axes.bar_label(bars, [f"{median:,.0f}" for median in medians], padding=4)
-            axes.set(title=f"{headline.name}, {title}", xticks=[])
-            axes.margins(x=0.25)
+            axes.set(title=f"{headline.name}, {ending}", xticks=[])
+            axes.margins(x=0.3)
             axes.spines[["top", "right", "bottom"]].set_visible(False)
     chart.suptitle(f"Games a second on {machine}", fontsize="medium")
     chart.savefig(file, dpi=100)
