@@ -35,9 +35,10 @@ def main() -> str | None:
             print(f"Speed against commit {commit[:7]}, as a median and a range:", flush=True)
             slow = slower_cases(setting, scratch / "baseline", options.plant)
         else:
-            print(f"Without commit {commit[:7]} from git, only floors are checked:", flush=True)
+            why = "" if wants_floors else f", since git finds no commit {commit[:7]} here"
+            print(f"Speed against the floors{why}:", flush=True)
             slow = below_their_floors(setting, options.without)
-    return f"Too slow: {', '.join(slow)}" if slow else None
+    return f"Too slow: {'; '.join(slow)}" if slow else None
 
 
 raise SystemExit(main())

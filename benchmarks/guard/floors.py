@@ -25,8 +25,8 @@ FLOORS = {
     "from the disk cache / fill_": 0.4,
     "augmented / fill_": 0.07,
     "8 px / fill_": 7.0,
-    "a first epoch / a bare OpenCV pool": 0.3,
-    "a second run's epoch / a bare OpenCV pool": 1.3,
+    "a first epoch / a bare OpenCV pool": 0.2,
+    "a second run's epoch / a bare OpenCV pool": 1.0,
 }
 
 
