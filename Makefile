@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TORCH := torch==2.13.0
 
-.PHONY: demo test bench bench-guard bench-peers gpu-report lint format
+.PHONY: demo test bench bench-guard bench-peers gpu-report soak fuzz lint format
 
 demo: .venv/.core
 	$(BIN)/refgame demo
@@ -12,6 +12,9 @@ demo: .venv/.core
 test: .venv/.dev
 	OMP_WAIT_POLICY=passive PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses auto \
 		--maxprocesses 4 --dist loadfile --no-loadscope-reorder
+
+soak fuzz: .venv/.dev
+	PYTHONPATH=tests $(BIN)/python -m $@ $(ARGS)
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks $(ARGS)

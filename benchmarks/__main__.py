@@ -5,8 +5,8 @@ import traceback
 from pathlib import Path
 
 import refgame as rg
-from refgame._demo.draw import draw_demo_set
-from refgame._device.choose import find_device, parse_device
+from refgame._cli.demo_set.draw import draw_demo_set
+from refgame._kernels.devices.choose import find_device, parse_device
 from refgame._options import whole
 
 from .measure import in_new_process
@@ -15,7 +15,7 @@ from .workload import Setting
 
 SUITES = (
     *("compat", "loaders", "warm", "sweep", "cold", "uncached", "augment", "features", "encoder"),
-    *("drawing", "trainer", "disk", "scale", "sources", "service", "crowd", "soak", "launch"),
+    *("drawing", "trainer", "disk", "scale", "sources", "service", "crowd", "launch"),
     *("packed", "original", "replicas"),
 )
 ON_REQUEST = ("beyond_memory", "cuda")

@@ -13,7 +13,6 @@ import torch
 
 import refgame as rg
 from refgame._pixels import DTYPES
-from refgame._system.stamps import wait_a_tick
 
 from .augment import CROP_AND_FLIP, WITH_JITTER
 from .gpu_report import CASES, TARGET
@@ -32,6 +31,7 @@ from .workload import (
     Trainer,
     check_pixels,
     large_photos,
+    wait_a_tick,
     warmed,
 )
 
@@ -183,7 +183,7 @@ def decoding(setting: Setting) -> Iterator[Figure]:
     if installed("nvidia.dali"):
         contenders["DALI"] = partial(_epoch, loader := opened("dali"))
         check(loader.batch(0).sender)
-        with patch("refgame._decode.dali._LANES", 1):
+        with patch("refgame._images.dali._LANES", 1):
             contenders["DALI with one pipeline"] = partial(_epoch, opened("dali"))
     else:
         print("  skipped DALI: it is not installed")

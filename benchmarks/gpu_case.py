@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from refgame._demo.draw import draw_demo_set
-from refgame._device.choose import find_device, parse_device
+from refgame._cli.demo_set.draw import draw_demo_set
+from refgame._kernels.devices.choose import find_device, parse_device
 
 from .cuda import run_case
 from .workload import Setting

@@ -46,7 +46,7 @@ def plan(device: str, scratch: str, small: bool) -> list[Step]:
     case = ["-m", "benchmarks.gpu_case", "--device", device, "--scratch", scratch]
     case += ["--small"] * small
     # Other test files may need extras, and cannot hold a `gpu` test.
-    tests = sorted(_ROOT.glob("tests/test_*.py"))
+    tests = sorted(_ROOT.glob("tests/*/test_*.py"))
     files = [str(f) for f in tests if re.search(rb"mark\.gpu|[( ]device[,)]", f.read_bytes())]
     pytest = ["-m", "pytest", "-v", "-m", "gpu", "-p", "no:cacheprovider", "--tb=short"]
     return [

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 
 import refgame as rg
-from refgame._assemble.blurring import draw_count
-from refgame._assemble.kernel import KernelInput, Output
-from refgame._device.device import HOST
-from refgame._rows.located import LocatedRows, RowBlock
-from refgame._rows.producer import RowType
+from refgame._kernels.blurring import draw_count
+from refgame._kernels.devices.device import HOST
+from refgame._kernels.kernel import KernelInput, Output
+from refgame._kernels.located import LocatedRows, RowBlock
+from refgame._rows.producers.producer import RowType
 
 from .measure import Figure, duration, race, speedup
 from .peers import installed
@@ -36,7 +36,7 @@ class Launcher:
     """A kernel with all that a launch takes. The stand-in reads none of it."""
 
     def __init__(self, output: Output) -> None:
-        from refgame._assemble.triton_launch import TritonKernel
+        from refgame._kernels.triton.launch import TritonKernel
 
         block = RowBlock(torch.empty((1, 16), dtype=torch.uint8))
         rows = LocatedRows(block.addresses(np.zeros((_STEPS, _ROWS), np.int64)), [block])

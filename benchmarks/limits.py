@@ -7,9 +7,9 @@ from itertools import cycle
 import torch
 
 import refgame as rg
-from refgame._system.buffers import fresh_pages
-from refgame._system.limits import default_threads
-from refgame._system.simd import I32, Function
+from refgame._kernels.compiler import I32, Function
+from refgame._runtime.buffers import fresh_pages
+from refgame._runtime.limits import default_threads
 
 from .measure import Figure, Seconds
 from .workload import Trainer

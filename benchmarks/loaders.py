@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from refgame._system.stamps import wait_a_tick
+from refgame._runtime.stamps import wait_a_tick
 
 from .headlines import FEATURES, HEADLINES, IMAGENET, SKETCH, Headline, check_batch
 from .limits import StreamingLimit

@@ -14,7 +14,7 @@ import refgame as rg
 from refgame._games.dice import Dice
 from refgame._loader.augment_draws import draw_params
 from refgame._loader.originals import boxes_of, crop_seeds
-from refgame._system.limits import default_threads
+from refgame._runtime.limits import default_threads
 
 from .measure import Figure, race, rate, speedup
 from .peers import installed, simclr

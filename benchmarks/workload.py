@@ -1,10 +1,12 @@
 """What the suites share: their data, their loaders, and a trainer that only takes batches.
 
 Unless told otherwise, a loader plays sketch-64: 64 games of one sketch and 3 photos, at 128 px.
+The guard runs this file on older commits too, so it uses only refgame's public names.
 """
 
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,7 +17,6 @@ import numpy as np
 import torch
 
 import refgame as rg
-from refgame._system.stamps import wait_a_tick
 
 BATCH_SIZE, CANDIDATES, SIZE = 64, 3, 128
 GAME = rg.Game(CANDIDATES)
@@ -112,6 +113,11 @@ def warmed(setting: Setting, catalog: rg.Catalog, **options: Any) -> Trainer:
     for _ in setting.loader(catalog, **options):
         pass
     return Trainer(iter(setting.loader(catalog, games=ENDLESS, **options)))
+
+
+def wait_a_tick() -> None:
+    """The disk cache trusts a file only once the file system's clock has moved past its writing."""
+    time.sleep(0.05)
 
 
 def second_run(setting: Setting, root: Path | None = None, **options: Any) -> Trainer:

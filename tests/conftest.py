@@ -9,11 +9,11 @@ import torch
 from packaging.version import Version
 
 import refgame as rg
-from helpers import write_paired
-from refgame._decode.choose import has_dali
-from refgame._demo.draw import draw_demo_set
-from rehearsal import Rehearsal
-from serving import SERVED, service
+from refgame._cli.demo_set.draw import draw_demo_set
+from refgame._images.choose import has_dali
+from support.helpers import write_paired
+from support.rehearsal import Rehearsal
+from support.serving import SERVED, service
 
 if find_spec("hypothesis"):
     from hypothesis import settings

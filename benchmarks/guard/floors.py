@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 import refgame as rg
-from refgame._system import buffers
+from refgame._runtime import buffers
 
 from ..augment import WITH_JITTER
 from ..limits import fill_limit

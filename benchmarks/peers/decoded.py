@@ -13,7 +13,7 @@ import torch
 from PIL import Image, ImageEnhance
 
 import refgame as rg
-from refgame._system.limits import default_threads
+from refgame._runtime.limits import default_threads
 
 from .decoding import in_workers
 from .script import Images, Script

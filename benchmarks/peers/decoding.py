@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from refgame._system.limits import default_threads
+from refgame._runtime.limits import default_threads
 
 from .script import Images, Script
 

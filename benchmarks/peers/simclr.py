@@ -8,8 +8,8 @@ from PIL import Image
 from torch.utils.data import DataLoader, Dataset, RandomSampler
 
 import refgame as rg
-from refgame._assemble.augmenting import Params
-from refgame._system.limits import default_threads
+from refgame._kernels.augmenting import Params
+from refgame._runtime.limits import default_threads
 
 
 class _TwoViews(Dataset[Any]):

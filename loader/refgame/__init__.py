@@ -1,7 +1,6 @@
 """A data loader for image referential games."""
 
 from ._augment import Augment
-from ._catalog.catalog import Catalog
 from ._errors import (
     BackendError,
     DataError,
@@ -14,13 +13,14 @@ from ._errors import (
     StateError,
 )
 from ._features import Features
-from ._fixed.games import FixedGames
 from ._games.dealer import Deal
+from ._games.fixed.games import FixedGames
 from ._games.game import Game
 from ._loader.batch import Batch
+from ._loader.catalog import Catalog
 from ._loader.loader import GameLoader
+from ._loader.similarity import pairwise_cosine
 from ._pixels import Pixels
-from ._similarity import pairwise_cosine
 
 __all__ = [
     "Augment",

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from ._augment import Augment
-from ._decode.row_format import Center, Fit, Resample, RowFormat
 from ._errors import OptionError
+from ._images.preprocessors import options_of
+from ._images.row_format import Center, Fit, Resample, RowFormat
 from ._options import finite, instance_of, one_of, set_fields, sides, spread, whole
-from ._preprocessors import options_of
 from ._text import PathLike
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.uint8)

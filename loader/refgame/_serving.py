@@ -11,20 +11,17 @@ import torch
 import xxhash
 from numpy.typing import NDArray
 
-from ._assemble.gatherer import Gatherer
-from ._cache.pinned import PinnedFiles
-from ._catalog.catalog import Catalog
-from ._catalog.pipeline import Pipeline
-from ._catalog.shortage import SERVER
-from ._decode.choose import DecoderName as DecoderName
-from ._decode.opencv import OpenCVDecoder
-from ._demo.draw import draw_demo_set as draw_demo_set
-from ._device.choose import find_device, parse_device
-from ._device.device import HOST
+from ._cli.demo_set.draw import draw_demo_set as draw_demo_set
+from ._cli.sheet import contact_sheet as contact_sheet
 from ._errors import DataError, ImageError, some as some
 from ._games.dealer import GameDealer
 from ._games.game import Game
-from ._loader.columns import chosen_columns as chosen_columns
+from ._images.choose import DecoderName as DecoderName
+from ._images.opencv import OpenCVDecoder
+from ._kernels.devices.choose import find_device, parse_device
+from ._kernels.devices.device import HOST
+from ._loader.catalog import Catalog
+from ._loader.info import chosen_columns as chosen_columns
 from ._loader.planner import (
     BatchPlan as BatchPlan,
     PendingBatch as PendingBatch,
@@ -34,22 +31,25 @@ from ._loader.schedule import Schedule as Schedule
 from ._options import byte_count as byte_count, whole as whole
 from ._pixels import Pixels, parse_pixels as parse_pixels, row_format as row_format
 from ._remote import wire as wire
-from ._remote.columns import encode_with_texts as encode_with_texts
-from ._rows.memory import MemoryTier
-from ._rows.producer import Producer
-from ._rows.spare import SpareRoom
+from ._remote.served_columns import encode_with_texts as encode_with_texts
+from ._rows.build import Pipeline
+from ._rows.gatherer import Gatherer
+from ._rows.producers.producer import Producer
+from ._rows.shortage import SERVER
 from ._rows.store import Store
-from ._sheet import contact_sheet as contact_sheet
-from ._sources.array_files.source import ArrayFiles
+from ._rows.tiers.memory import MemoryTier
+from ._rows.tiers.spare import SpareRoom
+from ._runtime.abandon import unless_abandoned as unless_abandoned
+from ._runtime.buffers import BufferPool
+from ._runtime.limits import default_threads as default_threads
+from ._runtime.locks import Lock as Lock
 from ._sources.files import FileSource
-from ._sources.tree import LocalTree, Tree
-from ._system.abandon import unless_abandoned as unless_abandoned
-from ._system.buffers import BufferPool
-from ._system.limits import default_threads as default_threads
-from ._system.locks import Lock as Lock
+from ._sources.formats.array_files.source import ArrayFiles
+from ._sources.pinned import PinnedFiles
+from ._sources.storage.tree import LocalTree, Tree
 from ._table.class_list import class_names
 from ._table.columns import holds_texts as holds_texts
-from ._table.packing import pack_table
+from ._table.serialize import table_to_arrays
 from ._version import VERSION as VERSION
 
 # One pool for each player, whatever the pixels, so that clients cannot pile up idle buffers.
@@ -79,7 +79,7 @@ class Served:
             self.root, self.digests = files.scan.root, files.digests[table.records]
             self._tree = files.tree
         self.catalog._pipeline.spelling = SERVER
-        self.packed_table = pack_table(replace(table, records=np.arange(len(table))))
+        self.table_arrays = table_to_arrays(replace(table, records=np.arange(len(table))))
         self._gatherer = lru_cache(maxsize=64)(self._make_gatherer)
         self._copiers: dict[tuple[Pixels, bool], Gatherer] = {}
         self._decoded, self._lock = 0, Lock()

@@ -33,7 +33,7 @@ from refgame._serving import (
 
 from . import metrics
 from .body import STEPS_HEADER, Body
-from .columns import ServedColumns
+from .column_route import ServedColumns
 from .parts import Parts
 from .schemas import (
     BatchQuery,
@@ -82,7 +82,7 @@ class Dataset:
         self._kept_plan = lru_cache(maxsize=16)(self._plan)
 
         producers = {row_format(pixels): self._data.producer(pixels) for pixels in self._formats}
-        packed = self._data.packed_table
+        packed = self._data.table_arrays
         digest = xxhash.xxh3_128(self._data.digests.astype("<u8").tobytes())
         for column in packed.values():
             digest.update(column.tobytes())

@@ -17,9 +17,9 @@ import time
 from pathlib import Path
 
 import refgame as rg
-from helpers import write_images
 from refgame import train
-from serving import service
+from support.helpers import write_images
+from support.serving import service
 
 from . import scenes, surface
 

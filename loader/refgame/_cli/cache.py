@@ -10,16 +10,16 @@ from dataclasses import replace
 import numpy as np
 
 from .._arrays import Ints
-from .._cache.folder import CacheFolder, Entry
-from .._decode.choose import DECODERS
-from .._device.choose import find_device, parse_device
 from .._errors import BackendError
+from .._images.choose import DECODERS
+from .._kernels.devices.choose import find_device, parse_device
 from .._pixels import parse_pixels, row_format
-from .._progress import ProgressBar, progress_bar
+from .._rows.disk_cache.folder import CacheFolder, Entry
 from .._rows.store import Store
-from .._sources.containers.locate import is_url
-from .._system.launchers import environment_number, find_launch
-from .._system.parallel import in_parallel
+from .._runtime.launchers import environment_number, find_launch
+from .._runtime.parallel import in_parallel
+from .._runtime.progress import ProgressBar, progress_bar
+from .._sources.storage.locate import is_url
 from .._text import printable, readable_size
 from .shared import add_catalog_arguments, open_catalog
 

@@ -7,14 +7,14 @@ import torch
 import xxhash
 
 from .._arrays import Ints
-from .._catalog.checking import unreadable
-from .._catalog.opening import open_source, orphans_in
-from .._progress import progress_bar
-from .._sources.array_files.source import ArrayFiles
+from .._runtime.faults import passing_faults
+from .._runtime.limits import default_threads
+from .._runtime.parallel import in_parallel
+from .._runtime.progress import progress_bar
+from .._sources.checking import unreadable
+from .._sources.formats.array_files.source import ArrayFiles
+from .._sources.opening import open_source, orphans_in
 from .._sources.source import Source
-from .._system.faults import passing_faults
-from .._system.limits import default_threads
-from .._system.parallel import in_parallel
 from .._text import printable
 from .shared import add_source_arguments
 

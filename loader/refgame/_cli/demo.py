@@ -8,12 +8,12 @@ from pathlib import Path
 
 import torch
 
-from .._catalog.catalog import Catalog
-from .._demo.draw import draw_demo_set
-from .._demo.naive import naive_batch
 from .._games.game import Game
+from .._loader.catalog import Catalog
 from .._loader.loader import GameLoader
 from .._pixels import Pixels
+from .demo_set.draw import draw_demo_set
+from .demo_set.naive import naive_batch
 from .preview import save_sheet
 
 _BATCH_SIZE, _CANDIDATES, _SIZE = 64, 3, 128

@@ -9,19 +9,19 @@ from importlib.metadata import PackageNotFoundError, version
 import numpy as np
 import torch
 
-from .._assemble.choose import checked, has_triton, make_fast_kernel
-from .._assemble.kernel import Kernel
-from .._assemble.plain import TorchKernel
 from .._augment import Augment
-from .._decode.choose import MOST_MEAN_ERROR, DecoderName, has_dali, make_decoder, pixel_errors
-from .._device.choose import device_at, find_device, list_gpus
-from .._device.device import HOST
 from .._errors import BackendError
+from .._images.choose import MOST_MEAN_ERROR, DecoderName, has_dali, make_decoder, pixel_errors
+from .._kernels.choose import checked, has_triton, make_fast_kernel
+from .._kernels.devices.choose import device_at, find_device, list_gpus
+from .._kernels.devices.device import HOST
+from .._kernels.kernel import Kernel
+from .._kernels.reference import TorchKernel
 from .._pixels import DTYPES, Pixels, row_format
-from .._system.buffers import CPU
-from .._system.launchers import find_launch
-from .._system.limits import default_threads, free_memory, share_of_free_memory
-from .._system.ranks import doubt_about_rank, find_rank
+from .._runtime.buffers import CPU
+from .._runtime.launchers import find_launch
+from .._runtime.limits import default_threads, free_memory, share_of_free_memory
+from .._runtime.ranks import doubt_about_rank, find_rank
 from .._text import readable_size
 from .._version import VERSION
 

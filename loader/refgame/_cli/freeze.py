@@ -5,10 +5,10 @@ import os
 import shlex
 
 from .._errors import OptionError
-from .._fixed.games import FixedGames
+from .._games.fixed.games import FixedGames
 from .._options import whole
-from .._system.files import replacing
-from .._system.output import output_path, writing
+from .._runtime.files import replacing
+from .._runtime.output import output_path, writing
 from ..compat._splits import script_files
 from .shared import add_catalog_arguments, add_game_arguments, open_catalog, read_game
 

@@ -6,17 +6,17 @@ from pathlib import Path
 import torch
 from PIL import Image
 
-from .._catalog.catalog import Catalog
-from .._decode.header import MOST_PIXELS
 from .._errors import OptionError, TooLarge
 from .._games.game import Game
+from .._images.header import MOST_PIXELS
 from .._loader.batch import Batch
+from .._loader.catalog import Catalog
 from .._loader.loader import GameLoader
 from .._options import count
 from .._pixels import Pixels
-from .._sheet import contact_sheet, sheet_pixels
-from .._system.output import output_path, writing
+from .._runtime.output import output_path, writing
 from .shared import add_catalog_arguments, add_game_arguments, open_catalog, read_game
+from .sheet import contact_sheet, sheet_pixels
 
 _MOST_GAMES = 10_000
 

@@ -4,9 +4,9 @@ import argparse
 from dataclasses import fields
 from typing import Any, Literal, get_args, get_origin
 
-from .._catalog.catalog import Catalog
 from .._errors import OptionError
 from .._games.game import Game
+from .._loader.catalog import Catalog
 
 
 def add_source_arguments(parser: argparse.ArgumentParser) -> None:

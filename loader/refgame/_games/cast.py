@@ -6,7 +6,7 @@ import numpy as np
 
 from .._arrays import Flags, Floats, Ints
 from .._errors import OptionError, TooLarge, some, warn
-from .._system.locks import cached_property
+from .._runtime.locks import cached_property
 from .._table.table import Table, View
 from .dice import Dice, endless_shuffles
 from .game import Game, Match

@@ -7,7 +7,7 @@ import xxhash
 
 from .._arrays import Floats, Ints
 from .._errors import OptionError, some, warn
-from .._system.locks import cached_property
+from .._runtime.locks import cached_property
 from .._table.columns import Column
 from .._table.table import Table
 from .cast import Cast, Roster, Runs, skipping

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._arrays import Floats, Ints
-from .._assemble.augmenting import Params
-from .._assemble.blurring import blur_radius, gaussian_taps
 from .._augment import Augment
 from .._games.dice import Dice
+from .._kernels.augmenting import Params
+from .._kernels.blurring import blur_radius, gaussian_taps
 from .._pixels import Pixels, row_format
 
 _CROP_ATTEMPTS = 10

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Self
 
 from .._errors import ImageError
-from .._system.locks import let_go_of_all
+from .._runtime.locks import let_go_of_all
 from .batch import Batch
 from .planner import PendingBatch, Planner
 from .position import Position

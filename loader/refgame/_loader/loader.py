@@ -9,28 +9,28 @@ from typing import Any, Self
 
 import torch
 
-from .._assemble.gatherer import Gatherer
-from .._catalog.catalog import Catalog
-from .._catalog.encoding import gatherer_for
-from .._decode.choose import DECODERS, DecoderName
-from .._device.choose import device_at, find_device, parse_device
 from .._errors import OptionError
 from .._features import Features, pixels_of
 from .._games.cast import items_of_view
 from .._games.game import Game
+from .._games.sampler import Sampler, bind, first_games, require_batch_size
+from .._images.choose import DECODERS, DecoderName
+from .._kernels.devices.choose import device_at, find_device, parse_device
 from .._options import instance_of, one_of, whole
 from .._pixels import Pixels, row_format
-from .._system.limits import require_memory
-from .._system.locks import cached_property, let_go_of_all
-from .._system.ranks import find_rank, warn_of_doubtful_rank
-from .._system.workers import paused
+from .._rows.features.encoding import gatherer_for
+from .._rows.gatherer import Gatherer
+from .._runtime.limits import require_memory
+from .._runtime.locks import cached_property, let_go_of_all
+from .._runtime.ranks import find_rank, warn_of_doubtful_rank
+from .._runtime.workers import paused
 from .batch import Batch
-from .columns import chosen_columns, require_free_names
+from .catalog import Catalog
 from .epoch import EpochIterator
+from .info import chosen_columns, require_free_names
 from .originals import cropping_gatherers
 from .planner import Planner
 from .position import Identity, Position
-from .sampler import Sampler, bind, first_games, require_batch_size
 from .schedule import Schedule
 from .stats import COUNTS, Stats
 

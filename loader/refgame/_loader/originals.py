@@ -8,20 +8,20 @@ from typing import cast
 import numpy as np
 
 from .._arrays import Ints
-from .._assemble.gatherer import Gatherer
 from .._augment import Augment
-from .._catalog.pipeline import Pipeline
-from .._decode.choose import DecoderName
-from .._decode.row_format import RowFormat
-from .._device.device import Device
 from .._features import Features
 from .._games.dice import Dice
+from .._images.choose import DecoderName
+from .._images.row_format import RowFormat
+from .._kernels.devices.device import Device
 from .._pixels import Pixels, crops_originals, row_format
-from .._rows.cropping import SEED_BITS, CroppingProducer
-from .._rows.decoding import DecodingProducer
+from .._rows.build import Pipeline
+from .._rows.gatherer import Gatherer
+from .._rows.producers.cropping import SEED_BITS, CroppingProducer
+from .._rows.producers.decoding import DecodingProducer
 from .._rows.store import Store
+from .._runtime.forks import LIBRARIES
 from .._sources.arrays import ArraySource
-from .._system.forks import LIBRARIES
 from .augment_draws import draw_boxes
 
 

@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._arrays import Ints
-from .._assemble.gatherer import Gatherer, Pending, submit_together
-from .._assemble.kernel import Draws
-from .._device.device import Upload
 from .._games.dealer import Dealer
 from .._games.dice import Dice
+from .._kernels.devices.device import Upload
+from .._kernels.kernel import Draws
 from .._pixels import Pixels
-from .._rows.cropping import CroppingProducer, crop_numbers
+from .._rows.gatherer import Gatherer, Pending, submit_together
+from .._rows.producers.cropping import CroppingProducer, crop_numbers
 from .._table.columns import ItemColumn, holds_several_texts, holds_texts
 from .._table.table import Table
 from .augment_draws import draw_params
 from .batch import Batch
-from .columns import PLAYERS, values_of
+from .info import PLAYERS, values_of
 from .originals import crop_seeds
 from .schedule import Schedule, Steps
 

@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from urllib.parse import urlencode
 
-from .._decode.choose import DecoderName
-from .._decode.row_format import RowFormat
 from .._errors import BackendError, OptionError, ServiceError
+from .._images.choose import DecoderName
+from .._images.row_format import RowFormat
 from .._options import finite, instance_of
-from .._rows.packing import PackingProducer
-from .._rows.producer import Producer, RowType
-from .._system.stamps import Version
+from .._rows.producers.packing import PackingProducer
+from .._rows.producers.producer import Producer, RowType
+from .._runtime.stamps import Version
 from .._table.columns import ColumnReaders
-from .._table.packing import unpack_table
+from .._table.serialize import table_from_arrays
 from .._text import PathLike
 from .client import Address, Client
-from .columns import served_columns
 from .fetching import FetchingProducer
+from .served_columns import served_columns
 from .wire import TYPES
 
 _REQUESTS_PER_REPLICA, _MOST_REQUESTS = 2, 64
@@ -36,7 +36,9 @@ class Service:
         self.client = Client(address)
         tensors, facts = self.client.fetch("/catalog")
         try:
-            self.table = unpack_table({name: tensor.numpy() for name, tensor in tensors.items()})
+            self.table = table_from_arrays(
+                {name: tensor.numpy() for name, tensor in tensors.items()}
+            )
             self.client.fingerprint = facts["fingerprint"]
             self._decoders: dict[str, str] = dict(json.loads(facts["formats"]))
             self.most_bytes = int(facts["most_bytes"])

@@ -10,14 +10,14 @@ import numpy as np
 
 from .._arrays import Bytes, Ints
 from .._errors import ImageError, warn
-from .._system.abandon import stop_if_abandoned
-from .._system.buffers import BufferPool
-from .._system.locks import Lock
-from .._system.workers import Workers
-from .located import LocatedRows, RowBlock
-from .producer import Filled, Producer
+from .._kernels.located import LocatedRows, RowBlock
+from .._runtime.abandon import stop_if_abandoned
+from .._runtime.buffers import BufferPool
+from .._runtime.locks import Lock
+from .._runtime.workers import Workers
+from .producers.producer import Filled, Producer
 from .task import FillTask, Outcome, help_with
-from .tier import Tier
+from .tiers.tier import Tier
 
 # Enough that one of them soon comes again, whichever part of the data is in use.
 _MOST_DROPS_NOTED = 16_384

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from .._arrays import Ints
 from .._errors import DataError, ServiceError
-from .._system.locks import Lock
-from .located import LocatedRows
+from .._kernels.located import LocatedRows
+from .._runtime.locks import Lock
 
 
 class Outcome(NamedTuple):

@@ -10,9 +10,9 @@ import numpy as np
 from .._errors import some
 from .._table.build import ONLY_CLASS, SPLIT_NAME, UNLABELLED
 from .._table.table import Table
-from .layouts import LAYOUTS
-from .listings import IMAGES_FOLDER
-from .walk import IMAGE_EXTENSIONS
+from .formats.layouts import LAYOUTS
+from .formats.listings import IMAGES_FOLDER
+from .storage.walk import IMAGE_EXTENSIONS
 
 _NO_CLASS = re.compile(
     r"(?<![a-z])(train|val|test|photo|sketch)(ing|id|idation|e?s|[ab])?(?![a-z])", re.I

@@ -9,8 +9,8 @@ from typing import TypeVar
 import numpy as np
 
 from .._errors import DataError, ReadFault
-from .._system.faults import mode_of, raise_if_passing
-from .._system.stamps import MISSING, Renames, Stamp, Version, wait_a_tick
+from .._runtime.faults import mode_of, raise_if_passing
+from .._runtime.stamps import MISSING, Renames, Stamp, Version, wait_a_tick
 from .._table.build import ONLY_CLASS, UNLABELLED
 from .._table.columns import ColumnReaders
 from .scan import Scan

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 
 from .account import Account
-from .walk import IMAGE_EXTENSIONS, UNSUPPORTED_IMAGE_EXTENSIONS, extension, is_image
+from .storage.walk import IMAGE_EXTENSIONS, UNSUPPORTED_IMAGE_EXTENSIONS, extension, is_image
 
 # What is said about a data set, or was used to make it, but is never a part of it.
 _PAPERWORK = re.compile(

@@ -10,10 +10,8 @@ from importlib.util import find_spec
 from typing import cast
 
 from .._errors import BackendError, DataError, OptionError, some
-from .._system.faults import raise_if_passing
+from .._runtime.faults import raise_if_passing
 from .._table.columns import ColumnReaders
-from .containers.archive import archive_stem, is_tar
-from .containers.packed import files_at, tar_shards
 from .conventions import (
     NoImages,
     doubt_configurations,
@@ -23,14 +21,16 @@ from .conventions import (
     split_in,
 )
 from .files import FileSource, ImageFiles, Shards
-from .folder import has_sketches, scan_images
-from .layouts import LAYOUTS
+from .formats.archived_folders import files_at, tar_shards
+from .formats.folder import has_sketches, scan_images
+from .formats.layouts import LAYOUTS
+from .formats.manifest import MANIFEST_EXTENSIONS, scan_manifest
+from .formats.metadata import is_metadata, read_all, scan_metadata
 from .leftovers import account_for, advice_for
-from .manifest import MANIFEST_EXTENSIONS, scan_manifest
-from .metadata import is_metadata, read_all, scan_metadata
 from .scan import Findings, Scan
-from .tree import Tree
-from .walk import IMAGE_EXTENSIONS, extension, is_image
+from .storage.archive import archive_stem, is_tar
+from .storage.tree import Tree
+from .storage.walk import IMAGE_EXTENSIONS, extension, is_image
 
 # Each layout of shards, with its files' extension and its source. The module of the layout's name
 # has that class and a `scan_shards`. It is imported at first use, since it may need an extra.
@@ -186,7 +186,7 @@ def _scan_shards(
 def _may_hold_classes(root: str, table: str, findings: Findings) -> bool:
     if not find_spec("pyarrow"):
         return True
-    from .parquet import column_names
+    from .formats.parquet import column_names
 
     findings.watch(path := os.path.join(root, table))
     return any(map(is_like_a_class, column_names(findings.tree, path)))

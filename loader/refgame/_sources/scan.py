@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from .._arrays import Ints
-from .._system.stamps import Stamp
+from .._runtime.stamps import Stamp
 from .._table.table import Table
 from .account import Account
-from .tree import LocalTree, Tree
+from .storage.tree import LocalTree, Tree
 
 
 @dataclass

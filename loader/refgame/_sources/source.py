@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
-from .._system.stamps import Version
+from .._runtime.stamps import Version
 from .._table.columns import ColumnReaders
 from .._table.table import Table
 from .account import Account

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 
 from .._errors import DataError, OptionError
-from .._system.faults import passing_faults
+from .._runtime.faults import passing_faults
 from .._text import PathLike, read_lines
 from .narrow import no_such_class
 from .table import Table, composed

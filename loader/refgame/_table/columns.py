@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from .._arrays import Ints
 from .._errors import OptionError, some
-from .._system.locks import cached_property
+from .._runtime.locks import cached_property
 
 Column = NDArray[Any]
 ColumnReaders = Mapping[str, Callable[[], Column]]

@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Sequence
 
-from .._system.locks import cached_property
+from .._runtime.locks import cached_property
 from .table import composed
 
 

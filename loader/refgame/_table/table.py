@@ -9,7 +9,7 @@ import numpy as np
 import xxhash
 
 from .._arrays import Bytes, Flags, Ints
-from .._system.locks import cached_property
+from .._runtime.locks import cached_property
 
 View = Literal["photo", "sketch"]
 VIEWS: tuple[View, ...] = ("photo", "sketch")

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._device.choose import current_gpu
 from .._errors import BackendError
-from .._system.buffers import CPU
+from .._kernels.devices.choose import current_gpu
+from .._runtime.buffers import CPU
 
 _PROJECT = "../visual_communication_II"
 # A flag's type is that of its default.

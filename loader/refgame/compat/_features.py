@@ -8,7 +8,7 @@ import torch
 
 from .._arrays import Ints
 from .._errors import DataError, OptionError
-from .._similarity import pairwise_cosine
+from .._loader.similarity import pairwise_cosine
 from ._arguments import device_of
 
 ByBatch = dict[int, torch.Tensor]

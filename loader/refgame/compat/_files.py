@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._device.choose import device_at
 from .._errors import DataError, OptionError
-from .._fixed.files import Written, parse_games
+from .._games.fixed.files import Written, parse_games
+from .._kernels.devices.choose import device_at
 from .._options import whole
 from .._text import PathLike, read_lines
 from ._arguments import device_of

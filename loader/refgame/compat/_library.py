@@ -8,16 +8,16 @@ from functools import lru_cache
 import numpy as np
 import torch
 
-from .._assemble.gatherer import Gatherer
-from .._cache.folder import CacheFolder
-from .._catalog.pipeline import Pipeline, Resources
-from .._catalog.shortage import Spelling
-from .._device.choose import device_at
 from .._errors import DataError
+from .._kernels.devices.choose import device_at
 from .._pixels import Pixels
+from .._rows.build import Pipeline, Resources
+from .._rows.disk_cache.folder import CacheFolder
+from .._rows.gatherer import Gatherer
+from .._rows.shortage import Spelling
 from .._sources.files import ImageFiles
 from .._sources.scan import Findings, Scan
-from .._sources.walk import is_image, list_files
+from .._sources.storage.walk import is_image, list_files
 from .._table.build import ONLY_CLASS, Place, build_table
 from .._table.lookup import KeyIndex
 from .._table.table import PHOTO, composed

@@ -9,15 +9,15 @@ import torch
 from numpy.typing import NDArray
 
 from .._arrays import Ints
-from .._catalog.catalog import Catalog
-from .._catalog.encoding import features_on_host
 from .._errors import OptionError
 from .._features import Features
 from .._games.cast import Cast
 from .._games.dealer import Deal
 from .._games.dice import Dice
 from .._games.game import Game
+from .._loader.catalog import Catalog
 from .._options import instance_of, one_of, probability, whole
+from .._rows.features.encoding import features_on_host
 from .._sources.arrays import as_array
 from ._neighbours import Neighbours
 from ._variant import Variant, dealer_for

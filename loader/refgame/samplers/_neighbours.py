@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from .._arrays import Floats, Ints
 from .._errors import OptionError
 from .._games.cast import Cast
-from .._system.limits import require_memory
+from .._runtime.limits import require_memory
 
 # Whole numbers of this size multiply and add exactly in float64, in whatever order.
 _SCALE = 2**15

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Ints
-from .._catalog.catalog import Catalog
 from .._errors import OptionError
 from .._games.dealer import Deal
 from .._games.game import Game
+from .._loader.catalog import Catalog
 from .._options import one_of, probability, whole
 from ._variant import Variant
 

@@ -9,12 +9,12 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from .._arrays import Ints
-from .._catalog.catalog import Catalog
 from .._errors import OptionError
 from .._games.cast import Cast, matches
 from .._games.dealer import Deal, GameDealer
 from .._games.dice import Dice
 from .._games.game import Game
+from .._loader.catalog import Catalog
 from .._options import count, instance_of, whole
 from .._sources.arrays import as_array
 from .._table.columns import Column

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from .._errors import OptionError
-from .._progress import ProgressBar, progress_bar
+from .._runtime.progress import ProgressBar, progress_bar
 from ._ranks import from_all_ranks, own_rank
 
 Amount = torch.Tensor | float

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 
 from .._errors import RefgameError
-from .._system.files import replacing
-from .._system.signals import handlers_deferred
+from .._runtime.files import replacing
+from .._runtime.signals import handlers_deferred
 from .._text import PathLike
 from ._random import generator_states, restore_generators
 from ._ranks import own_rank

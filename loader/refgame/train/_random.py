@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._device.cuda import gpu_generator_state, restore_gpu_generator
+from .._kernels.devices.cuda import gpu_generator_state, restore_gpu_generator
 from .._options import whole
 
 

@@ -1,1 +1,0 @@
-"""The public `Catalog`, which joins a table to the stores of its rows."""

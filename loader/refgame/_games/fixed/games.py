@@ -1,0 +1,201 @@
+"""Games that stay the same in every epoch."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from ..._arrays import Ints
+from ..._errors import DataError, OptionError
+from ..._loader.catalog import Catalog
+from ..._options import count, instance_of
+from ..._runtime.faults import passing_faults
+from ..._runtime.files import replacing
+from ..._runtime.limits import require_memory
+from ..._runtime.output import output_path, writing
+from ..._table.columns import Column
+from ..._table.lookup import KeyIndex
+from ..._text import PathLike, read_lines
+from ..dealer import Deal
+from ..game import Game
+from ..sampler import (
+    Sampler,
+    bind,
+    copies_of_targets,
+    deals_many_pools,
+    require_batch_size,
+    require_full_pools,
+    whole_pools,
+)
+from .arrays import game_columns, games_of
+from .files import Written, parse_columns, parse_games, to_csv
+from .pools import in_order, pool_size, seated
+
+_NOT_UTF_8 = re.compile(r"[\udc80-\udcff]")
+# The integers, lists and text that stand for one image of a game.
+_BYTES_PER_NAME = 200
+
+
+class FixedGames:
+    """A list of games that stands in for a `Game`. An epoch plays each once, in order.
+
+    Get one from `read`, `sample` or `from_arrays`. It names its images, so it works with any
+    catalog that has them.
+    """
+
+    columns: Mapping[str, Column] = {}
+    """Numbers or a text for each game, which come with a batch's `info`."""
+
+    def __init__(self, games: list[Written], catalog: Catalog, source: str) -> None:
+        self._games, self._source = games, source
+        self._found = (catalog.keys, self._find(catalog.keys))
+
+    @classmethod
+    def read(cls, path: PathLike, catalog: Catalog) -> Self:
+        """Reads CSV as `write` gives it, or a pair file: candidates, sender, target's position."""
+        instance_of("catalog", catalog, Catalog)
+        source = os.fspath(path)
+        with passing_faults(f"read {source}"):
+            # Version 1 holds a file's name in its own bytes, which need not be UTF-8.
+            lines = read_lines(path, "surrogateescape")
+        if not (games := list(parse_games(lines, source))):
+            raise DataError(f"{source} holds no games")
+        if games[0].seat:
+            games = in_order(games, source)
+        fixed = cls(games, catalog, source)
+        fixed.columns = parse_columns(games, source)
+        return fixed
+
+    @classmethod
+    def from_arrays(
+        cls,
+        catalog: Catalog,
+        sender: Any,
+        candidates: Any,
+        target: Any,
+        *,
+        correct: Any = None,
+        **columns: Any,
+    ) -> Self:
+        """Builds n games from item numbers or keys.
+
+        For shared pools, `sender`, `candidates` and `target` are all `[pools, B]`, as stacked
+        batches are, and `correct` is `[pools, B, B]`. Columns go pool after pool.
+
+        Args:
+            catalog: The data set.
+            sender: `[n]` item numbers or keys.
+            candidates: `[n, K]` item numbers or keys.
+            target: `[n]` right positions. K means that none is right.
+            correct: A mask `[n, K]` of further right positions.
+            columns: Numbers of one shape, or a text, for each game.
+        """
+        instance_of("catalog", catalog, Catalog)
+        games = games_of(catalog.keys, sender, candidates, target, correct)
+        fixed = cls(games, catalog, "the given games")
+        fixed.columns = game_columns(columns, len(games), bool(fixed.games_per_pool))
+        return fixed
+
+    @classmethod
+    def sample(
+        cls,
+        catalog: Catalog,
+        game: Game | Sampler,
+        n: int,
+        *,
+        seed: int = 0,
+        games_per_pool: int | None = None,
+    ) -> Self:
+        """The games that a loader with this seed and `games=n` plays in epoch 0.
+
+        A shared pool that takes any batch size needs that loader's, as `games_per_pool`.
+        """
+        instance_of("catalog", catalog, Catalog)
+        n = count("n", n)
+        dealer = bind(game, catalog, seed, n)
+        size = dealer.games_per_pool if games_per_pool is None else games_per_pool
+        if dealer.is_pool and size is None:
+            raise OptionError("to fix a shared pool, give its batch size as games_per_pool")
+        if size is not None:
+            if not dealer.is_pool:
+                raise OptionError("games_per_pool is for shared pools, and these games have none")
+            require_batch_size(dealer, size := count("games_per_pool", size), "games_per_pool")
+            require_full_pools("n", n, size)
+        # A pool adds a few masks of its size to each game.
+        needed = dealer.images_per_game * _BYTES_PER_NAME + 4 * (size or 0)
+        require_memory(n * needed, f"a list of {n:,} games")
+        deal = dealer.deal(0, np.arange(n).reshape(-1, size or n))
+        if deal.sender.ndim != 2:
+            raise OptionError("only games with one sender's image can be fixed")
+        keys, games = catalog.keys, []
+        senders, candidates = deal.sender.ravel(), deal.candidates.reshape(n, -1)
+        correct = deal.info["correct"].reshape(n, -1) if "correct" in deal.info else None
+        for number, target in enumerate(deal.target.ravel().tolist()):
+            right = [] if correct is None else np.flatnonzero(correct[number]).tolist()
+            names = [keys[item] for item in candidates[number].tolist()]
+            others = [place for place in right if place != target]
+            games.append(Written(keys[senders[number]], names, target, others))
+        return cls(seated(games, size) if size else games, catalog, "the sampled games")
+
+    @property
+    def games_per_pool(self) -> int | None:
+        """If the games share pools, the size of each, which a loader's `batch_size` must equal."""
+        return pool_size(self._games)
+
+    def write(self, path: PathLike) -> None:
+        """Saves the games as CSV in UTF-8."""
+        with writing(target := output_path(path)), replacing(target) as file:
+            file.write(to_csv(self._games, self.columns).encode())
+
+    @deals_many_pools
+    def deal(self, catalog: Catalog, seed: int, epoch: int, numbers: Ints) -> Deal:
+        if size := self.games_per_pool:
+            whole_pools(numbers, size)
+        keys, games = self._found
+        if keys is not catalog.keys:
+            games = self._find(catalog.keys)
+            self._found = (catalog.keys, games)
+        info = {name: values[numbers] for name, values in {**games.info, **self.columns}.items()}
+        return Deal(games.sender[numbers], games.candidates[numbers], games.target[numbers], info)
+
+    def __len__(self) -> int:
+        return len(self._games)
+
+    def __repr__(self) -> str:
+        if size := self.games_per_pool:
+            return f"<FixedGames: {len(self):,} games in pools of {size}>"
+        return f"<FixedGames: {len(self):,} games of {len(self._games[0].candidates)} candidates>"
+
+    def _find(self, keys: Sequence[str]) -> Deal:
+        index = KeyIndex(keys)
+
+        def find(name: str, game: Written) -> int:
+            if (item := index.find(name)) is None:
+                place = f"{self._source}, line {game.line}" if game.line else self._source
+                if _NOT_UTF_8.search(name) and not any(map(_NOT_UTF_8.search, keys)):
+                    raise DataError(f"{place}: the text is not UTF-8; save it as UTF-8")
+                raise DataError(
+                    f"{place}: the catalog has no {name!r}; its keys are like {keys[0]!r}"
+                )
+            return item
+
+        games = self._games
+        items = np.array(
+            [[find(n, game) for n in (game.sender, *game.candidates)] for game in games]
+        )
+        sender, candidates = items[:, 0], items[:, 1:]
+        target = np.array([game.target for game in games])
+        if size := self.games_per_pool:
+            candidates = candidates[:, 0]
+            require_memory(2 * len(games) * size, f"{len(games):,} games in pools of {size:,}")
+            correct = copies_of_targets(candidates.reshape(-1, 1, size), target.reshape(-1, size))
+            correct = correct.reshape(-1, size)
+        else:
+            correct = copies_of_targets(candidates, target)
+        for row, game in zip(correct, games, strict=True):
+            row[game.correct] = True
+        has_several = correct.sum() > np.count_nonzero(target < correct.shape[1])
+        info = {"correct": correct} if size or has_several else {}
+        return Deal(sender, candidates, target, info)

@@ -1,0 +1,98 @@
+"""The format in plain torch. All other code must give these bits, in every release."""
+
+import torch
+
+from .packed_layout import (
+    CHROMA_STEPS,
+    LUMA_BLOCK_WIDTH,
+    LUMA_STEPS,
+    RECIPROCAL_BITS,
+    TILE,
+    Band,
+    padded,
+)
+
+
+def pack(images: torch.Tensor) -> torch.Tensor:
+    """From uint8 `[N, 3, H, W]` to `[N, bytes]`."""
+    count, _, height, width = images.shape
+    lines, columns = (
+        torch.arange(padded(side), device=images.device).clamp(max=side - 1)
+        for side in (height, width)
+    )
+    bands = torch.unflatten(images[:, :, lines][..., columns].int(), 2, (-1, TILE))
+    red, green, blue = bands.unbind(1)  # Each is [N, bands, 8, width].
+
+    chroma_parts, chromas = [], []
+    for color in (red, blue):
+        quads = torch.unflatten(torch.unflatten(color - green + 256, 3, (-1, 2)), 2, (-1, 2))
+        values = (quads.sum((3, 5)) + 2) >> 2
+        least, most = _extremes(values, TILE // 2)
+        # With so few steps, most values are closer if the ends give way a little.
+        inset = (most - least) >> 3
+        low = (least + inset) >> 1
+        span = (most - inset - 2 * low + 1) >> 1
+        codes = _codes(values, 2 * low, 2 * span, CHROMA_STEPS)
+        chroma_parts += [sum(codes[:, :, line] << 2 * line for line in range(4)), low, span]
+        chromas.append(_doubled(_levels(codes, 2 * low, 2 * span, CHROMA_STEPS)))
+
+    # The luma that suits the chroma as it will be unpacked.
+    both = chromas[0] + chromas[1]
+    luma = ((red + green + blue + 1026 - both) // 3 + (both >> 2) - 299).clamp(0, 255)
+    low, most = _extremes(luma, LUMA_BLOCK_WIDTH)
+    codes = _codes(luma, low, most - low, LUMA_STEPS)
+    parts = [codes[:, :, 0::2] | codes[:, :, 1::2] << 4, low, most - low, *chroma_parts]
+    flat = [torch.as_tensor(part).flatten(2).to(torch.uint8) for part in parts]
+    return torch.cat(flat, dim=2).view(count, -1)
+
+
+def unpack(rows: torch.Tensor, height: int, width: int) -> torch.Tensor:
+    """From `[N, bytes]` to uint8 `[N, 3, H, W]`."""
+    band = Band.of(width)
+    bands = rows.view(len(rows), -1, 1, band.end).int()
+
+    def field(start: int, columns_each: int) -> torch.Tensor:
+        return bands[..., start : start + band.width // columns_each]
+
+    shifts = 2 * torch.arange(4, device=rows.device)[:, None]
+    red, blue = (
+        _doubled(
+            _levels(
+                field(at.codes, 2) >> shifts & 3,
+                2 * field(at.low, TILE),
+                2 * field(at.span, TILE),
+                CHROMA_STEPS,
+            )
+        )
+        for at in (band.red, band.blue)
+    )
+    pairs = torch.unflatten(bands[:, :, 0, : band.luma_low], 2, (4, -1))
+    codes = torch.stack([pairs & 15, pairs >> 4], dim=3).flatten(2, 3)
+    low, span = (field(at, LUMA_BLOCK_WIDTH) for at in (band.luma_low, band.luma_span))
+    green = _levels(codes, low, span, LUMA_STEPS) + 128 - ((red + blue) >> 2)
+    planes = torch.stack([green + red - 256, green, green + blue - 256], dim=1).flatten(2, 3)
+    return planes[:, :, :height, :width].clamp(0, 255).to(torch.uint8).contiguous()
+
+
+def _extremes(values: torch.Tensor, block_width: int) -> tuple[torch.Tensor, torch.Tensor]:
+    blocks = torch.unflatten(values, 3, (-1, block_width))
+    return blocks.amin((2, 4))[:, :, None], blocks.amax((2, 4))[:, :, None]
+
+
+def _spread(by_block: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+    return by_block.repeat_interleave(like.shape[3] // by_block.shape[3], dim=3)
+
+
+def _doubled(chroma: torch.Tensor) -> torch.Tensor:
+    return chroma.repeat_interleave(2, dim=2).repeat_interleave(2, dim=3)
+
+
+def _codes(values: torch.Tensor, low: torch.Tensor, span: torch.Tensor, steps: int) -> torch.Tensor:
+    low, span = _spread(low, values), _spread(span, values)
+    above = torch.minimum((values - low).clamp(min=0), span)
+    reciprocal = (steps << RECIPROCAL_BITS) // span.clamp(min=1)
+    return (above * reciprocal + (1 << RECIPROCAL_BITS - 1)) >> RECIPROCAL_BITS
+
+
+def _levels(codes: torch.Tensor, low: torch.Tensor, span: torch.Tensor, steps: int) -> torch.Tensor:
+    return _spread(low, codes) + (codes * _spread(span, codes) + steps // 2) // steps

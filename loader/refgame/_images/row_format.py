@@ -1,0 +1,102 @@
+"""What a decoded row looks like."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from . import packed_layout as layout
+
+Resample = Literal["antialias", "linear", "bicubic", "lanczos", "nearest"]
+Fit = Literal["stretch", "crop", "pad"]
+Center = Literal["round", "floor"]
+
+# Resizing may always take this many pixels, or this many rows' worth, on its way to a row.
+_SPARE_PIXELS, _SPARE_ROWS = 2**22, 8
+
+
+class Placement(NamedTuple):
+    """An image's size after resizing, and where the row starts in it: negative when padded."""
+
+    height: int
+    width: int
+    top: int
+    left: int
+
+
+@dataclass(frozen=True)
+class RowFormat:
+    """A row is one image as `[3, height, width]` uint8, in RGB order."""
+
+    height: int
+    width: int
+    resample: Resample
+    fit: Fit
+    background: tuple[int, int, int] | None
+    resize: int | tuple[int, int] | None = None
+    center: Center = "round"
+    packed: bool = field(default=False, kw_only=True)
+    """Whether rows are kept and sent packed. Decoders never see this."""
+
+    def __str__(self) -> str:
+        """As `--pixels` spells it. This is part of the cache's format."""
+        size, *options = self.spelled().items()
+        return ",".join([size[1], *map("=".join, options)])
+
+    def spelled(self) -> dict[str, str]:
+        background = "none" if self.background is None else "-".join(map(str, self.background))
+        size = f"{self.height}x{self.width}"
+        words = {"size": size, "resample": self.resample, "fit": self.fit, "background": background}
+        # Later options stand only where they are set, which keeps the keys of earlier caches.
+        if (resize := self.resize) is not None:
+            words["resize"] = "x".join(map(str, resize if isinstance(resize, tuple) else [resize]))
+        if self.center != "round":
+            words["center"] = self.center
+        if self.packed:
+            words["packed"] = str(layout.VERSION)
+        return words
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return (3, self.height, self.width)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def kept_bytes(self) -> int:
+        return layout.packed_bytes(self.height, self.width) if self.packed else self.nbytes
+
+    @property
+    def padding(self) -> tuple[int, int, int]:
+        return self.background or (0, 0, 0)
+
+    def place(self, height: int, width: int) -> Placement:
+        """Rounds as torchvision's `Resize` and `CenterCrop` do, or as Pillow's `ImageOps.pad`."""
+        wider = width * self.height > height * self.width
+        if isinstance(self.resize, tuple):
+            height, width = self.resize
+        elif self.resize:
+            shorter = min(height, width)
+            height, width = self.resize * height // shorter, self.resize * width // shorter
+        elif self.fit == "stretch":
+            height, width = self.height, self.width
+        elif self.fit == "crop" and wider:
+            height, width = self.height, width * self.height // height
+        elif self.fit == "crop":
+            height, width = height * self.width // width, self.width
+        elif wider:
+            height, width = max(1, round(height / width * self.width)), self.width
+        else:
+            height, width = self.height, max(1, round(width / height * self.height))
+        whole = round if self.center == "round" else math.floor
+        top, left = whole((height - self.height) / 2), whole((width - self.width) / 2)
+        return Placement(height, width, top, left)
+
+    def is_sliver(self, height: int, width: int) -> bool:
+        """Whether an image is so thin that the usual resizing would dwarf both it and its row."""
+        placed = self.place(height, width)
+        # The antialiasing filters change the width first, at the full height.
+        first_pass = height * placed.width if self.resample not in ("linear", "nearest") else 0
+        allowed = max(_SPARE_PIXELS, _SPARE_ROWS * self.height * self.width, height * width)
+        return max(first_pass, placed.height * placed.width) > allowed

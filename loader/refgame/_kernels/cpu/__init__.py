@@ -1,0 +1,1 @@
+"""The CPU kernel: vector code that is compiled at first use."""

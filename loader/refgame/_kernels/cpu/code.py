@@ -1,0 +1,263 @@
+"""The machine code of the CPU kernel."""
+
+import ctypes
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from itertools import pairwise
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ..._pixels import Pixels, row_format
+from ..._rows.producers.producer import RowType
+from ..._runtime.forks import LIBRARIES
+from ..blurring import blur_radius, draw_count
+from ..compiler import (
+    F16,
+    F32,
+    I16,
+    I32,
+    I64,
+    U8,
+    Function,
+    Value,
+    fma,
+    has_fma,
+    interleave,
+    minimum,
+    where,
+)
+from ..division import exact_reciprocal
+from ..kernel import GRAY_WEIGHTS, Output, Scaling
+from .augment import augmented_strips, load_params
+from .blur import blur_room, blurred_strips
+from .packed import unpack_lines
+from .resample import resample_room, resampled_strips
+
+CACHE_LINE = 64
+# The CPU's own prefetcher falls behind while the stores take most of the memory's time.
+_BYTES_AHEAD, _LONGEST_ROW_AHEAD = 2048, 16_384
+# Threads take small rows several at a time, since each claim passes a cache line between them.
+# Within a claim, a thread also knows which row to fetch next, which pays in large outputs.
+_BYTES_PER_CLAIM, _BYTES_PER_STREAMED_CLAIM = 1 << 16, 1 << 19
+# A core reads faster from several places than from one, but Zen 3 streams to four at half speed.
+_ROWS_AT_ONCE = 2
+# Recolouring is a long chain of steps, so wide strips keep more of the CPU busy.
+_AUGMENTED_LANES = 16
+_STEPS_ON_ALL_PLANES = ("brightness", "contrast", "saturation", "hue", "gray", "blur")
+Levels = dict[int, Value]
+"""A strip's grey levels, by output channel."""
+Possible = NDArray[np.float32] | None
+"""All that a value can be, in a column for each channel, if that is known."""
+
+
+class Job(ctypes.Structure):
+    """Output i comes from the row at `addresses[i]`.
+
+    Any number of threads may run the code on one job. Each call returns `finished`.
+    """
+
+    _fields_ = [
+        (name, ctypes.c_int64)
+        for name in ("count", "out", "addresses", "draws", "claimed", "finished")
+    ]
+
+
+def can_stream(output: Output) -> bool:
+    """Whether every store fills whole cache lines, if the output starts on one."""
+    if isinstance(output, RowType):
+        return output.nbytes % CACHE_LINE == 0
+    _, height, width = output.shape
+    if output.augment:
+        height = 1  # It is written line by line.
+    return height * width * output.dtype.itemsize % CACHE_LINE == 0
+
+
+def room_bytes(output: Output) -> int:
+    """What a thread needs for itself: to resize one image, to blur it, and to unpack it."""
+    if isinstance(output, RowType):
+        return 0
+    return resample_room(output) + blur_room(output) + row_format(output).nbytes * output.packed
+
+
+@lru_cache(maxsize=64)
+def compile_kernel(output: Output, streaming: bool) -> Callable[..., int]:
+    """It takes the address of a `Job`, and that of the thread's own `room_bytes`."""
+    with LIBRARIES.entry():
+        return _compile(output, streaming)
+
+
+def _compile(output: Output, streaming: bool) -> Callable[..., int]:
+    code = Function(arguments=2)
+    job = {name: code.arguments[0] + getattr(Job, name).offset for name, *_ in Job._fields_}
+    count, out, addresses = (job[name].load(I64) for name in ("count", "out", "addresses"))
+    size = math.prod(output.shape) * output.dtype.itemsize
+    most = max(1, (_BYTES_PER_STREAMED_CLAIM if streaming else _BYTES_PER_CLAIM) // size)
+    if isinstance(output, RowType):
+        most += -most % _ROWS_AT_ONCE
+    with code.claiming(job["claimed"], count, most) as (first, claimed):
+        if isinstance(output, RowType):
+            with code.each(claimed, _ROWS_AT_ONCE) as offset:
+                _copy_rows(code, size, addresses, out, first + offset, count - 1, streaming)
+        else:
+            with code.each(claimed) as offset:
+                index = first + offset
+                row, next_row = (
+                    (addresses + minimum(index + n, count - 1) * 8).load(I64) for n in range(2)
+                )
+                draws = job["draws"].load(I64) + index * (4 * draw_count(output))
+                if output.packed:
+                    row = next_row = _unpack(code, output, row, draws)
+                if streaming and _has_independent_planes(output):
+                    _stream_planes(code, output, row, next_row, draws, out + index * size)
+                else:
+                    _write_image(code, output, row, draws, out + index * size, streaming)
+        if streaming:
+            code.finish_streaming()
+        job["finished"].fetch_add(claimed)
+    return code.compile(job["finished"].fetch_add(0))
+
+
+def _unpack(code: Function, pixels: Pixels, row: Value, draws: Value) -> Value:
+    """Into the thread's room. Gives the address."""
+    _, height, width = row_format(pixels).shape
+    lines = [row.like(0), row.like(height - 1)]
+    if pixels.augment:  # Only the lines of the crop are read.
+        params = load_params(draws)
+        lines = [params.top.to(I64), params.bottom.to(I64)]
+    unpacked = code.arguments[1] + resample_room(pixels) + blur_room(pixels)
+    unpack_lines(code, row, unpacked, height, width, *lines)
+    return unpacked
+
+
+def _has_independent_planes(pixels: Pixels) -> bool:
+    """Whether each plane of the output comes from one of the row's, in one step."""
+    augment = pixels.augment
+    mixes = augment and any(getattr(augment, step) for step in _STEPS_ON_ALL_PLANES)
+    return not (mixes or pixels.channels_last or pixels.color == "gray")
+
+
+def _stream_planes(
+    code: Function, pixels: Pixels, row: Value, next_row: Value, draws: Value, out: Value
+) -> None:
+    """One plane after another, as streaming to three places at once is up to a quarter slower."""
+    area, lanes = math.prod(row_format(pixels).shape[1:]), CACHE_LINE // pixels.dtype.itemsize
+    order = _stored_planes(pixels)
+    planes = [*(row + plane * area for plane in order), next_row + order[0] * area]
+    for channel, (plane, following) in enumerate(pairwise(planes)):
+        if pixels.augment:
+            params, room = load_params(draws), code.arguments[1]
+            for y, x, (levels,) in resampled_strips(code, pixels, [plane], params, room, lanes):
+                _write_strip(pixels, out, y * pixels.shape[2] + x, {channel: levels}, True)
+        else:
+            with code.each(area, lanes) as pixel:
+                ahead = pixel + _BYTES_AHEAD
+                (where(ahead > area - 1, following - area, plane) + ahead).prefetch()
+                _write_strip(pixels, out, pixel, {channel: (plane + pixel).load(U8, lanes)}, True)
+
+
+def _stored_planes(pixels: Pixels) -> tuple[int, int, int]:
+    return (2, 1, 0) if pixels.color == "bgr" else (0, 1, 2)
+
+
+def _write_image(
+    code: Function, pixels: Pixels, row: Value, draws: Value, out: Value, streaming: bool
+) -> None:
+    """All planes side by side."""
+    room = code.arguments[1]
+    if pixels.augment:
+        lanes = CACHE_LINE // pixels.dtype.itemsize if streaming else _AUGMENTED_LANES
+        strips = augmented_strips(code, pixels, row, draws, room, lanes)
+        if blur_radius(pixels):
+            strips = blurred_strips(
+                code, pixels, strips, draws, room + resample_room(pixels), lanes
+            )
+        for y, x, levels in strips:
+            _write_strip(pixels, out, y * pixels.shape[2] + x, dict(enumerate(levels)), streaming)
+    else:
+        for pixel, planes in _plain_strips(code, pixels, row):
+            _write_strip(pixels, out, pixel, planes, streaming)
+
+
+def _copy_rows(
+    code: Function,
+    size: int,
+    addresses: Value,
+    out: Value,
+    first: Value,
+    last: Value,
+    streaming: bool,
+) -> None:
+    """Several rows side by side. Past the job's end, its last row is just copied again."""
+    indices = [minimum(first + n, last) for n in range(2 * _ROWS_AT_ONCE)]
+    found = [(addresses + index * 8).load(I64) for index in indices]
+    rows, starts = found[:_ROWS_AT_ONCE], [out + index * size for index in indices[:_ROWS_AT_ONCE]]
+    # Short rows end before the CPU sees them coming, so the next ones are fetched meanwhile.
+    aheads = (
+        found[_ROWS_AT_ONCE:] if size <= _LONGEST_ROW_AHEAD else [r + _BYTES_AHEAD for r in rows]
+    )
+    for at, lanes in code.strips(size, CACHE_LINE):
+        for row, start, ahead in zip(rows, starts, aheads, strict=True):
+            (ahead + at).prefetch()
+            (start + at).store((row + at).load(U8, lanes), streaming=streaming)
+
+
+def _plain_strips(code: Function, pixels: Pixels, row: Value) -> Iterator[tuple[Value, Levels]]:
+    _, height, width = pixels.shape
+    area, order = height * width, _stored_planes(pixels)
+    for pixel, lanes in code.strips(area, CACHE_LINE // pixels.dtype.itemsize):
+        planes = {c: _load_ahead(row + pixel + order[c] * area, lanes) for c in range(3)}
+        if pixels.color == "gray":
+            red, green, blue = (planes[c].to(I32) * GRAY_WEIGHTS[c] for c in range(3))
+            planes = {0: (red + green + blue + 0x8000) >> 16}
+        yield pixel, planes
+
+
+def _load_ahead(address: Value, lanes: int) -> Value:
+    (address + _BYTES_AHEAD).prefetch()
+    return address.load(U8, lanes)
+
+
+def _write_strip(
+    pixels: Pixels, image: Value, pixel: Value, levels: Levels, streaming: bool
+) -> None:
+    channels, height, width = pixels.shape
+    value_bytes = pixels.dtype.itemsize
+    if pixels.channels_last and channels == 3:
+        values = _convert(pixels, interleave(*levels.values()), slice(None))
+        (image + pixel * (3 * value_bytes)).store(values, streaming=streaming)
+        return
+    for channel, plane in levels.items():
+        values = _convert(pixels, plane, slice(channel, channel + 1))
+        (image + (pixel + channel * height * width) * value_bytes).store(
+            values, streaming=streaming
+        )
+
+
+def _convert(pixels: Pixels, levels: Value, channels: slice) -> Value:
+    """From grey levels to the output's type. The lanes cycle through `channels`."""
+    if pixels.dtype == torch.uint8:
+        return (levels + 0.5).to(I32).to(U8) if levels.kind == F32 else levels.to(U8)
+    divisor, mean, std = Scaling.of(pixels)
+    values = levels if levels.kind == F32 else levels.to(I32).to(F32)
+    possible = None if levels.kind == F32 else np.arange(256, dtype=np.float32)[:, None]
+    if divisor is not None:
+        values, possible = _divide(values, possible, [divisor])
+    if mean is not None:
+        values -= mean[channels]
+        possible = None if possible is None else possible - np.array(mean[channels], np.float32)
+    if std is not None:
+        values, possible = _divide(values, possible, std[channels])
+    if pixels.dtype == torch.bfloat16:
+        bits = values.bits()
+        return ((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16).to(I16)  # Ties go to even.
+    return values.to(F16 if pixels.dtype == torch.float16 else F32)
+
+
+def _divide(values: Value, possible: Possible, divisors: Sequence[float]) -> tuple[Value, Possible]:
+    if possible is not None and has_fma() and (reciprocal := exact_reciprocal(possible, divisors)):
+        high, low = reciprocal
+        return fma(values, high, values * low), np.divide(possible, divisors, dtype=np.float32)
+    return values / divisors, None

@@ -1,0 +1,92 @@
+"""Runs the compiled CPU kernel on several threads."""
+
+import ctypes
+import math
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import torch
+
+from ..._runtime.buffers import fresh_pages
+from ..._runtime.limits import cpu_cache_bytes
+from ..._runtime.locks import cached_property
+from ..._runtime.workers import Workers
+from ..compiler import LOADS_KEEP_ORDER
+from ..devices.device import HOST
+from ..kernel import Finish, Kernel, KernelInput, Output
+from ..located import RowsChanged
+from .code import CACHE_LINE, Job, can_stream, compile_kernel, room_bytes
+
+# A smaller share is written before another thread has woken up.
+_BYTES_PER_THREAD = 1 << 20
+# An output this large leaves the caches anyway, and streaming it saves reading it first.
+_STREAM_FROM_BYTES = min(cpu_cache_bytes() // 6, 8 << 20)
+# Small outputs are written together. These bound what holding one of them keeps in memory.
+_BYTES_PER_RUN, _STEPS_PER_RUN = 8 << 20, 16
+_POLLS_BEFORE_SLEEP = 200
+_by_thread = threading.local()
+
+
+class CpuKernel(Kernel):
+    """Machine code for this very output, which the caller and helper threads run together."""
+
+    name = "simd"
+
+    def __init__(self, output: Output, threads: int) -> None:
+        super().__init__(output, HOST)
+        self._helpers = Workers(threads - 1, "refgame-assemble")
+        self._streaming = compile_kernel(output, can_stream(output))
+        self._room_bytes = room_bytes(output)
+
+    @cached_property
+    def _cached(self) -> Callable[..., int]:
+        """Compiled only when needed, which gives large batches an earlier start."""
+        return compile_kernel(self.output, False)
+
+    def start(self, given: KernelInput, step: int = 0, *, is_early: bool = False) -> Finish:
+        return self.start_into(given, step, self._allocate(given), is_early)
+
+    def _room(self) -> int:
+        """Where this thread unpacks, resizes or blurs each image, within the core's cache."""
+        if not self._room_bytes:
+            return 0
+        if len(getattr(_by_thread, "room", ())) < self._room_bytes:
+            _by_thread.room = fresh_pages(self._room_bytes)
+        return int(_by_thread.room.ctypes.data)
+
+    def steps_per_run(self, count: int) -> int:
+        size = count * math.prod(self.output.shape) * self.output.dtype.itemsize
+        return min(_BYTES_PER_RUN // size, _STEPS_PER_RUN) if size <= 2 * _BYTES_PER_THREAD else 1
+
+    def write(self, given: KernelInput, step: int, out: torch.Tensor) -> None:
+        self.start_into(given, step, out, is_early=False)()
+
+    def start_into(
+        self, given: KernelInput, step: int, out: torch.Tensor, is_early: bool
+    ) -> Finish:
+        count, size, address, guard = given.count, out.nbytes, out.data_ptr(), given.guard
+        job = Job(count, address, *[at + step * pace for at, pace in given.upload.host_pointers])
+        job.memory = (given, out)  # It must outlive every thread that follows the job's pointers.
+        is_streamed = size >= _STREAM_FROM_BYTES and address % CACHE_LINE == 0
+        code = self._streaming if is_streamed else self._cached
+
+        def help_out() -> None:
+            if job.claimed < count:
+                with suppress(RowsChanged), guard:
+                    code(ctypes.addressof(job), self._room())
+
+        def finish() -> torch.Tensor:
+            if job.finished < count or not LOADS_KEEP_ORDER:
+                with guard:
+                    polls = 0
+                    # Helpers are near the end, so polling is quicker than being woken.
+                    while code(ctypes.addressof(job), self._room()) < count:
+                        if (polls := polls + 1) > _POLLS_BEFORE_SLEEP:
+                            time.sleep(1e-5)
+            return self._arranged(out)
+
+        for _ in range(min(self._helpers.count, size // _BYTES_PER_THREAD - (not is_early))):
+            self._helpers.offer(help_out)
+        return finish

@@ -1,0 +1,96 @@
+"""The interface of all kernels."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from .._pixels import Pixels
+from .._rows.producers.producer import RowType
+from .._runtime.buffers import BufferPool
+from .devices.device import Device, Upload
+from .located import LocatedRows
+
+# Pillow's weights for red, green and blue, in 65,536ths.
+GRAY_WEIGHTS = (19595, 38470, 7471)
+Output = Pixels | RowType
+"""What a kernel makes of a row: an image, or an exact copy."""
+Draws = NDArray[np.float32] | None
+"""The `Params` of each image's augmentation and any blur's taps, along a last axis."""
+Finish = Callable[[], torch.Tensor]
+
+
+class KernelInput:
+    """All that a kernel reads for one or more batches: rows as `[steps, ...]`, and their draws."""
+
+    def __init__(self, device: Device, rows: LocatedRows, draws: Draws = None) -> None:
+        self.rows, self.draws, self.shape = rows, draws, rows.addresses.shape[1:]
+        self.count = math.prod(self.shape)
+        self.guard = max(rows.blocks, key=lambda block: block.can_change)
+        """The block to enter while reading: the one that can change, if any."""
+        self.upload = Upload(device, rows.addresses, *([] if draws is None else [draws]))
+        self.readable_on: int | None = None
+        """The accelerator's stream that was last made to wait for these rows."""
+
+
+class Kernel(ABC):
+    """Writes one tensor from many rows, in one pass.
+
+    For images it computes `(level / divisor - mean) / std` in float32, and rounds to the output's
+    type. All kernels give the same bits, and those of torchvision's `ToTensor` and `Normalize`.
+    That takes true division: multiplying by a rounded reciprocal changes half of the 256 values.
+    """
+
+    name: str
+
+    def __init__(self, output: Output, device: Device) -> None:
+        self.output, self.device, self.buffers = output, device, BufferPool()
+        self._is_channels_last = isinstance(output, Pixels) and output.channels_last
+        shape = output.shape
+        self._shape = (*shape[1:], shape[0]) if self._is_channels_last else shape
+
+    def start(self, given: KernelInput, step: int = 0, *, is_early: bool = False) -> Finish:
+        """Gives a call that finishes the step's tensor. `is_early` says that it will come later."""
+        return partial(self._run, given, step)
+
+    def start_into(
+        self, given: KernelInput, step: int, out: torch.Tensor, is_early: bool
+    ) -> Callable[[], object]:
+        """As `start`, into the caller's memory."""
+        return partial(self.write, given, step, out)
+
+    def steps_per_run(self, count: int) -> int:
+        """How many steps of `count` rows each it would rather write at once."""
+        return 1
+
+    @abstractmethod
+    def write(self, given: KernelInput, step: int, out: torch.Tensor) -> None:
+        """Fills `out`, which is contiguous: `[..., H, W, C]` if channels are last."""
+
+    def _run(self, given: KernelInput, step: int) -> torch.Tensor:
+        self.write(given, step, out := self._allocate(given))
+        return self._arranged(out)
+
+    def _allocate(self, given: KernelInput) -> torch.Tensor:
+        return self.device.output(given.shape + self._shape, self.output.dtype, self.buffers)
+
+    def _arranged(self, out: torch.Tensor) -> torch.Tensor:
+        return out.movedim(-1, -3) if self._is_channels_last else out
+
+
+class Scaling(NamedTuple):
+    """The steps from a grey level to a float. `None` is a step that would change nothing."""
+
+    divisor: float | None
+    mean: tuple[float, ...] | None
+    std: tuple[float, ...] | None
+
+    @classmethod
+    def of(cls, pixels: Pixels) -> "Scaling":
+        mean, std = (v if isinstance(v, tuple) else None for v in (pixels.mean, pixels.std))
+        return cls(None if pixels.max_value == 255 else 255 / pixels.max_value, mean, std)

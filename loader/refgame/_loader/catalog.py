@@ -1,0 +1,371 @@
+"""The handle that joins an item table to its decoded rows."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from numbers import Number
+from types import EllipsisType
+from typing import Any, Literal, Self
+
+import numpy as np
+import torch
+
+from .._arrays import Bytes, Flags, Ints
+from .._errors import OptionError, some
+from .._features import Features, pixels_of
+from .._games.holdout import held_out_classes, held_out_instances
+from .._kernels.devices.choose import device_at, find_device, parse_device
+from .._options import instance_of, one_of, whole
+from .._pixels import Pixels
+from .._rows.build import Pipeline, Resources
+from .._rows.disk_cache.folder import CacheFolder
+from .._rows.features.encoding import gatherer_for
+from .._rows.gatherer import Gatherer
+from .._runtime.locks import cached_property
+from .._sources.array_table import array_table
+from .._sources.arrays import ArraySource
+from .._sources.files import FileSource
+from .._sources.formats.datasets.fields import Choice, Wanted
+from .._sources.formats.datasets.source import DatasetSource
+from .._sources.opening import (
+    narrowed,
+    open_source,
+    require_photos,
+    warn_of_uneven_splits,
+    without_bad_images,
+)
+from .._table.class_list import class_names
+from .._table.column_values import aligned_column
+from .._table.columns import AddedColumn, Columns
+from .._table.narrow import in_classes
+from .._table.table import Table, View
+from .._text import PathLike
+from .passes import item_numbers, one_tensor, require_no_draws, tensors_of
+
+_DEFAULT_PIXELS = Pixels()
+
+
+class Catalog:
+    """A data set's items, numbered from 0. Get one from `open`, `connect` or a `from_` method.
+
+    All loaders on a catalog share its decoded rows and its memory budget.
+    """
+
+    _added: Mapping[str, AddedColumn] = {}
+
+    def __init__(self, table: Table, pipeline: Pipeline) -> None:
+        self._table, self._pipeline = table, pipeline
+        self.layout = pipeline.source.layout
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A source's own columns are read again."""
+        return {name: value for name, value in vars(self).items() if name != "columns"}
+
+    @classmethod
+    def open(
+        cls,
+        root: PathLike,
+        *,
+        layout: str = "auto",
+        classes: Iterable[str] | PathLike | None = None,
+        per_class: int | None = None,
+        memory: int | str | None = None,
+        cache_dir: PathLike | EllipsisType | None = ...,
+        threads: int | None = None,
+        class_column: str | Literal[False] | None = None,
+        image_column: str | None = None,
+        on_error: Literal["raise", "skip"] = "raise",
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """Scans a data set once. Images are decoded later, as games need them.
+
+        Args:
+            root: A folder, a CSV manifest, or one Parquet, zip or tar file, by its path or URL.
+                Or a file of arrays, such as .npz or HDF5.
+            layout: The name of a layout, if detection gets it wrong.
+            classes: The classes to keep: names, or a text file with one on each line.
+            per_class: Keep each class's first n photos, with their sketches.
+            memory: The most decoded pixels to keep in each of RAM and GPU memory, in bytes or as
+                `"2GB"`. By default, a share of what is free.
+            cache_dir: Where decoded images persist, or `None` for nowhere. By default
+                `$REFGAME_CACHE_DIR`, else the user's cache folder.
+            threads: For decoding and assembling. By default, this rank's share of the cores.
+            class_column: The column or field that holds the class, in a manifest or in shards.
+                False reads no classes.
+            image_column: The column, field or array that holds the images or features. In shards
+                and metadata files, further names after commas are sketches.
+            on_error: `"skip"` decodes every image now, and leaves out those that fail.
+            storage_options: For a URL, what fsspec needs to reach it, such as `{"anon": True}`.
+        """
+        one_of("on_error", on_error, ("raise", "skip"))
+        resources = Resources(memory, threads, CacheFolder.chosen(cache_dir))
+        source = open_source(
+            root, layout, class_column, resources.cache, storage_options, image_column
+        )
+        table = narrowed(source.table, classes, None)
+        if isinstance(source, FileSource):
+            if on_error == "skip":
+                table = without_bad_images(source, table, resources)
+            require_photos(source, table)
+        warn_of_uneven_splits(table)
+        table = narrowed(table, None, per_class)
+        return cls(table, Pipeline(source, len(table), resources))
+
+    @classmethod
+    def connect(
+        cls,
+        urls: str | Sequence[str],
+        dataset: str,
+        *,
+        token: str | None = None,
+        classes: Iterable[str] | PathLike | None = None,
+        per_class: int | None = None,
+        memory: int | str | None = None,
+        cache_dir: PathLike | EllipsisType | None = ...,
+        threads: int | None = None,
+        ca_file: PathLike | None = None,
+        timeout: float = 30.0,
+        retry_for: float = 60.0,
+    ) -> Self:
+        """A data set that `refgame-serve` holds. Options not listed here are as for `open`.
+
+        Args:
+            urls: The service, or several replicas of it, which then share the items out.
+            dataset: The name under which it is served.
+            token: The service's token. By default, `$REFGAME_TOKEN`.
+            ca_file: Certificates to trust for https, in place of the system's.
+            timeout: The seconds of silence after which a request counts as failed.
+            retry_for: The seconds without any sound reply after which `ServiceError` is raised.
+        """
+        from .._remote.service import Service, checked_address
+
+        resources = Resources(memory, threads, CacheFolder.chosen(cache_dir))
+        service = Service(checked_address(urls, dataset, token, ca_file, timeout, retry_for))
+        table = narrowed(service.table, classes, per_class)
+        return cls(table, Pipeline(service, len(table), resources))
+
+    @classmethod
+    def from_arrays(
+        cls,
+        data: Any,
+        labels: Any = None,
+        *,
+        views: Any = None,
+        instances: Any = None,
+        keys: Any = None,
+        images: bool | None = None,
+        channels_first: bool | None = None,
+        memory: int | str | None = None,
+        threads: int | None = None,
+    ) -> Self:
+        """A catalog whose item i is `data[i]`.
+
+        Args:
+            data: RGB or grey images as uint8 or bool, or rows of any shape and number type, which
+                keep their values. An array, a tensor, a memory map or an HDF5 data set, which is
+                read as needed and must not change.
+            labels: A whole number or a name for each item. Without them, there is one class.
+            views: `"photo"` or `"sketch"`, or 0 or 1, for each item. By default, all are photos.
+            instances: A number or name that the items of one thing share within their class.
+            keys: A name for each item. By default, `str(i)`.
+            images: False keeps the values of uint8 or bool rows that have the axes of images.
+            channels_first: Whether images are `[N,C,H,W]`, where their shape leaves that open.
+            memory: As for `open`.
+            threads: As for `open`.
+        """
+        one_of("images", images, (None, False, True))
+        one_of("channels_first", channels_first, (None, False, True))
+        source = ArraySource(data, channels_first, images)
+        source.table = array_table(source.data.shape[0], labels, views, instances, keys)
+        return cls(source.table, Pipeline(source, len(source.table), Resources(memory, threads)))
+
+    @classmethod
+    def from_dataset(
+        cls,
+        dataset: Any,
+        *,
+        image: Choice | EllipsisType = ...,
+        label: Choice | EllipsisType | None = ...,
+        name: str | None = None,
+        classes: Iterable[str] | PathLike | None = None,
+        per_class: int | None = None,
+        memory: int | str | None = None,
+        cache_dir: PathLike | EllipsisType | None = ...,
+        threads: int | None = None,
+        on_error: Literal["raise", "skip"] = "raise",
+    ) -> Self:
+        """A catalog whose item i is `dataset[i]`. Options not listed here are as for `open`.
+
+        Args:
+            dataset: Anything with `len` and indexing, such as torchvision's or Hugging Face's.
+                A mapping from names to several, such as a `DatasetDict`, gives splits.
+            image: The image's name or place in an item, or a function of the item. By default it
+                is found: a PIL image, an array, a tensor, or a file's bytes or path.
+            label: Likewise for the class, or `None` for one class.
+            name: Names the data set in the disk cache. An `ImageFolder` and Hugging Face's data
+                sets need none. Change it when the images change.
+        """
+        one_of("on_error", on_error, ("raise", "skip"))
+        instance_of("name", "" if name is None else name, str)
+        resources = Resources(memory, threads, CacheFolder.chosen(cache_dir))
+        source = DatasetSource(dataset, Wanted(image, label), name, on_error == "skip")
+        table = narrowed(source.table, classes, None)
+        if on_error == "skip":
+            table = without_bad_images(source, table, resources)
+        table = narrowed(table, None, per_class)
+        return cls(table, Pipeline(source, len(table), resources))
+
+    @property
+    def keys(self) -> Sequence[str]:
+        """Each item's path from the root, with `/`."""
+        return self._table.keys
+
+    @property
+    def classes(self) -> list[str]:
+        """The class names. `labels` and a batch's classes index this list."""
+        return list(self._table.classes)
+
+    @property
+    def labels(self) -> Ints:
+        """Each item's class, as an index into `classes`."""
+        return self._table.labels
+
+    @property
+    def instances(self) -> Ints:
+        """A number for each item, which a photo shares with its sketches."""
+        return self._table.instances
+
+    @property
+    def views(self) -> Bytes:
+        """0 for each photo, and 1 for each sketch."""
+        return self._table.views
+
+    @cached_property
+    def columns(self) -> Columns:
+        """Maps a name to an array with each item's numbers, text or tuple of texts."""
+        return Columns(self._table.records, self._pipeline.columns, self._added)
+
+    def with_columns(self, /, **columns: Any) -> Self:
+        """These items with more columns: each in this catalog's order, or a mapping from keys."""
+        records = self._table.records
+        added = {
+            name: AddedColumn(aligned_column(name, given, self.keys), records)
+            for name, given in columns.items()
+        }
+        catalog = type(self)(self._table, self._pipeline)
+        catalog._added = {**self._added, **added}
+        return catalog
+
+    @property
+    def splits(self) -> dict[str, Self]:
+        """The parts that the data set itself names, such as `"train"` and `"val"`."""
+        table = self._table
+        names = enumerate(table.split_names)
+        return {name: self._part(table.splits == number) for number, name in names if name}
+
+    def split(
+        self,
+        *,
+        classes: float | Iterable[str] | PathLike | None = None,
+        instances: float | None = None,
+        seed: int = 0,
+    ) -> tuple[Self, Self]:
+        """The rest, and a held-out part. A photo stays with its sketches.
+
+        Both share this catalog's decoded rows, and number their items and classes anew.
+
+        Args:
+            classes: The classes to hold out: a share, a count, their names or a file of those.
+            instances: The instances to hold out of each class: a share or a count.
+            seed: Fixes the choice, in every release and on every machine.
+        """
+        table, seed = self._table, whole("seed", seed, 0, 2**64 - 1)
+        if instances is not None and classes is None:
+            held = held_out_instances(table, instances, seed)
+        elif classes is None or instances is not None:
+            raise OptionError("split takes either classes or instances")
+        elif isinstance(classes, int | float | Number):
+            held = held_out_classes(table, classes, seed)
+        else:
+            held = in_classes(table, class_names(classes, table))
+        if held.all() or not held.any():
+            amount = f"classes={classes!r}" if instances is None else f"instances={instances!r}"
+            raise OptionError(
+                f"{amount} holds out {'all' if held.any() else 'nothing'} of {self!r}"
+            )
+        return self._part(~held), self._part(held)
+
+    def select(self, mask_or_items: Any) -> Self:
+        """A part with the marked or numbered items, in this catalog's order, like a split's."""
+        keep = np.zeros(len(self), bool)
+        keep[item_numbers("mask_or_items", mask_or_items, len(self))] = True
+        if not keep.any():
+            raise OptionError(f"the selection holds nothing of {self!r}")
+        return self._part(keep)
+
+    def index_of(self, part: "Catalog") -> Ints:
+        """Each of a part's items' number in this catalog, for arrays that are in its order."""
+        instance_of("part", part, Catalog)
+        records, wanted = self._table.records, part._table.records
+        sources = (catalog._pipeline.source for catalog in (self, part))
+        if len({(source.location, source.table.fingerprint) for source in sources}) > 1:
+            raise OptionError(f"{part!r} is from another data set than {self!r}")
+        found = np.searchsorted(records, wanted)
+        if (absent := records.take(found, mode="clip") != wanted).any():
+            raise OptionError(f"{self!r} lacks {some(part._table.select(absent).keys)}")
+        return found
+
+    def load(
+        self,
+        pixels: Pixels | Features = _DEFAULT_PIXELS,
+        items: Any = None,
+        *,
+        device: str | torch.device = "auto",
+    ) -> torch.Tensor:
+        """The images or features of some items, by default all, as one tensor in their order."""
+        records = self._table.records
+        if items is not None:
+            records = records[item_numbers("items", items, len(self))]
+        if not records.size:  # The shape of features is known only from an example.
+            return self.load(pixels, [0], device=device)[:0]
+        return one_tensor(self._gatherer(pixels, records, device), records)
+
+    def batches(
+        self,
+        batch_size: int,
+        *,
+        pixels: Pixels | Features = _DEFAULT_PIXELS,
+        device: str | torch.device = "auto",
+    ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        """Each item once, in order: their numbers, and their images or features."""
+        size, records = whole("batch_size", batch_size, 1), self._table.records
+        gatherer = self._gatherer(pixels, records, device)
+        return (
+            (torch.arange(n * size, n * size + len(tensor), device=tensor.device), tensor)
+            for n, tensor in enumerate(tensors_of(gatherer, records, size))
+        )
+
+    def _gatherer(
+        self, pixels: Pixels | Features, records: Ints, device: str | torch.device
+    ) -> Gatherer:
+        require_no_draws(pixels)
+        self._pipeline.require(pixels_of("pixels", pixels), "auto")
+        where = device_at(find_device(parse_device(device)))
+        return gatherer_for(self._pipeline, pixels, records, where)
+
+    def _part(self, keep: Flags) -> Self:
+        part = type(self)(self._table.select(keep), self._pipeline)
+        part._added = self._added
+        return part
+
+    def items(self, view: View) -> Ints:
+        """The numbers of all `"photo"` or all `"sketch"` items."""
+        one_of("view", view, ("photo", "sketch"))
+        return self._table.items(view)
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Catalog: {len(self._table.classes):,} classes, {len(self.items('photo')):,} photos, "
+            f"{len(self.items('sketch')):,} sketches>"
+        )

@@ -1,0 +1,135 @@
+"""Calls the user's model, and tells it from other models."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import fields
+from itertools import chain
+
+import torch
+import xxhash
+from torch import nn
+
+from ..._errors import OptionError
+from ..._features import Features
+from ..._pixels import Pixels
+from .modules import evaluating, guarding_statistics, modules_in, watching_calls
+
+# How far two runs of one model may differ. GPUs multiply float32 with 10 bits by default.
+_TOLERANCE_ON_CPU, _TOLERANCE_ELSEWHERE = 1e-4, 5e-3
+
+
+class Encoder:
+    """A `Features` at work. A callable without any module gets its images on `fallback`."""
+
+    def __init__(self, features: Features, fallback: torch.device) -> None:
+        self.features, model = features, features.model
+        self._modules = list(dict.fromkeys(modules_in(model)))
+        self._has_run = False
+        weights = [w for m in self._modules for w in chain(m.parameters(), m.buffers())]
+        self.device = weights[0].device if weights else fallback
+        self._dtypes = {weight.dtype for weight in weights} | {features.pixels.dtype}
+        is_module = isinstance(getattr(model, "__self__", model), nn.Module)
+        self.is_known = is_module or features.name is not None
+        """Whether it can be told from others in a later run."""
+
+    def __call__(self, images: torch.Tensor) -> torch.Tensor:
+        """The features, on the host."""
+        with self._running():
+            try:
+                output = self.features.model(images.to(self.device))
+            except (RuntimeError, TypeError, ValueError) as error:
+                error.add_note(
+                    f"Features gave the model {images.dtype} images of shape {list(images.shape)} "
+                    f"on {self.device}. Its Pixels set their size and dtype."
+                )
+                raise
+        if not isinstance(output, torch.Tensor):
+            raise OptionError(_not_one_tensor(output))
+        if output.shape[:1] != images.shape[:1] or not output.numel():
+            raise OptionError(
+                f"the model must give a row for each of {len(images)} images; got "
+                f"{list(output.shape)}. Note that squeeze() drops a batch of 1: use flatten(1)"
+            )
+        self._dtypes.add(output.dtype)
+        dtype = self.features.dtype or output.dtype
+        if output.is_floating_point() and not (dtype.is_floating_point or dtype.is_complex):
+            raise OptionError(f"dtype={dtype} would cut off the fractions of {output.dtype}")
+        return torch.empty(output.shape, dtype=dtype, device="cpu").copy_(output.detach())
+
+    def agrees(self, fresh: torch.Tensor, kept: torch.Tensor) -> bool:
+        """Whether the rows differ by no more than other hardware or batch sizes could explain."""
+        coarsest = (torch.finfo(t).eps for t in self._dtypes | {kept.dtype} if t.is_floating_point)
+        usual = _TOLERANCE_ON_CPU if self.device.type == "cpu" else _TOLERANCE_ELSEWHERE
+        fresh, kept = (rows.reshape(len(rows), -1).to(torch.complex128) for rows in (fresh, kept))
+        limit = max([usual, *(4 * eps for eps in coarsest)]) * fresh.norm(dim=1)
+        return bool(((fresh - kept).norm(dim=1) <= limit).all())
+
+    def fingerprint(self) -> str:
+        """Of all that can be seen to shape the features. Code cannot, so rows are checked too."""
+        features, digest = self.features, xxhash.xxh3_128()
+        # Only what differs from the defaults, so that a later option changes no key.
+        usual = Pixels()
+        options = ((f.name, getattr(features.pixels, f.name)) for f in fields(usual))
+        changed = [option for option in options if option[1] != getattr(usual, option[0])]
+        called = getattr(features.model, "__name__", "")
+        parts: list[object] = [changed, features.name, features.dtype, called]
+        for module in self._modules:
+            parts += [module, module.state_dict(), dict(module.named_buffers())]
+        for piece in _pieces(parts):
+            digest.update(piece)
+        return digest.hexdigest()
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            # The same features, whether or not a trainer's step is around the first batch.
+            stack.enter_context(torch.inference_mode(False))
+            stack.enter_context(torch.no_grad())
+            stack.enter_context(torch.autocast(self.device.type, enabled=False))
+            ready = set[nn.Module]()
+
+            def prepare(module: nn.Module) -> None:
+                ready.update(module.modules())
+                stack.enter_context(evaluating(module))
+                if not self._has_run:
+                    stack.enter_context(guarding_statistics(module))
+
+            def adopt(module: nn.Module) -> None:
+                if module not in ready:
+                    self._modules.append(module)
+                    self._dtypes.update(weight.dtype for weight in module.parameters())
+                    prepare(module)
+
+            for module in self._modules:
+                prepare(module)
+            if not self._has_run:  # Modules may also be kept in a dict, or behind other code.
+                stack.enter_context(watching_calls(adopt))
+            yield
+        self._has_run = True
+
+
+def _pieces(value: object) -> Iterator[bytes | memoryview]:
+    if isinstance(value, torch.Tensor):
+        plain = value.detach().cpu()
+        plain = plain.dequantize() if plain.is_quantized else plain.to_dense()
+        yield f"{value.dtype}{value.shape}".encode()
+        yield plain.contiguous().view(-1).view(torch.uint8).numpy().data if plain.numel() else b""
+    elif isinstance(value, Mapping | list | tuple):
+        for inner in value.items() if isinstance(value, Mapping) else value:
+            yield from _pieces(inner)
+    else:
+        yield re.sub(r" at 0x\w+", "", ascii(value)).encode()
+
+
+def _not_one_tensor(output: object) -> str:
+    found, choice = f"a {type(output).__name__}", "[0]"
+    if isinstance(output, Mapping) and output:
+        found += f" with {', '.join(map(repr, output))}"
+        choice = f"[{('pooler_output' if 'pooler_output' in output else next(iter(output)))!r}]"
+    elif not isinstance(output, list | tuple):
+        return f"the model must give one tensor; got {found}. Wrap it, as in torch.as_tensor(...)"
+    return (
+        f"the model must give one tensor; got {found}. Wrap it to choose one, as in "
+        f"Features(lambda images: model(images){choice}, pixels, name='my-encoder')"
+    )

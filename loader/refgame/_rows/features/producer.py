@@ -1,0 +1,106 @@
+"""Rows that are a model's outputs."""
+
+import pickle
+import random
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from ..._arrays import Bytes, Ints
+from ..._errors import OptionError
+from ..gatherer import Gatherer, PendingTensor
+from ..producers.producer import Filled, Producer, RowType
+from .encoder import Encoder
+
+# Raised whenever a change to this package alters any feature, so that cached rows are not reused.
+_REVISION = "1"
+# A coin that is tossed once for each call shows the same side this often in 1 of 1,000 runs.
+_TRIES_OF_A_DRAWING_MODEL = 10
+
+
+class EncodingProducer(Producer):
+    """Gathers each record's pixels, and runs the model on them, in the user's thread alone.
+
+    It starts by encoding `samples`. They give the rows' type, and they are what kept rows are
+    checked against.
+    """
+
+    def __init__(
+        self, encoder: Encoder, images: Gatherer, samples: Ints, describe: Callable[[int], str]
+    ) -> None:
+        self.encoder, self._images, self.samples = encoder, images, samples
+        self._describe = describe
+        self.name, self.chunk_size = images.store.producer.name, encoder.features.batch_size
+        self._ahead: dict[bytes, PendingTensor] = {}
+        self.is_watched = False
+        """Whether the model may have changed, since the user's own code has run in between."""
+
+        random_before = _random_state()
+        self.sample_rows = rows = self._run(samples)
+        self.row_type = RowType(tuple(rows.shape[1:]), rows.dtype)
+        # A GPU has a generator of its own, so there a second call is the only way to tell.
+        has_drawn = random_before != _random_state()
+        tries = _TRIES_OF_A_DRAWING_MODEL if has_drawn else int(encoder.device.type != "cpu")
+        if not all(encoder.agrees(self._run(samples), rows) for _ in range(tries)):
+            raise OptionError(
+                "the model gives other features each time, and its first random draw would be kept "
+                "for good: take out its augmentation or dropout, or call eval() on what it wraps"
+            )
+        self.fingerprint = encoder.fingerprint()
+        if encoder.is_known and (decoded := images.store.producer.cache_key):
+            self.cache_key = {**decoded, "features": self.fingerprint, "revision": _REVISION}
+            self.cache_key["type"] = f"{list(self.row_type.shape)} {self.row_type.dtype}"
+
+    def prefetch(self, records: Ints) -> None:
+        """Has helpers decode what a `fill` of these records will need."""
+        if len(new := np.setdiff1d(records, self.samples)):
+            self._ahead[new.tobytes()] = self._images.submit(new)
+
+    def encode(self, records: Ints) -> torch.Tensor:
+        """Of sorted records."""
+        shape, dtype = self.row_type
+        rows = self.sample_rows.new_empty(len(records), *shape)
+        is_sample = np.isin(records, self.samples)
+        places = self.samples.searchsorted(records[is_sample])
+        _as_bytes(rows)[is_sample] = _as_bytes(self.sample_rows)[places]
+        if len(new := np.setdiff1d(records, self.samples)):
+            # How many rows were cached must not shift the run's later random numbers.
+            with torch.random.fork_rng([]):
+                output = self._run(new)
+            if (output.shape[1:], output.dtype) != self.row_type:
+                raise OptionError(
+                    f"the model must give rows of one shape and type; got {list(shape)} {dtype}, "
+                    f"and then {list(output.shape[1:])} {output.dtype}"
+                )
+            _as_bytes(rows)[~is_sample] = _as_bytes(output)
+        return rows
+
+    def fill(self, records: Ints, out: Bytes) -> Filled:
+        if self.is_watched and self.encoder.fingerprint() != self.fingerprint:
+            raise OptionError(
+                "some features have been removed from the disk cache, and the model's weights have "
+                "changed since they were made: make a new loader"
+            )
+        out[:] = _as_bytes(self.encode(records))
+        return Filled(records, counts={"encoded": len(records)})
+
+    def _run(self, records: Ints) -> torch.Tensor:
+        pending = self._ahead.pop(records.tobytes(), None) or self._images.submit(records)
+        images = torch.split(pending.result(), self.chunk_size)
+        rows = torch.cat(list(map(self.encoder, images)))
+        if len(bad := records[~rows.view(len(rows), -1).isfinite().all(dim=1).numpy()]):
+            raise OptionError(
+                f"the features of {self._describe(int(bad[0]))} hold NaN or infinity as "
+                f"{rows.dtype}: use a wider dtype, or check the model and its pixels"
+            )
+        return rows
+
+
+def _random_state() -> bytes:
+    states = (torch.get_rng_state().numpy(), random.getstate(), np.random.get_state())
+    return pickle.dumps(states)
+
+
+def _as_bytes(rows: torch.Tensor) -> Bytes:
+    return rows.view(len(rows), -1).view(torch.uint8).numpy()

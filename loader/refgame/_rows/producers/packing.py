@@ -1,0 +1,52 @@
+"""Rows that are packed images."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from ..._arrays import Bytes, Ints
+from ..._errors import warn
+from ..._images import packed as reference
+from ..._images.packed_layout import VERSION, packed_bytes, padded
+from ..._runtime.forks import LIBRARIES
+from .producer import Filled, Producer, RowType
+
+
+class PackingProducer(Producer):
+    """Packs the images that another producer makes."""
+
+    def __init__(self, images: Producer) -> None:
+        from ..._kernels.cpu.packed import compile_packer
+
+        _, height, width = images.row_type.shape
+        self._images, self.name, self.chunk_size = images, images.name, images.chunk_size
+        self.groups, self.least_chunk_size = images.groups, images.least_chunk_size
+        self.shares_calls = images.shares_calls
+        self.row_type = RowType((packed_bytes(height, width),))
+        self._padding = [(0, 0), *((0, padded(side) - side) for side in (height, width))]
+        if images.cache_key:
+            packed = f"{images.cache_key['format']},packed={VERSION}"
+            self.cache_key = {**images.cache_key, "format": packed}
+        self._code: Callable[..., int] | None = None
+        try:
+            with LIBRARIES.entry():
+                self._code = compile_packer(padded(height), padded(width))
+        except Exception as error:  # Compilers raise many kinds.
+            warn(f"packing with plain torch, as the cpu kernel fails: {error}")
+
+    def grouped(self, records: Ints) -> list[Ints]:
+        return self._images.grouped(records)
+
+    def fill(self, records: Ints, out: Bytes) -> Filled:
+        images = np.empty((len(records), self._images.row_type.nbytes), np.uint8)
+        filled = self._images.fill(records, images)
+        for row, image, _ in zip(out, images, filled.records, strict=False):
+            planes = image.reshape(self._images.row_type.shape)
+            if self._code is None:
+                row[:] = reference.pack(torch.from_numpy(planes[None]))[0].numpy()
+                continue
+            if any(after for _, after in self._padding):
+                planes = np.pad(planes, self._padding, "edge")
+            self._code(planes.ctypes.data, row.ctypes.data)
+        return filled

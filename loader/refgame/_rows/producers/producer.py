@@ -1,0 +1,69 @@
+"""The interface of all that makes rows."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import torch
+
+from ..._arrays import Bytes, Ints
+
+
+class RowType(NamedTuple):
+    """All that tiers, the disk cache and the wire know of a row."""
+
+    shape: tuple[int, ...]
+    dtype: torch.dtype = torch.uint8
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def __str__(self) -> str:
+        return f"{str(self.dtype).removeprefix('torch.')} {list(self.shape)}"
+
+
+class Filled(NamedTuple):
+    """What one call of `fill` did."""
+
+    records: Ints
+    """Whose rows it wrote, in their order from the front."""
+    errors: Mapping[int, str] = {}
+    """A message for each record that cannot be read."""
+    counts: Mapping[str, int] = {}
+    """What to add to a loader's `stats`."""
+    notices: Mapping[str, str] = {}
+    """What to warn of, once for each topic."""
+    is_shared: bool = False
+    """Whether the rows can be read where they lie, so that a copy in RAM would only waste it."""
+
+
+class Producer(ABC):
+    """Makes one row for each record: by decoding it, copying it or fetching it.
+
+    Rows are always made in host memory, as plain bytes. Tiers take them from there.
+    """
+
+    name: str
+    row_type: RowType
+    chunk_size: int
+    """How many records one call should get."""
+    cache_key: Mapping[str, str] = {}
+    """All that shapes a row, beside its record. Without it, rows stay out of the disk cache."""
+    groups, least_chunk_size = 1, 1
+    """Into how many parts `grouped` splits records, and how many make a call worth its cost."""
+    shares_calls = False
+    """Whether one call for both players' rows costs much less than one for each."""
+
+    def grouped(self, records: Ints) -> list[Ints]:
+        """The records in parts that should not share a call, each in the order given."""
+        return [records]
+
+    def record_of(self, number: int) -> int:
+        """The source's record, where a producer makes several rows of each and numbers those."""
+        return number
+
+    @abstractmethod
+    def fill(self, records: Ints, out: Bytes) -> Filled:
+        """Writes rows to `out`, which is `[records, bytes]`. Threads may call this at once."""

@@ -1,0 +1,1 @@
+"""Tiers keep rows."""

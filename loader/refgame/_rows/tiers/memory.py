@@ -1,0 +1,86 @@
+"""Rows kept in RAM or in GPU memory."""
+
+import weakref
+
+import numpy as np
+
+from ..._arrays import Bytes, Ints
+from ..._errors import BackendError
+from ..._kernels.devices.device import HOST, Device
+from ..._kernels.located import LocatedRows, RowBlock
+from ..._runtime.locks import Lock
+from .tier import Tier
+
+
+class Budget:
+    """The bytes that one catalog's stores may keep on one device."""
+
+    def __init__(self, size: int) -> None:
+        self.size = self.left = size
+        self._lock = Lock()  # The garbage collector gives bytes back at any moment.
+
+    def take(self, rows: int, row_bytes: int) -> int:
+        """Grants as many of the rows as fit."""
+        with self._lock:
+            granted = max(0, min(rows, self.left // row_bytes))
+            self.left -= granted * row_bytes
+            return granted
+
+    def give_back(self, sizes: list[int]) -> None:
+        with self._lock:
+            self.left += sum(sizes)
+
+
+class MemoryTier(Tier):
+    """Keeps up to `most` rows in a device's memory: those that come first, for good.
+
+    Games visit items in shuffled order, so no eviction policy would hit more often. And a row that
+    never moves needs no lock to read.
+    """
+
+    def __init__(
+        self, device: Device, budget: Budget, row_bytes: int, records: int, most: int
+    ) -> None:
+        self.is_on_host, capacity = device is HOST, min(most, budget.left // row_bytes)
+        try:
+            memory = device.allocate(capacity * row_bytes)
+        except device.out_of_memory as error:
+            raise BackendError(
+                f"{device} has no room for {capacity * row_bytes:,} bytes of images: "
+                "open the catalog with a lower `memory`"
+            ) from error
+        self._taken = [0]
+        weakref.finalize(self, budget.give_back, self._taken)
+        if not self.is_on_host:
+            # GPU memory is taken at once, but RAM only as its pages are first written.
+            budget = Budget(budget.take(capacity, row_bytes) * row_bytes)
+            self._taken[0] = budget.left
+        self._device, self._budget, self._row_bytes = device, budget, row_bytes
+        self._block = RowBlock(memory.view(capacity, row_bytes), self.is_on_host)
+        self._addresses = np.zeros(records, np.int64)
+        self._count, self._lock = 0, Lock()
+
+    @property
+    def capacity(self) -> int:
+        """The rows that it can hold, now that other tiers have taken their part of the budget."""
+        return min(len(self._block.rows), self._count + self._budget.left // self._row_bytes)
+
+    def locate(self, records: Ints) -> LocatedRows | None:
+        return LocatedRows(self._addresses.take(records), [self._block]) if self._count else None
+
+    def is_empty(self) -> bool:
+        return not self._count
+
+    def offer(self, records: Ints, rows: Bytes) -> int:
+        with self._lock:
+            capacity = len(self._block.rows)
+            count = self._budget.take(min(len(records), capacity - self._count), self._row_bytes)
+            # In one step, as a signal handler that takes a batch could come between two.
+            start, self._count = self._count, self._count + count
+            count = max(0, min(count, capacity - start))
+            self.kept_bytes += count * self._row_bytes
+            self._taken[0] = max(self._taken[0], self.kept_bytes)
+        if count:
+            self._device.write(self._block.rows[start : start + count], rows[:count])
+            self._addresses[records[:count]] = self._block.addresses(start + np.arange(count))
+        return count

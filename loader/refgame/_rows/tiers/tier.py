@@ -1,0 +1,40 @@
+"""The interface of all that keeps rows."""
+
+from abc import ABC, abstractmethod
+
+from ..._arrays import Bytes, Ints
+from ..._kernels.located import LocatedRows
+from ..disk_cache.claims import Claims
+from ..producers.producer import Filled
+
+
+class Tier(ABC):
+    """Keeps some of one producer's rows. Several threads may call a tier at once."""
+
+    is_on_host = True
+    is_durable = False
+    """Whether its rows outlast the process. It is then offered all, and not just the surplus."""
+    chunk_size = 1
+    """How many records one call of `fill` should get."""
+    kept_bytes = 0
+    problem: str | None = None
+    """What to warn of."""
+
+    @abstractmethod
+    def locate(self, records: Ints) -> LocatedRows | None:
+        """The rows that a kernel can read right now. This must be quick."""
+
+    @abstractmethod
+    def offer(self, records: Ints, rows: Bytes) -> int:
+        """Keeps rows from the front while there is room, and gives their number."""
+
+    @abstractmethod
+    def is_empty(self) -> bool: ...
+
+    def claims(self) -> Claims:
+        """For sharing dear work with other processes that fill this tier."""
+        return Claims()
+
+    def fill(self, records: Ints, out: Bytes) -> Filled:
+        """As a producer's, for the rows that it has but cannot locate."""
+        return Filled(records[:0])

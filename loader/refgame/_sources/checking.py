@@ -1,0 +1,45 @@
+"""Decodes every image once, to find those that cannot be."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from .._arrays import Ints
+from .._errors import warn
+from .._images.opencv import OpenCVDecoder
+from .._images.row_format import RowFormat
+from .._rows.disk_cache.folder import CacheFolder
+from .._rows.producers.decoding import DecodingProducer, filling_threads
+from .._rows.producers.producer import Filled
+from .._runtime.parallel import in_parallel
+from .memo import Memo
+from .source import Source
+
+_TINY = RowFormat(1, 1, "linear", "stretch", (0, 0, 0))
+
+
+def unreadable(
+    source: Source,
+    cache: CacheFolder | None,
+    records: Ints,
+    threads: int,
+    advance: Callable[[int], object] = int,
+) -> dict[int, str]:
+    """A message for each bad record. The cache remembers good ones until their files change."""
+    producer = DecodingProducer(source, decoder := OpenCVDecoder(_TINY))
+    memo = Memo(cache, {"kind": "checked", "decoder": decoder.version}, source, records)
+    advance(int(memo.known.sum()))
+
+    def check(chunk: Ints) -> Filled:
+        return producer.fill(chunk, np.empty((len(chunk), _TINY.nbytes), np.uint8))
+
+    errors: dict[int, str] = {}
+    notices: dict[str, str] = {}
+    for chunk, found in in_parallel(check, records[~memo.known], filling_threads(source, threads)):
+        errors |= found.errors
+        notices = {**found.notices, **notices}
+        advance(len(chunk))
+    memo.save(~np.isin(records, list(errors)), others=True)
+    for notice in notices.values():
+        warn(notice)
+    return errors

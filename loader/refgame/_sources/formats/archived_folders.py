@@ -1,0 +1,173 @@
+"""Tells packed folders from shards, and lists the folders as if they were unpacked."""
+
+import os
+import posixpath
+import re
+import tarfile
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
+
+from ..._runtime.faults import passing_faults
+from ..._table.build import SPLIT_NAME
+from ..._table.table import composed
+from ..leftovers import account_for, is_paperwork
+from ..scan import Findings
+from ..storage.archive import archive_stem, archive_suffix, is_tar
+from ..storage.archive_tree import ArchiveTree
+from ..storage.tars import members_of
+from ..storage.walk import extension, is_image, is_litter, list_files
+from .layouts import LAYOUTS, detect_layout
+
+_MOST_ILLUSTRATIONS, _MEMBERS_TO_PEEK_AT, _MOST_FIELDS = 20, 200, 50
+# `shard-0001` and `00042`, but not ImageNet's `n01440764`.
+_SHARD_NAME = re.compile(r"(^|[-_. ]|[a-z]{2})\d+($|[-_.])", re.IGNORECASE)
+
+
+def files_at(path: str, layout: str, findings: Findings) -> tuple[str, list[str]] | None:
+    """The root and the files of a folder, or of an archive that stands for one."""
+    if findings.tree.kind(path) == "folder":
+        names = list_files(path, findings)
+    elif _are_folders([path], layout, findings):
+        names = list_files(path := _inside(path, findings), findings)
+    else:
+        return None
+
+    # Archives beside loose images or Parquet files are likelier to be backups than the data.
+    while archives := _worth_opening(names, layout):
+        paths = [os.path.join(path, name) for name in archives]
+        if not _are_folders(paths, layout, findings):
+            break
+        others = sorted(set(names) - set(archives))
+        if len(archives) == 1 and not SPLIT_NAME.fullmatch(_stem(paths[0])):
+            account_for(others, findings.account)
+            names = list_files(path := _inside(paths[0], findings), findings)
+        else:
+            inner = [key for name in archives for key in _mount(path, name, findings)]
+            names = sorted(others + inner, key=lambda key: composed(key).replace("/", "\0"))
+    return path, names
+
+
+def tar_shards(names: Sequence[str]) -> list[str]:
+    """The tar files, plain or compressed. Of one that is there in both forms, the plain one."""
+    return _without_twins(list(filter(is_tar, names)))
+
+
+def _without_twins(archives: list[str]) -> list[str]:
+    plain = {archive_stem(name) for name in archives if extension(name) == "tar"}
+    return [n for n in archives if extension(n) == "tar" or archive_stem(n) not in plain]
+
+
+def _worth_opening(names: list[str], layout: str) -> list[str]:
+    if not (archives := _without_twins(list(filter(archive_suffix, names)))):
+        return []
+    counts, images = Counter(map(extension, names)), sum(map(is_image, names))
+    may_illustrate = _MOST_ILLUSTRATIONS if counts["tar"] and layout == "auto" else 0
+    if images > may_illustrate or counts["parquet"]:
+        return []
+    stems = Counter(map(archive_stem, archives))
+    taken = {name[: at.start()] for name in names for at in re.finditer("/|$", name)}
+    return [n for n in archives if stems[archive_stem(n)] == 1 and archive_stem(n) not in taken]
+
+
+def _are_folders(paths: list[str], layout: str, findings: Findings) -> bool:
+    """Zip files are. Tar files are, unless they may be WebDataset's shards."""
+    if not (tars := list(filter(is_tar, paths))):
+        return all(map(archive_suffix, paths))
+    if layout != "auto":
+        return layout != "webdataset"
+    is_numbered = sum(bool(_SHARD_NAME.search(_stem(path))) for path in tars) * 2 > len(tars)
+    if (is_numbered and len(tars) > 1) or any(_has_samples(tar, findings) for tar in tars[:3]):
+        return False
+    tree = _archives(findings)
+    for path in tars:
+        findings.watch(path)
+    listed = ([n for n in tree.archive(path).members if not _is_litter(n)] for path in tars)
+    if len(tars) > 1 and not any(SPLIT_NAME.search(_stem(path)) for path in tars):
+        return any(any(map(_is_data, names)) for names in listed)  # One for each class.
+    return any(map(_has_structure, listed))
+
+
+def _has_samples(path: str, findings: Findings) -> bool:
+    """Whether the first images come with other fields, as in `1.jpg` and `1.cls`."""
+    with (
+        suppress(OSError, ValueError, RecursionError, tarfile.TarError),
+        passing_faults(f"read {path}"),
+        findings.tree.open(path) as file,
+    ):
+        members = islice(members_of(file, path), _MEMBERS_TO_PEEK_AT)
+        names = [info.name for info in members if not info.isdir() and not _is_litter(info.name)]
+        fields = Counter(map(_sample_of, names))
+        alone = [fields[_sample_of(name)] == 1 for name in names if is_image(name)]
+        # `cat.1.jpg` and `cat.2.jpg` share a stem too, but so many fields make no sample.
+        is_sample = 2 * sum(alone) < len(alone) and max(fields.values()) < _MOST_FIELDS
+        return is_sample or any(extension(name) == "cls" for name in names)
+    return True  # The shards' scanner tells what is wrong with it.
+
+
+def _sample_of(name: str) -> tuple[str, str]:
+    folder, last = posixpath.split(name)
+    return folder, last.partition(".")[0]
+
+
+def _has_structure(names: list[str]) -> bool:
+    """Whether a tar file's folders or names say something that a shard's would not."""
+    if not (images := list(filter(is_image, names))):
+        return any(map(_is_data, names))
+    has_sketches = bool(LAYOUTS[detect_layout(images)].sketch_mark)
+    return has_sketches or len(set(map(posixpath.dirname, images))) > 1
+
+
+def _inside(path: str, findings: Findings) -> str:
+    """The folder in an archive that holds the data, past any that only wrap it."""
+    findings.watch(path)
+    archive, folder = _archives(findings).archive(path), ""
+    findings.account.doubts += archive.notes
+    while inner := _only_folder(archive.folders[folder]):
+        deeper = posixpath.join(folder, inner)
+        is_class = folder and "folder" not in archive.folders[deeper].values()
+        if is_class or SPLIT_NAME.fullmatch(inner):
+            break
+        folder = deeper
+    return f"{path}/{folder}" if folder else path
+
+
+def _mount(root: str, name: str, findings: Findings) -> list[str]:
+    """Lets `cat.tar` be the folder `cat`, whether or not its files are in a `cat` of their own."""
+    tree, stem = _archives(findings), archive_stem(name)
+    findings.watch(path := tree.describe(os.path.join(root, name)))
+    archive = tree.archive(path)
+    findings.account.doubts += archive.notes
+    inner = _only_folder(archive.folders[""])
+    is_wrapper = inner and (
+        inner.lower() == _stem(name).lower() or not SPLIT_NAME.fullmatch(_stem(name))
+    )
+    tree.aliases[folder := os.path.join(root, stem)] = f"{path}/{inner}" if is_wrapper else path
+    return [f"{stem}/{key}" for key in list_files(folder, findings)]
+
+
+def _only_folder(entries: Mapping[str, str]) -> str | None:
+    names = [
+        name
+        for name, kind in entries.items()
+        if not is_litter(name) and (kind == "folder" or not is_paperwork(name))
+    ]
+    return names[0] if len(names) == 1 and entries[names[0]] == "folder" else None
+
+
+def _archives(findings: Findings) -> ArchiveTree:
+    assert isinstance(findings.tree, ArchiveTree)
+    return findings.tree
+
+
+def _stem(path: str) -> str:
+    return archive_stem(os.path.basename(path))
+
+
+def _is_litter(name: str) -> bool:
+    return any(is_litter(part) for part in name.split("/") if part != ".")
+
+
+def _is_data(name: str) -> bool:
+    return is_image(name) or bool(archive_suffix(name)) or extension(name) == "parquet"

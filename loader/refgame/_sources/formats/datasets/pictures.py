@@ -1,0 +1,128 @@
+"""Turns what a data set gives as an image into an image file, so that all decode alike."""
+
+import io
+import os
+import weakref
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from PIL.ImageFile import ImageFile as OpenedPicture
+
+from ...._errors import DataError
+from ...storage.walk import is_image
+
+ImageFile = bytes | Path
+# Filters overshoot a little.
+_SLACK = 0.02
+_SMALLEST_SIDE = 8
+_CHANNELS = (1, 3, 4)
+_TO_OPENCV = {3: cv2.COLOR_RGB2BGR, 4: cv2.COLOR_RGBA2BGRA}
+
+
+def looks_like_an_image(value: Any) -> bool:
+    if isinstance(value, str | os.PathLike):
+        return is_image(os.fspath(value))
+    if isinstance(value, dict):
+        return value.keys() == {"bytes", "path"}
+    is_encoded = isinstance(value, bytes | bytearray | memoryview)
+    return is_encoded or isinstance(value, Image.Image) or getattr(value, "ndim", 0) >= 2
+
+
+def is_picture(value: Any) -> bool:
+    """Stricter: bytes and paths may be texts, and small arrays may be boxes or attributes."""
+    sides = sorted(getattr(value, "shape", ()))[-2:]
+    is_small = min(sides, default=_SMALLEST_SIDE) < _SMALLEST_SIDE
+    return looks_like_an_image(value) and not (is_small or isinstance(value, str | bytes))
+
+
+def close_when_dropped(value: Any) -> None:
+    """Pillow closes a file that it has opened only on loading the picture."""
+    if isinstance(value, OpenedPicture) and value.filename and value.fp:
+        weakref.finalize(value, value.fp.close)
+
+
+def as_file(value: Any) -> ImageFile:
+    """Pixels are wrapped without compression, which costs about as much as copying them."""
+    if isinstance(value, dict) and looks_like_an_image(value):  # Hugging Face's undecoded image.
+        value = value["bytes"] or value["path"]
+    if value is None:
+        raise OSError("the data set gives None for it")
+    if isinstance(value, str | os.PathLike):
+        return Path(value)
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
+    if isinstance(value, Image.Image):
+        return _unread_file(value) or _from_picture(value)
+    if isinstance(value, torch.Tensor):
+        wide = value.float() if value.dtype == torch.bfloat16 else value
+        return _from_array(wide.numpy(force=True), prefers_planes=True)
+    return _from_array(np.asarray(value), prefers_planes=False)
+
+
+def contents(file: ImageFile) -> bytes:
+    return file.read_bytes() if isinstance(file, Path) else file
+
+
+def _unread_file(picture: Any) -> bytes | None:
+    """The file behind a picture that is opened but not yet loaded, to decode it in parallel."""
+    is_unread = getattr(picture, "tile", None) and picture.fp and not picture.tell()
+    if not is_unread or picture.format not in ("JPEG", "PNG") or picture.decoderconfig:
+        return None
+    picture.fp.seek(0)
+    return bytes(picture.fp.read())
+
+
+def _from_picture(picture: Image.Image) -> bytes:
+    if picture.mode == "F" or picture.mode.startswith("I"):
+        levels = np.asarray(picture)
+        return _from_array(levels if picture.mode == "F" else levels.astype(np.uint16), False)
+    has_alpha = picture.mode in ("RGBA", "RGBa", "LA", "PA") or "transparency" in picture.info
+    mode = "RGBA" if has_alpha else "RGB"
+    plain = picture if picture.mode == mode else picture.convert(mode)
+    if not (exif := picture.info.get("exif")):
+        return _from_array(np.asarray(plain), prefers_planes=False)
+    # The decoders turn it upright, as they would its file.
+    plain.save(file := io.BytesIO(), "PNG", compress_level=0, exif=exif, icc_profile=None)
+    return file.getvalue()
+
+
+def _from_array(array: NDArray[Any], prefers_planes: bool) -> bytes:
+    if array.ndim == 1 and array.dtype == np.uint8:  # As `torchvision.io.read_file` gives it.
+        return array.tobytes()
+    pixels = array[..., None] if array.ndim == 2 else array
+    if array.ndim == 3 and array.shape[0] in _CHANNELS:
+        is_planes = prefers_planes or array.shape[2] not in _CHANNELS
+        pixels = array.transpose(1, 2, 0) if is_planes else array
+    is_shaped = pixels.ndim == 3 and pixels.shape[2] in _CHANNELS and pixels.size
+    if not is_shaped or array.dtype.kind not in "biuf":
+        raise DataError(
+            f"an image needs the shape [H,W], [H,W,C] or [C,H,W] with 1, 3 or 4 channels; got "
+            f"{array.dtype} of shape {list(array.shape)}. Pass image= to choose another field, or "
+            "give rows that are no images to Catalog.from_arrays"
+        )
+    levels = np.ascontiguousarray(_levels(pixels))
+    if order := _TO_OPENCV.get(levels.shape[2]):
+        levels = cv2.cvtColor(levels, order)
+    if levels.dtype == np.uint8 and levels.shape[2] < 4:
+        return cv2.imencode(".bmp", levels)[1].tobytes()
+    return cv2.imencode(".png", levels, [cv2.IMWRITE_PNG_COMPRESSION, 0])[1].tobytes()
+
+
+def _levels(pixels: NDArray[Any]) -> NDArray[Any]:
+    if pixels.dtype in (np.uint8, np.uint16):
+        return pixels
+    low, high = float(pixels.min()), float(pixels.max())
+    if pixels.dtype.kind in "iu" and low >= 0 and high <= 255:
+        return pixels.astype(np.uint8)
+    if pixels.dtype.kind in "bf" and low >= -_SLACK and high <= 1 + _SLACK:
+        return np.asarray(np.rint(pixels.astype(np.float32).clip(0, 1) * 255), np.uint8)
+    raise DataError(
+        f"pixels must be whole numbers from 0 to 255, or floats from 0 to 1; got {pixels.dtype} "
+        f"from {low:.3g} to {high:.3g}. If they are normalised, take Normalize out of the data "
+        "set's transform, and give its mean and std to Pixels"
+    )

@@ -1,0 +1,195 @@
+"""A source that is a data set object, or several."""
+
+import os
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import xxhash
+from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, Subset
+
+from ...._arrays import Ints
+from ...._errors import OptionError, some, warn
+from ...._runtime.stamps import Version
+from ...._table.build import ONLY_CLASS, Place, build_table, numbers_first
+from ...._table.column_types import column_of_values
+from ...._table.column_values import as_column
+from ...._table.columns import Column, ColumnReaders
+from ...._table.table import PHOTO, Table, composed
+from ...source import Source
+from ...storage.versions import file_version
+from .fields import Label, Wanted
+from .libraries import FolderPart, part_for
+from .part import Part
+from .pictures import contents
+from .randomness import generators_kept, steady_digest
+
+_UNLABELLED = "unlabelled"
+
+
+class DatasetSource(Source):
+    """The items of a data set object, as image files. A mapping of several gives splits.
+
+    `Subset` and `ConcatDataset` are taken apart into `Part`s, since only the data sets inside
+    know their labels and class names.
+    """
+
+    layout = "dataset"
+
+    def __init__(self, dataset: Any, wanted: Wanted, name: str | None, skips_bad: bool) -> None:
+        is_splits = isinstance(dataset, Mapping) and all(isinstance(key, str) for key in dataset)
+        self._parts: list[Part] = []
+        splits, digests, orders = list[str](), [], []
+        with generators_kept():
+            for split, whole in (dataset if is_splits else {"": dataset}).items():
+                _require_indexing(whole)
+                for leaf, indices, places in _leaves(whole, np.arange(len(whole))):
+                    part = part_for(leaf, wanted)(leaf, indices, wanted, skips_bad)
+                    digests.append(steady_digest(part))
+                    part.find_labels()
+                    self._parts.append(part)
+                    splits.append(split)
+                    orders.append((len(set(splits)), places))
+        if not self._parts:
+            raise OptionError("the data set has no items")
+        if unused := {field: None for part in self._parts for field in part.unused_images}:
+            warn(f"left out, as an item has one image, which image= chooses: {some(unused)}")
+        self._starts = [0, *accumulate(map(len, self._parts))]
+        places = np.concatenate([places for _, places in orders])
+        self._order = np.lexsort((places, np.repeat([n for n, _ in orders], np.diff(self._starts))))
+        """Each record's place among the items of all parts, which a `Subset` may have mixed."""
+        self.table = self._table(splits, places)
+        self.location = self._location(name, digests, callable(wanted.image))
+
+    def read(self, record: int) -> bytes:
+        part, at = self._find(record)
+        return contents(part.read(at))
+
+    def version(self, record: int) -> Version | None:
+        part, at = self._find(record)
+        if not self.location:
+            return None
+        path = part.path(at)
+        return file_version(path) if path else Version(str(self._order[record]))
+
+    def describe(self, record: int) -> str:
+        part, at = self._find(record)
+        return part.describe(at)
+
+    def columns(self) -> ColumnReaders:
+        first, *others = (part.columns() for part in self._parts)
+        shared = (name for name in first if all(name in other for other in others))
+        return {name: partial(self._column, name) for name in shared}
+
+    def _column(self, name: str) -> Column:
+        with generators_kept():
+            values = [value for part in self._parts for value in part.columns()[name]()]
+        values = [values[at] for at in self._order.tolist()]
+        if hasattr(values[0], "__array__"):
+            return as_column(name, values, self.table.keys)
+        return column_of_values(name, values)
+
+    def _find(self, record: int) -> tuple[Part, int]:
+        number = bisect_right(self._starts, place := self._order.item(record)) - 1
+        return self._parts[number], place - self._starts[number]
+
+    def _table(self, splits: list[str], places: Ints) -> Table:
+        split_of = [s for s, part in zip(splits, self._parts, strict=True) for _ in part.labels]
+        keys = [key for part in self._parts for key in part.keys() or ()]
+        if len(keys) < len(places) or len(set(zip(split_of, keys, strict=True))) < len(keys):
+            keys = list(map(str, places.tolist()))
+        classes, rank = _classes(self._parts)
+        placed = (
+            (f"{split}/{keys[at]}" if split else keys[at], Place(classes[at], None, PHOTO, split))
+            for at in self._order.tolist()
+            for split in [split_of[at]]
+        )
+        return build_table(placed, lambda name: (rank.get(name, len(rank)), *numbers_first(name)))
+
+    def _location(self, name: str | None, digests: list[str], is_computed: bool) -> str:
+        """A data set that has changed under the same name gets another place in the cache."""
+        identities = dict.fromkeys(part.identity for part in self._parts)
+        if not name and (is_computed or "" in identities):
+            return ""
+        title = f"data set {name or ', '.join(identities)}"
+        if all(isinstance(part, FolderPart) for part in self._parts):
+            return title  # Each file has its own version.
+        digest = xxhash.xxh3_64(ascii(identities).encode())
+        for part, samples in zip(self._parts, digests, strict=True):
+            field = None if is_computed else part.image
+            digest.update(ascii((samples, field, len(part.dataset), part.labels)).encode())
+            digest.update(part.indices.tobytes())
+        return f"{title} ({digest.hexdigest()})"
+
+
+def _require_indexing(dataset: Any) -> None:
+    kind = type(dataset).__name__
+    if isinstance(dataset, str | os.PathLike):
+        raise OptionError(f"from_dataset takes an object; for the path {dataset}, use Catalog.open")
+    if isinstance(dataset, DataLoader):
+        raise OptionError("from_dataset takes no DataLoader: pass its .dataset")
+    can_index = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
+    if isinstance(dataset, IterableDataset) or not can_index:
+        raise OptionError(
+            f"games read items in any order, so a data set needs len and indexing, which this "
+            f"{kind} lacks. Load it without streaming=True, give its files or shards to "
+            "Catalog.open, or pass list(dataset) if that fits in memory"
+        )
+
+
+def _leaves(
+    dataset: Any, indices: Ints, places: Ints | None = None
+) -> Iterator[tuple[Any, Ints, Ints]]:
+    """Each innermost data set, its items among `indices`, and their places in the outermost."""
+    places = indices if places is None else places
+    if not len(indices):
+        return
+    if (indexing := type(dataset).__getitem__) is Subset.__getitem__:
+        inner, count = np.asarray(dataset.indices)[indices], len(dataset.dataset)
+        if inner.dtype.kind not in "iu" or inner.min() < -count or inner.max() >= count:
+            raise OptionError(f"a Subset's indices must be whole numbers below {count}")
+        yield from _leaves(dataset.dataset, inner.astype(np.int64) % count, places)
+    elif indexing is ConcatDataset.__getitem__:
+        ends = dataset.cumulative_sizes
+        for inner, start, end in zip(dataset.datasets, [0, *ends], ends, strict=False):
+            own = (indices >= start) & (indices < end)
+            yield from _leaves(inner, indices[own] - start, places[own])
+    else:
+        yield dataset, indices, places
+
+
+def _classes(parts: Sequence[Part]) -> tuple[list[str], dict[str, int]]:
+    """Each item's class, and the order of the data sets' own class names."""
+    if all(part.label is None for part in parts):
+        return [ONLY_CLASS] * sum(map(len, parts)), {}
+    numbered = [p for p in parts if any(isinstance(n, int) and n != -1 for n in p.labels)]
+    names = {part: _names(part) for part in numbered}
+    known = {tuple(own.items()) for own in names.values() if own}
+    if not all(names.values()) and known:
+        warn("classes go by their numbers, as only some of the data sets name them")
+        names = {}
+    elif len(known) > 1:
+        warn("the data sets list different classes, so classes are joined by name, not by number")
+    rank: dict[str, int] = {}
+    for own in names.values():
+        for name in own.values():
+            rank.setdefault(composed(name), len(rank))
+    classes = []
+    for part in parts:
+        own = {None: _UNLABELLED, -1: _UNLABELLED, **names.get(part, {})}
+        classes += [own.get(label) or str(label) for label in part.labels]
+    return classes, rank
+
+
+def _names(part: Part) -> dict[Label, str]:
+    """The name of each label, or none if some label has none."""
+    names: dict[Label, str] = {}
+    first_number: dict[str, int] = {}
+    for number, name in enumerate(part.class_names):
+        # ImageNet has two classes called "crane".
+        is_first = first_number.setdefault(name, number) == number
+        names[number] = name if is_first else f"{name} ({number})"
+    return names if set(part.labels) <= {None, -1, *names} else {}

@@ -1,0 +1,109 @@
+"""What zip and tar files have in common: named members in folders."""
+
+import posixpath
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from typing import Generic, TypeVar
+
+from ..._errors import DataError, some
+from .blob import Blob
+from .tree import Kind
+
+SUFFIX = r"\.(?:zip|tar|tgz|tbz2?|txz|tzst|tar\.(?:gz|bz2|xz|zstd?))"
+_ENDING = re.compile(rf"(?<=[^/]){SUFFIX}\Z", re.IGNORECASE)
+MOST_MEMBERS, _MOST_FOLDER_DEPTH, _MOST_LINK_HOPS = 5_000_000, 100, 8
+Member = TypeVar("Member")
+Keep = Callable[[Iterator[bytes]], Blob]
+"""Stores what has to be unpacked before it can be read at any place."""
+
+
+def archive_suffix(name: str) -> str:
+    """Such as `.zip` or `.tar.gz`, or nothing for another file."""
+    return found[0].lower() if (found := _ENDING.search(name[-10:])) else ""
+
+
+def is_tar(name: str) -> bool:
+    return archive_suffix(name) not in ("", ".zip")
+
+
+def archive_stem(name: str) -> str:
+    return name[: len(name) - len(archive_suffix(name))]
+
+
+def too_many_members(path: str) -> DataError:
+    return DataError(f"{path} has more than the limit of {MOST_MEMBERS:,} members: unpack it")
+
+
+class Archive(ABC, Generic[Member]):
+    """An archive's index, with names as unpacking would give them."""
+
+    def __init__(self, path: str, blob: Blob) -> None:
+        self.path, self.blob = path, blob
+        self.members: dict[str, Member] = {}
+        self.folders: dict[str, dict[str, Kind]] = {"": {}}
+        self.notes: list[str] = []
+
+    @abstractmethod
+    def size(self, name: str) -> int: ...
+
+    @abstractmethod
+    def contents(self, name: str, keep: Keep) -> Blob:
+        """A member's bytes. Raises `OSError`."""
+
+    def read(self, name: str) -> bytes:
+        blob = self.contents(name, _in_memory)
+        return blob.read(0, blob.size)
+
+    def kind(self, name: str) -> Kind | None:
+        folder, _, last = name.rpartition("/")
+        return self.folders.get(folder, {}).get(last) if name else "folder"
+
+    def index(self, listed: Iterable[tuple[str, Member | str]]) -> None:
+        """Takes each file's name with its member, or with the name that it links to."""
+        links, repeated = {}, []
+        for written, member in listed:
+            name = _inside(written)
+            if self.kind(name):
+                repeated.append(name)
+            if isinstance(member, str):
+                links[name] = _inside(member)
+                self.members.pop(name, None)
+            else:
+                self.members[name] = member
+                links.pop(name, None)
+            self._enter(name, "dead link" if name in links else "file")
+        for name, target in links.items():
+            for _ in range(_MOST_LINK_HOPS):
+                target = links.get(target, target)
+            if target in self.members:
+                self.members[name] = self.members[target]
+                self._enter(name, "file")
+        if repeated:
+            self.notes.append(
+                f"{self.path} holds {some(repeated)} more than once: the last counts, "
+                "as when it is unpacked"
+            )
+
+    def _enter(self, name: str, kind: Kind) -> None:
+        if name.count("/") > _MOST_FOLDER_DEPTH:
+            raise DataError(
+                f"{self.path} has folders deeper than the limit of {_MOST_FOLDER_DEPTH}"
+            )
+        folder, _, last = name.rpartition("/")
+        if folder not in self.folders:
+            self.folders[folder] = {}
+            self._enter(folder, "folder")
+        if (self.folders[folder].get(last, kind) == "folder") != (kind == "folder") or not last:
+            raise DataError(f"{self.path} holds {name!r} both as a file and as a folder")
+        self.folders[folder][last] = kind
+
+
+def _inside(name: str) -> str:
+    """Without `./`, and without a start that would lead out of the archive."""
+    return posixpath.normpath("/" + name.lstrip("/"))[1:]
+
+
+def _in_memory(chunks: Iterator[bytes]) -> Blob:
+    data = b"".join(chunks)
+    return Blob(len(data), lambda offset, size: data[offset : offset + size])

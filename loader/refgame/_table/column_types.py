@@ -1,0 +1,72 @@
+"""Decides the type of a column in a file, so that no value is altered."""
+
+import json
+import math
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from .._errors import OptionError, warn
+from .column_values import as_column
+from .columns import Column, text_column
+
+_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,18}")
+_DECIMAL = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]{1,60})?([eE][-+][0-9]{1,3})?")
+_NOT_FINITE = ("nan", "inf", "-inf")
+_LIKE_A_NUMBER = re.compile(r"[-+\u2212]?[0-9.,'\s]*[0-9]([eE][-+]?[0-9]+)?")
+_MAY_BE_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
+_TRUTHS = {"true": True, "false": False}
+
+
+def column_of_cells(
+    name: str, cells: Sequence[str], place: Callable[[int], str], separator: str = ","
+) -> Column:
+    """Numbers only if each cell is one, beyond doubt. `place` names a cell in a warning."""
+    distinct = dict.fromkeys(cells)
+    if all(cell.lower() in _TRUTHS for cell in distinct):
+        return np.array([_TRUTHS[cell.lower()] for cell in cells])
+    if all(map(_WHOLE.fullmatch, distinct)):
+        with suppress(OverflowError):
+            return np.array(list(map(int, cells)), np.int64)
+    doubtful = [cell for cell in distinct if cell and not _is_exact_as_float(cell)]
+    if separator == ";" and not doubtful:  # Where semicolons separate, a dot may group digits.
+        dotted = [cell for cell in distinct if "." in cell]
+        doubtful = dotted if all(map(_MAY_BE_THOUSANDS.fullmatch, dotted)) else []
+    like_numbers = sum(bool(_LIKE_A_NUMBER.fullmatch(cell)) for cell in cells)
+    if like_numbers and not doubtful:
+        return np.array([float(cell or "nan") for cell in cells])
+    is_ids = all(cell.isdecimal() for cell in doubtful)
+    if not is_ids and 2 * like_numbers > sum(map(bool, cells)):
+        warn(
+            f"{place(cells.index(doubtful[0]))}: column {name!r} is read as texts, since "
+            f"{doubtful[0]!r} is not plainly a number, such as 12 or -0.5"
+        )
+    return text_column(cells)
+
+
+def _is_exact_as_float(cell: str) -> bool:
+    """Whether a float keeps every digit that is written."""
+    if not _DECIMAL.fullmatch(cell):
+        return cell.lower() in _NOT_FINITE
+    written = Decimal(cell)
+    return Decimal(f"{float(cell):.{len(written.as_tuple().digits) - 1}e}") == written
+
+
+def column_of_values(name: str, values: Sequence[Any]) -> Column:
+    """From values as JSON has them. None is a gap, and what fits no column is kept as JSON."""
+    present = [value for value in values if value is not None]
+    if all(isinstance(value, str) for value in present):
+        return text_column([value or "" for value in values])
+    with suppress(OptionError, ValueError):
+        column = as_column(name, present, range(len(present)))
+        if len(present) == len(values):
+            return column
+        gap = () if column.dtype == object else np.full(column.shape[1:], math.nan)
+        return as_column(name, [gap if v is None else v for v in values], range(len(values)))
+    return text_column(
+        ["" if v is None else json.dumps(v, ensure_ascii=False, default=str) for v in values]
+    )

@@ -1,0 +1,110 @@
+"""Runs the manual's examples, each page as one script."""
+
+import re
+import sys
+from pathlib import Path
+from types import ModuleType
+
+import pytest
+import torch
+from torch import nn
+
+import refgame as rg
+from support import stand_ins
+from support.serving import service
+
+USUAL_URL = "http://127.0.0.1:8000"
+PROJECT = Path(__file__).parents[2]
+PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
+
+
+@pytest.fixture(scope="module")
+def demo_service():
+    with service() as running:
+        yield running.wait()
+
+
+@pytest.fixture
+def small_timm(monkeypatch):
+    """Stands in for the download of the tutorial's pretrained encoder, with a small random one."""
+
+    def create_model(*_, **__):
+        model = nn.Sequential(nn.Conv2d(3, 16, 8, 4), nn.AdaptiveMaxPool2d(4), nn.Flatten())
+        model.num_features = 256
+        model.pretrained_cfg = {
+            "input_size": (3, 48, 48),
+            "interpolation": "bicubic",
+            "crop_pct": 1.0,
+            "mean": (0.5, 0.5, 0.5),
+            "std": (0.5, 0.5, 0.5),
+        }
+        return model
+
+    module = ModuleType("timm")
+    module.create_model = create_model
+    monkeypatch.setitem(sys.modules, "timm", module)
+
+
+def examples(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.filterwarnings("ignore:::lightning", "ignore:.*LeafSpec")
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+def test_the_examples_run(page, demo_root, tmp_path, monkeypatch, request):
+    monkeypatch.chdir(tmp_path)
+    Path("refgame-demo").symlink_to(demo_root.parent)
+    names = {"rg": rg, "torch": torch, "catalog": rg.Catalog.open("refgame-demo/data")}
+    if page.name in ("columns.md", "workloads.md"):
+        stand_ins.write_all()
+    if page.name == "tutorial.md":
+        request.getfixturevalue("small_timm")
+    for example in examples(page):
+        if USUAL_URL in example:
+            example = example.replace(USUAL_URL, request.getfixturevalue("demo_service").url)
+        exec(compile(example, page.name, "exec"), names)
+    if page.name == "tutorial.md":
+        check_the_agents_communicate(**names)
+    if page.name == "columns.md":
+        check_recipes(**names)
+    if page.name == "workloads.md":
+        check_recorded_games(**names)
+
+
+def check_the_agents_communicate(on_pixels, on_features, **_):
+    for scores in (on_pixels, on_features):
+        assert scores["new instances"]["accuracy"] > 0.5
+        assert scores["new classes"]["accuracy"] > 0.35
+        assert all(0.15 < score["shuffled"] < 0.35 for score in scores.values())
+
+
+def check_recipes(loader, said, birds, cub_test, sprites, **_):
+    def numbers(batch):
+        return (batch.sender[:, 0, 0, 0] * 255 / 20).round().int().tolist()
+
+    assert [int(text.split()[0]) for text in said] == numbers(loader.batch(0))
+    assert (birds.info["sender_attributes"].nonzero()[:, 1] + 1).tolist() == numbers(birds)
+    assert (cub_test.columns["attributes"].nonzero()[1] + 1).tolist() == [3, 6, 9, 12]
+    assert torch.equal((sprites.sender == 1).nonzero()[:, 3], sprites.info["sender_factors"][:, 4])
+
+
+def check_recorded_games(sets, described_set, coloured, context, recorded, speaker_images, **_):
+    chosen = described_set.info["candidate_index"][range(4), described_set.target]
+    assert [sets.keys[item][-5] for item in chosen] == [t[0] for t in described_set.info["text"]]
+    tangrams = [coloured.keys[item].split("-")[-1] for item in context.info["candidate_index"]]
+    said = [text.split()[0] for text in context.info["sender_text"]]
+    assert [name.split("_")[0] for name in tangrams] == said
+    assert len(set(said)) == 10
+    for images, chat in zip(speaker_images, recorded.info["chat"], strict=True):
+        first = stand_ins.NUMBERS.index(int(chat.split()[0]))
+        assert (images[:, 0, 0, 0] // 20).tolist() == stand_ins.NUMBERS[first : first + 10]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]

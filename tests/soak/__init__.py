@@ -1,0 +1,1 @@
+"""Two trainers, a cache builder and two replicas, under seeded mishaps."""

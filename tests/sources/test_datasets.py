@@ -1,0 +1,329 @@
+"""`Catalog.from_dataset`. The tests of torchvision's own classes run where it is installed."""
+
+import io
+import pickle
+import random
+import struct
+import time
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, Subset, TensorDataset
+
+import refgame as rg
+from support.helpers import as_tensor, picture, write_images
+
+NAMES = ["boat", "cat", "dog"]
+KEYS = [f"{name}/{i:02}.png" for name in NAMES for i in range(14)]
+LABELS = [NAMES.index(key.split("/")[0]) for key in KEYS]
+PIXELS = rg.Pixels(24)
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    return write_images(tmp_path_factory.mktemp("folders"), KEYS)
+
+
+@pytest.fixture(scope="module")
+def expected(root):
+    return rg.Catalog.open(root, cache_dir=None).load(PIXELS)
+
+
+@pytest.fixture
+def datasets(monkeypatch, tmp_path):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
+    return pytest.importorskip("datasets")
+
+
+class Own:
+    """Follows torchvision's conventions, and counts its reads."""
+
+    def __init__(self, transform=None, target_transform=None, **attributes):
+        self.transform, self.target_transform, self.reads = transform, target_transform, 0
+        self.truth = list(LABELS)
+        vars(self).update(attributes)
+
+    def __len__(self):
+        return len(KEYS)
+
+    def __getitem__(self, i):
+        self.reads += 1
+        image, label = picture(KEYS[i]), self.truth[i]
+        image = self.transform(image) if self.transform else image
+        return image, self.target_transform(label) if self.target_transform else label
+
+
+def class_of_each(catalog):
+    return [catalog.classes[label] for label in catalog.labels]
+
+
+def from_disk(catalog):
+    loader = rg.GameLoader(catalog, rg.Game(2), len(catalog), pixels=PIXELS)
+    loader.batch(0)
+    return loader.stats.from_disk
+
+
+FORMS = {
+    "loaded": lambda path: Image.open(io.BytesIO(path.read_bytes())).copy(),
+    "opened": Image.open,
+    "array": lambda path: np.asarray(Image.open(path)),
+    "planes": lambda path: np.asarray(Image.open(path)).transpose(2, 0, 1),
+    "integers": lambda path: np.asarray(Image.open(path)).astype(np.int64),
+    "tensor": lambda path: as_tensor(Image.open(path)),
+    "floats": lambda path: as_tensor(Image.open(path)) / 255,
+    "bytes": lambda path: path.read_bytes(),
+    "path": str,
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("pack", [tuple, lambda pair: {"label": pair[1], "x": pair[0]}])
+def test_each_form_gives_the_pixels_of_the_files(root, expected, form, pack):
+    items = [pack((FORMS[form](root / key), key.split("/")[0])) for key in KEYS]
+    catalog = rg.Catalog.from_dataset(items)
+    assert (catalog.classes, catalog.labels.tolist()) == (NAMES, LABELS)
+    assert torch.equal(catalog.load(PIXELS), expected)
+
+
+def test_odd_pictures_look_as_their_files_do(tmp_path):
+    colour, exif = picture("odd"), Image.Exif()
+    exif[274] = 6
+    clear = colour.copy()
+    clear.putalpha(colour.getchannel(0))
+    deep = Image.fromarray(np.asarray(colour)[..., 0] * np.uint16(200))
+    for n, image in enumerate([*map(colour.convert, "1LP"), clear, clear.convert("LA"), deep]):
+        image.save(tmp_path / f"{n}.png")
+    colour.save(tmp_path / "turned.png", exif=exif)
+    files = rg.Catalog.open(tmp_path)
+    loaded = [FORMS["loaded"](tmp_path / key) for key in files.keys]
+    for pixels in (PIXELS, rg.Pixels(24, background=255, fit="pad")):
+        assert torch.equal(rg.Catalog.from_dataset(loaded).load(pixels), files.load(pixels))
+
+
+def test_listed_labels_spare_the_reading():
+    long = Own(samples=KEYS, targets=torch.tensor(LABELS), classes=["z", "y", "x"])
+    catalog = rg.Catalog.from_dataset(Subset(long, np.arange(5000) % len(KEYS)))
+    assert catalog.classes == ["z", "y", "x"]
+    assert catalog.labels.tolist() == np.resize(LABELS, 5000).tolist()
+    assert long.reads < 100
+
+
+def test_a_target_transform_counts_and_voids_the_names():
+    own = Own(target_transform=lambda label: 2 - label, targets=LABELS, classes=NAMES)
+    assert class_of_each(rg.Catalog.from_dataset(own)) == [str(2 - label) for label in LABELS]
+
+
+def test_stale_targets_never_mislabel():
+    with pytest.warns(rg.RefgameWarning, match="Own.targets disagrees"):
+        catalog = rg.Catalog.from_dataset(Own(targets=LABELS[::-1], classes=NAMES))
+    assert class_of_each(catalog) == list(map(str, LABELS))
+
+    noisy = Own(targets=LABELS)
+    noisy.truth[1] = 2
+    with pytest.raises(rg.DataError, match=r"Own\[1\] has the label 2.*label="):
+        rg.Catalog.from_dataset(noisy).load(PIXELS)
+    assert rg.Catalog.from_dataset(noisy, label=lambda item: item[1]).labels[1] == 2
+
+
+def test_subsets_and_concatenations_keep_their_order(expected):
+    one, other = (Own(targets=LABELS, classes=NAMES) for _ in range(2))
+    order = np.random.default_rng(0).permutation(52)
+    whole = Subset(ConcatDataset([one, Subset(other, range(-10, 0))]), order.tolist())
+    items = np.r_[:42, 32:42][order]
+    catalog = rg.Catalog.from_dataset(whole)
+    assert list(catalog.keys) == list(map(str, range(52)))
+    assert catalog.labels.tolist() == [LABELS[i] for i in items]
+    assert torch.equal(catalog.load(PIXELS), expected[items])
+
+
+def test_data_sets_that_number_classes_differently_are_joined_by_name():
+    parts = {
+        "train": Own(targets=LABELS, classes=NAMES),
+        "test": Own(classes=["cat", "dog", "elk"]),
+    }
+    with pytest.warns(rg.RefgameWarning, match="joined by name"):
+        catalog = rg.Catalog.from_dataset(parts)
+    assert catalog.classes == [*NAMES, "elk"]
+    assert class_of_each(catalog.splits["test"])[::14] == ["cat", "dog", "elk"]
+
+
+def test_other_fields_are_columns_or_are_named():
+    items = [
+        {"image": picture(k), "mask": picture(k), "label": n, "text": k, "box": torch.ones(4) * n}
+        for k, n in zip(KEYS, LABELS, strict=True)
+    ]
+    with pytest.warns(rg.RefgameWarning, match="image= chooses: 'mask'"):
+        catalog = rg.Catalog.from_dataset(Subset(items, [41, 0]))
+    assert catalog.columns["text"].tolist() == [KEYS[41], KEYS[0]]
+    assert catalog.columns["box"].tolist() == [[2] * 4, [0] * 4]
+    with pytest.warns(rg.RefgameWarning, match=r"one class.*label="):
+        captions = rg.Catalog.from_dataset([(picture(key), [key, "a"]) for key in KEYS])
+    assert captions.columns["1"][0] == (KEYS[0], "a")
+
+
+def test_one_thread_indexes_at_a_time(expected):
+    buffer, inside = np.zeros((40, 48, 3), np.uint8), []
+
+    def through_one_buffer(image):
+        inside.append(image)
+        buffer[:] = image
+        time.sleep(0.001)
+        assert inside == [image]
+        inside.clear()
+        return buffer
+
+    catalog = rg.Catalog.from_dataset(Own(through_one_buffer), threads=4)
+    assert torch.equal(catalog.load(PIXELS), expected)
+
+
+@pytest.mark.parametrize(
+    "coin",
+    [lambda: torch.rand(1).item(), random.random, np.random.rand, np.random.default_rng(0).random],
+)
+def test_a_random_transform_is_refused_and_leaves_the_generators(coin):
+    def states():
+        return torch.get_rng_state().tolist(), random.getstate(), np.random.get_state()[1:3][1]
+
+    flipped = Own(lambda image: np.asarray(image)[:, :: 1 if coin() < 0.5 else -1])
+    before = states()
+    with pytest.raises(rg.OptionError, match=r"first random draw.*Augment"):
+        rg.Catalog.from_dataset(flipped)
+    assert states() == before
+
+
+def test_a_rare_draw_gives_a_warning():
+    with pytest.warns(rg.RefgameWarning, match="draws random numbers"):
+        rg.Catalog.from_dataset(Own(lambda image: (random.random(), image)[1]))
+
+
+def test_the_cache_needs_a_name_and_notices_a_change(expected, cache_dir):
+    rg.Catalog.from_dataset(Own()).load(PIXELS)
+    assert not list(cache_dir.glob("*.rows"))
+    rg.Catalog.from_dataset(Own(), name="own").load(PIXELS)
+    again = rg.Catalog.from_dataset(own := Own(), name="own")
+    reads = own.reads
+    assert torch.equal(pickle.loads(pickle.dumps(again)).load(PIXELS), expected)
+    assert torch.equal(again.load(PIXELS), expected)
+    assert own.reads == reads
+    changed = rg.Catalog.from_dataset(Own(lambda image: np.asarray(image)[..., ::-1]), name="own")
+    assert torch.equal(changed.load(PIXELS), expected.flip(1))
+
+
+def test_bad_items_are_named_or_left_out():
+    class Holed(Own):
+        def __getitem__(self, i):
+            return Image.open(io.BytesIO(b"no")) if i == 0 else super().__getitem__(i)
+
+    with pytest.raises(rg.ImageError, match=r"Holed\[0\].*on_error"):
+        rg.Catalog.from_dataset(Holed())
+    with pytest.warns(rg.RefgameWarning, match=r"left out.*'0'"):
+        catalog = rg.Catalog.from_dataset(Holed(), on_error="skip")
+    assert catalog.labels.tolist() == LABELS[1:]
+
+
+class Stream(IterableDataset):
+    def __iter__(self):
+        return iter([])
+
+    def __len__(self):
+        return 3
+
+
+@pytest.mark.parametrize(
+    ("dataset", "options", "advice"),
+    [
+        (Own(lambda image: as_tensor(image) / 127.5 - 1), {}, "take Normalize out"),
+        (Stream(), {}, "streaming=True"),
+        (iter([]), {}, "len and indexing"),
+        (DataLoader([1]), {}, r"\.dataset"),
+        ("data/", {}, "Catalog.open"),
+        ([], {}, "no items"),
+        (TensorDataset(torch.ones(4, 9), torch.ones(4)), {}, "from_arrays"),
+        (TensorDataset(torch.ones(4, 9, 9, 9), torch.ones(4)), {}, "from_arrays"),
+        (Own(), {"label": "label"}, "one of its fields 0, 1"),
+        (Own(), {"label": lambda item: 0.5}, "one whole number"),
+        ([{"img": picture("a"), "fine_label": 1, "coarse_label": 0}], {}, "choose among"),
+    ],
+)
+def test_a_refusal_points_the_way(dataset, options, advice):
+    with pytest.raises(rg.RefgameError, match=advice):
+        rg.Catalog.from_dataset(dataset, **options)
+
+
+def hub_style(datasets, images):
+    table = datasets.Dataset.from_dict({"image": images, "label": LABELS, "text": KEYS})
+    table = table.cast_column("label", datasets.ClassLabel(names=NAMES[::-1]))
+    return table.cast_column("image", datasets.Image())
+
+
+@pytest.mark.parametrize("form", ["bytes", "path"])
+def test_hugging_face_is_read_without_its_decoding(datasets, root, expected, form, monkeypatch):
+    monkeypatch.setattr(datasets.Image, "decode_example", None)
+    whole = hub_style(datasets, [FORMS[form](root / key) for key in KEYS])
+    mixed = whole.shuffle(seed=0).select(range(30)).with_format("torch")
+    catalog = rg.Catalog.from_dataset(datasets.DatasetDict(train=mixed, test=whole))
+    items = [KEYS.index(key) for key in mixed["text"]]
+    train = catalog.splits["train"]
+    assert train.classes == NAMES[::-1]
+    assert train.labels.tolist() == [LABELS[i] for i in items]
+    assert train.columns["text"].tolist() == [KEYS[i] for i in items]
+    assert torch.equal(catalog.load(PIXELS), torch.cat([expected[items], expected]))
+    again = rg.Catalog.from_dataset(datasets.DatasetDict(train=mixed, test=whole))
+    assert from_disk(again.splits["test"])
+
+
+def test_hugging_faces_transforms_and_modes_count(datasets, root, expected):
+    whole = hub_style(datasets, [str(root / key) for key in KEYS])
+    swapped = whole.with_transform(
+        lambda rows: {**rows, "image": [np.asarray(i)[..., ::-1] for i in rows["image"]]}
+    )
+    catalog = rg.Catalog.from_dataset(swapped)
+    assert catalog.classes == NAMES[::-1]
+    assert torch.equal(catalog.load(PIXELS), expected.flip(1))
+    grey = rg.Catalog.from_dataset(whole.cast_column("image", datasets.Image("L"))).load(PIXELS)
+    assert torch.equal(grey, grey.flip(1))
+    with pytest.raises(rg.OptionError, match="streaming=True"):
+        rg.Catalog.from_dataset(whole.to_iterable_dataset())
+
+
+def test_a_changed_file_behind_hugging_face_is_decoded_again(datasets, tmp_path, expected):
+    whole = hub_style(datasets, [str(write_images(tmp_path, [key]) / key) for key in KEYS])
+    rg.Catalog.from_dataset(whole).load(PIXELS)
+    picture(KEYS[2]).save(tmp_path / KEYS[1])
+    assert torch.equal(rg.Catalog.from_dataset(whole).load(PIXELS, [1]), expected[2:3])
+
+
+def test_torchvisions_image_folder(root, expected):
+    vision = pytest.importorskip("torchvision")
+    for transform in (None, vision.transforms.ToTensor(), np.asarray):
+        catalog = rg.Catalog.from_dataset(vision.datasets.ImageFolder(root, transform))
+        assert (catalog.classes, catalog.labels.tolist()) == (NAMES, LABELS)
+        assert torch.equal(catalog.load(PIXELS), expected)
+    folder = vision.datasets.ImageFolder(root)
+    swapped = rg.Catalog.from_dataset(folder, image=lambda item: np.asarray(item[0])[..., ::-1])
+    assert torch.equal(swapped.load(PIXELS), expected.flip(1))
+    folder.samples = folder.samples[::-2]  # Its `targets` stay as they were.
+    catalog = rg.Catalog.from_dataset(folder)
+    assert (list(catalog.keys), catalog.labels.tolist()) == (KEYS[::-2], LABELS[::-2])
+    assert from_disk(catalog)
+    with pytest.raises(rg.OptionError, match="random"):
+        rg.Catalog.from_dataset(
+            vision.datasets.ImageFolder(root, vision.transforms.RandomHorizontalFlip())
+        )
+
+
+def test_torchvisions_mnist(tmp_path):
+    vision = pytest.importorskip("torchvision")
+    images = np.stack([np.asarray(picture(key, (28, 28)))[..., 0] for key in KEYS])
+    (raw := tmp_path / "MNIST/raw").mkdir(parents=True)
+    for split in ("train", "t10k"):
+        head = struct.pack(">4I", 2051, *images.shape)
+        (raw / f"{split}-images-idx3-ubyte").write_bytes(head + images.tobytes())
+        head = struct.pack(">2I", 2049, len(KEYS))
+        (raw / f"{split}-labels-idx1-ubyte").write_bytes(head + bytes(LABELS))
+    catalog = rg.Catalog.from_dataset(vision.datasets.MNIST(tmp_path))
+    assert catalog.classes == ["0 - zero", "1 - one", "2 - two"]
+    assert torch.equal(catalog.load(PIXELS), rg.Catalog.from_arrays(images).load(PIXELS))
