@@ -13,8 +13,7 @@ import refgame as rg
 from refgame._kernels.blurring import draw_count
 from refgame._kernels.devices.device import HOST
 from refgame._kernels.kernel import KernelInput, Output
-from refgame._kernels.located import LocatedRows, RowBlock
-from refgame._rows.producers.producer import RowType
+from refgame._kernels.located import LocatedRows, RowBlock, RowType
 
 from .measure import Figure, duration, race, speedup
 from .peers import installed

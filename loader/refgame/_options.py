@@ -7,6 +7,10 @@ from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from ._arrays import Ints
 from ._errors import OptionError, TooLarge
 
 _LARGEST_SIDE = 16_384
@@ -90,3 +94,26 @@ def spread(name: str, given: Any, count: int) -> list[object]:
         expected = "one value" if count == 1 else f"one value or {count}"
         raise OptionError(f"{name} takes {expected}; got {given!r}")
     return values * (count // len(values))
+
+
+def as_array(name: str, given: Any) -> NDArray[Any]:
+    try:
+        # A torch tensor may lie on a GPU or have a gradient, which NumPy refuses.
+        return np.asarray(given.numpy(force=True) if hasattr(given, "detach") else given)
+    except (TypeError, ValueError) as error:
+        raise OptionError(f"{name} must be an array: {error}") from error
+
+
+def item_numbers(name: str, given: Any, count: int) -> Ints:
+    """Reads item numbers of any shape, or a mask over all `count` items."""
+    array = as_array(name, given)
+    if array.dtype == bool and array.shape == (count,):
+        return np.flatnonzero(array)
+    if array.size and array.dtype.kind not in "iu":
+        raise OptionError(
+            f"{name} must be item numbers, or a mask of shape [{count}]; "
+            f"got {array.dtype} of shape {list(array.shape)}"
+        )
+    if (outside := array[(array < 0) | (array >= count)]).size:
+        raise OptionError(f"{name} holds {outside[0]}, but items are from 0 to {count - 1}")
+    return array.astype(np.int64)

@@ -173,7 +173,7 @@ def test_each_safeguard_has_one_place_so_none_hides_behind_another():
         for file, node in library_nodes()
         if isinstance(node, ast.Attribute) and node.attr in SAFEGUARDS
         if file.startswith(("_device", "_assemble", "_rows", "_loader"))
-        if file != "_device/cuda.py"
+        if file != "_kernels/devices/cuda.py"
     ]
     assert sorted(calls) == sorted(SAFEGUARDS)
 
@@ -186,7 +186,7 @@ def test_only_the_device_and_dali_ask_about_cuda():
         return is_attribute and (node.attr == "is_cuda" or ast.unparse(node) == "torch.cuda")
 
     files = {file for file, node in library_nodes() if asks(node)}
-    assert "_device/cuda.py" in files
+    assert "_kernels/devices/cuda.py" in files
     assert {file for file in files if not file.startswith(("_device/", "_decode/dali"))} == set()
 
 

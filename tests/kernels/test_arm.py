@@ -11,7 +11,7 @@ import refgame as rg
 from refgame._kernels import compiler as simd
 from refgame._kernels.cpu.code import can_stream, compile_kernel
 from refgame._kernels.cpu.packed import compile_packer
-from refgame._rows.producers.producer import RowType
+from refgame._kernels.located import RowType
 
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 JITTER = {"brightness": 0.4, "contrast": 0.4, "saturation": 0.4, "hue": 0.1, "gray": 0.2}

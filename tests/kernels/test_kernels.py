@@ -9,9 +9,8 @@ import refgame as rg
 from refgame._kernels.choose import checked, make_fast_kernel
 from refgame._kernels.devices.device import HOST
 from refgame._kernels.kernel import KernelInput
-from refgame._kernels.located import LocatedRows
+from refgame._kernels.located import LocatedRows, RowType
 from refgame._kernels.reference import TorchKernel
-from refgame._rows.producers.producer import RowType
 from support.kernels import DTYPES, block_of, named, run
 
 

@@ -8,7 +8,7 @@ import shutil
 
 import pytest
 
-from refgame._rows.producers.producer import RowType
+from refgame._kernels.located import RowType
 from support.helpers import run_python
 from support.kernels import CASES
 

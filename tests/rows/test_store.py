@@ -15,9 +15,10 @@ import torch
 
 import refgame as rg
 from refgame._kernels.devices.device import HOST
+from refgame._kernels.located import RowType
 from refgame._rows.disk_cache.folder import CacheFolder
 from refgame._rows.gatherer import Gatherer
-from refgame._rows.producers.producer import Filled, Producer, RowType
+from refgame._rows.producers.producer import Filled, Producer
 from refgame._rows.store import Store
 from refgame._rows.tiers import disk
 from refgame._rows.tiers.disk import DiskTier

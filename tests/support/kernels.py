@@ -11,10 +11,9 @@ from refgame._kernels.choose import checked
 from refgame._kernels.devices.choose import device_at
 from refgame._kernels.devices.device import HOST
 from refgame._kernels.kernel import KernelInput
-from refgame._kernels.located import LocatedRows, RowBlock
+from refgame._kernels.located import LocatedRows, RowBlock, RowType
 from refgame._kernels.reference import TorchKernel
 from refgame._loader.augment_draws import draw_params
-from refgame._rows.producers.producer import RowType
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16, torch.uint8]
 

@@ -11,10 +11,9 @@ import torch
 from numpy.typing import NDArray
 
 from .._pixels import Pixels
-from .._rows.producers.producer import RowType
 from .._runtime.buffers import BufferPool
 from .devices.device import Device, Upload
-from .located import LocatedRows
+from .located import LocatedRows, RowType
 
 # Pillow's weights for red, green and blue, in 65,536ths.
 GRAY_WEIGHTS = (19595, 38470, 7471)

@@ -1,6 +1,7 @@
-"""Where rows lie in memory."""
+"""What rows are, and where they lie in memory."""
 
 import ctypes
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +9,20 @@ import numpy as np
 import torch
 
 from .._arrays import Bytes, Ints
+
+
+class RowType(NamedTuple):
+    """All that tiers, the disk cache and the wire know of a row."""
+
+    shape: tuple[int, ...]
+    dtype: torch.dtype = torch.uint8
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def __str__(self) -> str:
+        return f"{str(self.dtype).removeprefix('torch.')} {list(self.shape)}"
 
 
 class RowsChanged(Exception):

@@ -8,11 +8,10 @@ import torch
 from .._augment import Augment
 from .._images.packed import unpack
 from .._pixels import Pixels, row_format
-from .._rows.producers.producer import RowType
 from .augmenting import Color, Params, between, counted_luma, luma, position, recolor
 from .blurring import blur_radius, filtered
 from .kernel import GRAY_WEIGHTS, Kernel, KernelInput, Scaling
-from .located import LocatedRows
+from .located import LocatedRows, RowType
 
 
 class TorchKernel(Kernel):

@@ -13,7 +13,7 @@ from .._errors import OptionError, some
 from .._features import Features, pixels_of
 from .._games.holdout import held_out_classes, held_out_instances
 from .._kernels.devices.choose import device_at, find_device, parse_device
-from .._options import instance_of, one_of, whole
+from .._options import instance_of, item_numbers, one_of, whole
 from .._pixels import Pixels
 from .._rows.build import Pipeline, Resources
 from .._rows.disk_cache.folder import CacheFolder
@@ -38,7 +38,7 @@ from .._table.columns import AddedColumn, Columns
 from .._table.narrow import in_classes
 from .._table.table import Table, View
 from .._text import PathLike
-from .passes import item_numbers, one_tensor, require_no_draws, tensors_of
+from .passes import one_tensor, require_no_draws, tensors_of
 
 _DEFAULT_PIXELS = Pixels()
 

@@ -2,9 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
-from typing import Any
 
-import numpy as np
 import torch
 
 from .._arrays import Ints
@@ -12,24 +10,8 @@ from .._errors import OptionError
 from .._features import Features, pixels_of
 from .._pixels import Pixels, for_kernel
 from .._rows.gatherer import Gatherer
-from .._sources.arrays import as_array
 
 _BYTES_AT_ONCE = 32 << 20
-
-
-def item_numbers(name: str, given: Any, count: int) -> Ints:
-    """Reads item numbers of any shape, or a mask over all `count` items."""
-    array = as_array(name, given)
-    if array.dtype == bool and array.shape == (count,):
-        return np.flatnonzero(array)
-    if array.size and array.dtype.kind not in "iu":
-        raise OptionError(
-            f"{name} must be item numbers, or a mask of shape [{count}]; "
-            f"got {array.dtype} of shape {list(array.shape)}"
-        )
-    if (outside := array[(array < 0) | (array >= count)]).size:
-        raise OptionError(f"{name} holds {outside[0]}, but items are from 0 to {count - 1}")
-    return array.astype(np.int64)
 
 
 def require_no_draws(wanted: Pixels | Features) -> None:

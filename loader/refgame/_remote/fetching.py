@@ -8,7 +8,8 @@ import torch
 
 from .._arrays import Bytes, Ints
 from .._errors import ServiceError
-from .._rows.producers.producer import Filled, Producer, RowType
+from .._kernels.located import RowType
+from .._rows.producers.producer import Filled, Producer
 from .client import Client, Refused, Unavailable
 from .placement import first_choices
 from .replica import Replica

@@ -9,9 +9,10 @@ from urllib.parse import urlencode
 from .._errors import BackendError, OptionError, ServiceError
 from .._images.choose import DecoderName
 from .._images.row_format import RowFormat
+from .._kernels.located import RowType
 from .._options import finite, instance_of
 from .._rows.producers.packing import PackingProducer
-from .._rows.producers.producer import Producer, RowType
+from .._rows.producers.producer import Producer
 from .._runtime.stamps import Version
 from .._table.columns import ColumnReaders
 from .._table.serialize import table_from_arrays

@@ -15,6 +15,7 @@ from .._images.choose import DecoderName, make_decoder, require_decoder
 from .._images.row_format import RowFormat
 from .._kernels.devices.device import HOST, Device
 from .._kernels.kernel import Output
+from .._kernels.located import RowType
 from .._options import MOST_THREADS, byte_count, count
 from .._pixels import Pixels, crops_originals, row_format
 from .._runtime.forks import LIBRARIES
@@ -29,7 +30,7 @@ from .gatherer import Gatherer
 from .producers.arrays import ArrayProducer, ArrayTier
 from .producers.decoding import DecodingProducer, filling_threads
 from .producers.packing import PackingProducer
-from .producers.producer import Producer, RowType
+from .producers.producer import Producer
 from .shortage import LIBRARY, Shortage
 from .store import Store
 from .tiers.memory import Budget, MemoryTier

@@ -12,10 +12,9 @@ from .._kernels.choose import make_kernel
 from .._kernels.devices.accelerator import Accelerator
 from .._kernels.devices.device import HOST, Device
 from .._kernels.kernel import Draws, Finish, Kernel, KernelInput, Output
-from .._kernels.located import LocatedRows, RowsChanged
+from .._kernels.located import LocatedRows, RowsChanged, RowType
 from .._kernels.staging import Stager
 from .._pixels import Pixels, for_kernel
-from .producers.producer import RowType
 from .runs import PendingPart, parts_of
 from .store import Request, Store
 

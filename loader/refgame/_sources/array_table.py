@@ -7,8 +7,8 @@ import numpy as np
 
 from .._arrays import Ints
 from .._errors import OptionError, some
+from .._options import as_array
 from .._table.table import VIEWS, Table
-from .arrays import as_array
 
 
 def array_table(

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from .._arrays import Ints
 from .._errors import OptionError, warn
+from .._options import as_array
 from .._table.table import Table
 from .source import Source
 
@@ -90,13 +91,6 @@ def _reopen_hdf5(path: str, name: str, dtype: np.dtype[Any]) -> _Hdf5Rows:
     import h5py
 
     return _Hdf5Rows(h5py.File(path, "r")[name].astype(dtype))
-
-
-def as_array(name: str, given: Any) -> NDArray[Any]:
-    try:
-        return given.numpy(force=True) if isinstance(given, torch.Tensor) else np.asarray(given)
-    except (TypeError, ValueError) as error:
-        raise OptionError(f"{name} must be an array: {error}") from error
 
 
 def _is_channels_first(shape: tuple[int, ...], given: bool | None) -> bool:

@@ -166,7 +166,7 @@ def _scan_shards(
 ) -> Scan:
     if not (shards := _shards(names, layout)):
         raise DataError(f"{root} holds no .{_SHARDS[layout][0]} files; found {some(names, 3)}")
-    scan_shards = import_module(f".{layout}", __package__).scan_shards
+    scan_shards = import_module(f".formats.{layout}", __package__).scan_shards
     scanned = cast(Scan, scan_shards(root, shards, class_column, findings))
     used = set(shards)
     if not scanned.shards:  # The Parquet files give only the paths of their images.
@@ -195,7 +195,7 @@ def _may_hold_classes(root: str, table: str, findings: Findings) -> bool:
 def source_of(scan: Scan, path: str, class_column: str | None) -> FileSource:
     source: FileSource = ImageFiles(scan, path)
     if scan.shards:
-        module = import_module(f".{scan.layout}", __package__)
+        module = import_module(f".formats.{scan.layout}", __package__)
         shards: Shards = getattr(module, _SHARDS[scan.layout][1])(scan, path)
         shards.rescan = partial(
             _scan_shard, scan.findings.anew(), scan.root, scan.layout, class_column
@@ -209,12 +209,12 @@ def source_of(scan: Scan, path: str, class_column: str | None) -> FileSource:
 
 def _find_columns(source: FileSource) -> ColumnReaders:
     layout = "metadata" if source.scan.metadata else source.layout
-    module = import_module(f".{layout}_columns", __package__)
+    module = import_module(f".formats.{layout}_columns", __package__)
     return cast(ColumnReaders, module.columns_of(source))
 
 
 def _scan_shard(
     findings: Findings, root: str, layout: str, class_column: str | None, shard: str
 ) -> Scan:
-    scan_shards = import_module(f".{layout}", __package__).scan_shards
+    scan_shards = import_module(f".formats.{layout}", __package__).scan_shards
     return cast(Scan, scan_shards(root, [shard], class_column, findings.anew()))

@@ -16,9 +16,8 @@ from .._games.dealer import Deal
 from .._games.dice import Dice
 from .._games.game import Game
 from .._loader.catalog import Catalog
-from .._options import instance_of, one_of, probability, whole
+from .._options import as_array, instance_of, one_of, probability, whole
 from .._rows.features.encoding import features_on_host
-from .._sources.arrays import as_array
 from ._neighbours import Neighbours
 from ._variant import Variant, dealer_for
 

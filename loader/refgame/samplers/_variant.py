@@ -15,8 +15,7 @@ from .._games.dealer import Deal, GameDealer
 from .._games.dice import Dice
 from .._games.game import Game
 from .._loader.catalog import Catalog
-from .._options import count, instance_of, whole
-from .._sources.arrays import as_array
+from .._options import as_array, count, instance_of, whole
 from .._table.columns import Column
 from .._table.table import Table
 

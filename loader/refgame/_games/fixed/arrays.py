@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..._errors import OptionError
-from ..._loader.passes import item_numbers
-from ..._sources.arrays import as_array
+from ..._options import as_array, item_numbers
 from ..._table.column_values import as_column
 from ..._table.columns import Column, holds_several_texts
 from .cells import TAKEN

@@ -11,7 +11,6 @@ import torch
 from numpy.typing import NDArray
 
 from ..._pixels import Pixels, row_format
-from ..._rows.producers.producer import RowType
 from ..._runtime.forks import LIBRARIES
 from ..blurring import blur_radius, draw_count
 from ..compiler import (
@@ -31,6 +30,7 @@ from ..compiler import (
 )
 from ..division import exact_reciprocal
 from ..kernel import GRAY_WEIGHTS, Output, Scaling
+from ..located import RowType
 from .augment import augmented_strips, load_params
 from .blur import blur_room, blurred_strips
 from .packed import unpack_lines

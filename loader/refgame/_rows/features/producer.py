@@ -9,8 +9,9 @@ import torch
 
 from ..._arrays import Bytes, Ints
 from ..._errors import OptionError
+from ..._kernels.located import RowType
 from ..gatherer import Gatherer, PendingTensor
-from ..producers.producer import Filled, Producer, RowType
+from ..producers.producer import Filled, Producer
 from .encoder import Encoder
 
 # Raised whenever a change to this package alters any feature, so that cached rows are not reused.

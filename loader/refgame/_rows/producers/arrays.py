@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from ..._arrays import Bytes, Ints
 from ..._images.resize import RGB, resize, write_row
 from ..._images.row_format import RowFormat
-from ..._kernels.located import LocatedRows, RowBlock, read_only_tensor
+from ..._kernels.located import LocatedRows, RowBlock, RowType, read_only_tensor
 from ..._runtime.forks import LIBRARIES
 from ..._sources.arrays import ArraySource
 from ..tiers.tier import Tier
-from .producer import Filled, Producer, RowType
+from .producer import Filled, Producer
 
 _BYTES_PER_CHUNK = 1 << 20
 

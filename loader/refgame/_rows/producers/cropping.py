@@ -9,10 +9,11 @@ from ..._arrays import Bytes, Ints
 from ..._images.header import Encoded
 from ..._images.resize import RGB, write_crops
 from ..._images.row_format import RowFormat
+from ..._kernels.located import RowType
 from ..._runtime.forks import LIBRARIES
 from ..._sources.arrays import ArraySource
 from .decoding import DecodingProducer
-from .producer import Filled, Producer, RowType
+from .producer import Filled, Producer
 
 SEED_BITS = 32
 Boxes = Callable[[Ints, Ints], Ints]

@@ -9,13 +9,14 @@ import numpy as np
 from ..._arrays import Bytes, Ints
 from ..._images.chain import AddBoxes, DecoderChain
 from ..._images.decoder import Decoder
+from ..._kernels.located import RowType
 from ..._runtime.ahead import Ahead
 from ..._runtime.faults import raise_if_passing
 from ..._runtime.forks import LIBRARIES
 from ..._runtime.workers import Workers
 from ..._sources.files import FileSource
 from ..._sources.source import Source
-from .producer import Filled, Producer, RowType
+from .producer import Filled, Producer
 
 _READS_OF_A_THREAD = 8
 

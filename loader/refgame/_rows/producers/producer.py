@@ -1,27 +1,11 @@
 """The interface of all that makes rows."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import torch
-
 from ..._arrays import Bytes, Ints
-
-
-class RowType(NamedTuple):
-    """All that tiers, the disk cache and the wire know of a row."""
-
-    shape: tuple[int, ...]
-    dtype: torch.dtype = torch.uint8
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
-
-    def __str__(self) -> str:
-        return f"{str(self.dtype).removeprefix('torch.')} {list(self.shape)}"
+from ..._kernels.located import RowType
 
 
 class Filled(NamedTuple):
