@@ -39,10 +39,10 @@ from ._rows.shortage import SERVER
 from ._rows.store import Store
 from ._rows.tiers.memory import MemoryTier
 from ._rows.tiers.spare import SpareRoom
-from ._runtime.abandon import unless_abandoned as unless_abandoned
 from ._runtime.buffers import BufferPool
 from ._runtime.limits import default_threads as default_threads
 from ._runtime.locks import Lock as Lock
+from ._runtime.threads import unless_abandoned as unless_abandoned
 from ._sources.files import FileSource
 from ._sources.formats.array_files.source import ArrayFiles
 from ._sources.pinned import PinnedFiles

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 import refgame as rg
-from refgame._runtime.abandon import unless_abandoned
+from refgame._runtime.threads import unless_abandoned
 from support.helpers import write_images
 from support.serving import eventually, service
 

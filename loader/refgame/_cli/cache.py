@@ -17,8 +17,8 @@ from .._pixels import parse_pixels, row_format
 from .._rows.disk_cache.folder import CacheFolder, Entry
 from .._rows.store import Store
 from .._runtime.launchers import environment_number, find_launch
-from .._runtime.parallel import in_parallel
 from .._runtime.progress import ProgressBar, progress_bar
+from .._runtime.threads import in_parallel
 from .._sources.storage.locate import is_url
 from .._text import printable, readable_size
 from .shared import add_catalog_arguments, open_catalog

@@ -9,8 +9,8 @@ import xxhash
 from .._arrays import Ints
 from .._runtime.faults import passing_faults
 from .._runtime.limits import default_threads
-from .._runtime.parallel import in_parallel
 from .._runtime.progress import progress_bar
+from .._runtime.threads import in_parallel
 from .._sources.checking import unreadable
 from .._sources.formats.array_files.source import ArrayFiles
 from .._sources.opening import open_source, orphans_in

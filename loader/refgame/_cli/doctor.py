@@ -19,9 +19,8 @@ from .._kernels.kernel import Kernel
 from .._kernels.reference import TorchKernel
 from .._pixels import DTYPES, Pixels, row_format
 from .._runtime.buffers import CPU
-from .._runtime.launchers import find_launch
+from .._runtime.launchers import doubt_about_rank, find_launch, find_rank
 from .._runtime.limits import default_threads, free_memory, share_of_free_memory
-from .._runtime.ranks import doubt_about_rank, find_rank
 from .._text import readable_size
 from .._version import VERSION
 

@@ -7,8 +7,7 @@ import shlex
 from .._errors import OptionError
 from .._games.fixed.games import FixedGames
 from .._options import whole
-from .._runtime.files import replacing
-from .._runtime.output import output_path, writing
+from .._runtime.files import output_path, replacing, writing
 from ..compat._splits import script_files
 from .shared import add_catalog_arguments, add_game_arguments, open_catalog, read_game
 

@@ -14,7 +14,7 @@ from .._loader.catalog import Catalog
 from .._loader.loader import GameLoader
 from .._options import count
 from .._pixels import Pixels
-from .._runtime.output import output_path, writing
+from .._runtime.files import output_path, writing
 from .shared import add_catalog_arguments, add_game_arguments, open_catalog, read_game
 from .sheet import contact_sheet, sheet_pixels
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._arrays import Ints
 from .._errors import OptionError, some
-from .._runtime.abandon import stop_if_abandoned
+from .._runtime.threads import stop_if_abandoned
 from .cast import Cast
 from .dice import Dice, repeats
 from .lineups import Lineups

@@ -20,9 +20,9 @@ from .._options import instance_of, one_of, whole
 from .._pixels import Pixels, row_format
 from .._rows.features.encoding import gatherer_for
 from .._rows.gatherer import Gatherer
+from .._runtime.launchers import find_rank, warn_of_doubtful_rank
 from .._runtime.limits import require_memory
 from .._runtime.locks import cached_property, let_go_of_all
-from .._runtime.ranks import find_rank, warn_of_doubtful_rank
 from .._runtime.workers import paused
 from .batch import Batch
 from .catalog import Catalog

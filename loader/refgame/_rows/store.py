@@ -11,9 +11,9 @@ import numpy as np
 from .._arrays import Bytes, Ints
 from .._errors import ImageError, warn
 from .._kernels.located import LocatedRows, RowBlock
-from .._runtime.abandon import stop_if_abandoned
 from .._runtime.buffers import BufferPool
 from .._runtime.locks import Lock
+from .._runtime.threads import stop_if_abandoned
 from .._runtime.workers import Workers
 from .producers.producer import Filled, Producer
 from .task import FillTask, Outcome, help_with

@@ -112,3 +112,13 @@ class Renames:
 
     def _is_above_root(self, folder: str) -> bool:
         return not f"{os.path.realpath(folder)}{os.sep}".startswith(self._root + os.sep)
+
+
+def file_version(path: str | os.PathLike[str], stamp: Stamp | None = None) -> Version | None:
+    """With the inode in its text, as no root is known under which to look for renames."""
+    stamp = stamp or stamp_of(path)
+    if not stamp.is_settled():
+        wait_a_tick()
+    if stamp == MISSING or not stamp.is_settled():
+        return None
+    return Version("\0".join(map(str, (os.fspath(path), *stamp))))

@@ -11,7 +11,7 @@ from .._images.row_format import RowFormat
 from .._rows.disk_cache.folder import CacheFolder
 from .._rows.producers.decoding import DecodingProducer, filling_threads
 from .._rows.producers.producer import Filled
-from .._runtime.parallel import in_parallel
+from .._runtime.threads import in_parallel
 from .memo import Memo
 from .source import Source
 

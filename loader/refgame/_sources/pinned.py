@@ -8,8 +8,8 @@ import xxhash
 from .._arrays import Ints
 from .._rows.disk_cache.folder import CacheFolder
 from .._runtime.faults import passing_faults
-from .._runtime.parallel import in_parallel
 from .._runtime.stamps import Stamp
+from .._runtime.threads import in_parallel
 from .._table.columns import ColumnReaders
 from .files import FileSource
 from .memo import Memo

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 import torch.distributed
 
 from .._errors import BackendError
-from .._runtime.ranks import find_rank
+from .._runtime.launchers import find_rank
 
 Value = TypeVar("Value")
 

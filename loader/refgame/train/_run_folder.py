@@ -14,8 +14,8 @@ from typing import Any, Literal
 from .._errors import OptionError, warn
 from .._options import one_of, whole
 from .._runtime.files import replacing
+from .._runtime.launchers import warn_of_doubtful_rank
 from .._runtime.locks import Lock
-from .._runtime.ranks import warn_of_doubtful_rank
 from .._runtime.signals import handlers_deferred
 from .._text import PathLike
 from ._checkpoint import CheckpointError, is_damage, load_checkpoint, pack, read, write

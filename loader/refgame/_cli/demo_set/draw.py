@@ -8,7 +8,7 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFilter, ImageOps
 
-from ..._runtime.output import writing
+from ..._runtime.files import writing
 from .objects import OBJECTS, Outline
 
 _SIDE = 256

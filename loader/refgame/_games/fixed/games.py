@@ -12,9 +12,8 @@ from ..._errors import DataError, OptionError
 from ..._loader.catalog import Catalog
 from ..._options import count, instance_of
 from ..._runtime.faults import passing_faults
-from ..._runtime.files import replacing
+from ..._runtime.files import output_path, replacing, writing
 from ..._runtime.limits import require_memory
-from ..._runtime.output import output_path, writing
 from ..._table.columns import Column
 from ..._table.lookup import KeyIndex
 from ..._text import PathLike, read_lines

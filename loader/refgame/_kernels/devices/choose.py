@@ -7,7 +7,7 @@ import torch
 
 from ..._errors import BackendError, OptionError
 from ..._runtime.buffers import CPU
-from ..._runtime.ranks import local_rank
+from ..._runtime.launchers import local_rank
 from .cuda import CudaDevice
 from .device import HOST, Device
 

@@ -10,9 +10,9 @@ from ..._arrays import Bytes, Ints
 from ..._images.chain import AddBoxes, DecoderChain
 from ..._images.decoder import Decoder
 from ..._kernels.located import RowType
-from ..._runtime.ahead import Ahead
 from ..._runtime.faults import raise_if_passing
 from ..._runtime.forks import LIBRARIES
+from ..._runtime.threads import Ahead
 from ..._runtime.workers import Workers
 from ..._sources.files import FileSource
 from ..._sources.source import Source

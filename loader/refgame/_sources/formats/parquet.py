@@ -14,8 +14,8 @@ import numpy as np
 from PIL import Image
 
 from ..._errors import BackendError, DataError, some
+from ..._runtime.files import nameless_file
 from ..._runtime.locks import Lock
-from ..._runtime.temporary import nameless_file
 from ..._table.build import ONLY_CLASS, UNLABELLED, Place, build_table, numbers_first
 from ..._table.table import PHOTO, SKETCH, composed
 from ..conventions import NO_CLASS_COLUMN, NoImages, chosen_views, doubt_unused_labels, splits_of

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable
 
 from ..._errors import DataError, ReadFault
+from ..._runtime.files import nameless_file
 from ..._runtime.locks import Lock
-from ..._runtime.temporary import nameless_file
 from .blob import Blob
 
 FREE_BYTES, MOST_RATIO = 256 << 20, 200

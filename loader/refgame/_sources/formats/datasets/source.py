@@ -13,14 +13,13 @@ from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, Subset
 
 from ...._arrays import Ints
 from ...._errors import OptionError, some, warn
-from ...._runtime.stamps import Version
+from ...._runtime.stamps import Version, file_version
 from ...._table.build import ONLY_CLASS, Place, build_table, numbers_first
 from ...._table.column_types import column_of_values
 from ...._table.column_values import as_column
 from ...._table.columns import Column, ColumnReaders
 from ...._table.table import PHOTO, Table, composed
 from ...source import Source
-from ...storage.versions import file_version
 from .fields import Label, Wanted
 from .libraries import FolderPart, part_for
 from .part import Part

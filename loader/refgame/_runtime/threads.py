@@ -1,0 +1,103 @@
+"""Work on several threads: spreading it, starting it early, and giving it up."""
+
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
+from functools import partial
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from .._arrays import Ints
+from .locks import Lock
+
+if TYPE_CHECKING:  # It imports torch, which games must do without.
+    from .workers import Workers
+
+Result = TypeVar("Result")
+_RECORDS_PER_CHUNK = 16
+_CHUNKS_QUEUED_PER_THREAD = 16
+_is_abandoned: ContextVar[threading.Event | None] = ContextVar("is_abandoned", default=None)
+
+
+def in_parallel(
+    work: Callable[[Ints], Result], records: Ints, threads: int
+) -> Iterator[tuple[Ints, Result]]:
+    """Yields each chunk of the records with its result, in order."""
+    starts = range(0, len(records), _RECORDS_PER_CHUNK)
+    # Few chunks are queued at a time, so that Ctrl-C ends the work soon.
+    most_queued = _CHUNKS_QUEUED_PER_THREAD * threads
+    with ThreadPoolExecutor(threads) as pool:
+        for first in range(0, len(starts), most_queued):
+            queued = starts[first : first + most_queued]
+            chunks = [records[start : start + _RECORDS_PER_CHUNK] for start in queued]
+            yield from zip(chunks, pool.map(work, chunks), strict=True)
+
+
+class Ahead(Generic[Result]):
+    """A call that mostly waits, such as a read from a bucket, which a helper may make early.
+
+    Dropping this object withdraws the call.
+    """
+
+    def __init__(self, call: Callable[[], Result], workers: "Workers") -> None:
+        self._call = call
+        self._lock = Lock()
+        self._outcome: tuple[Result] | Exception | None = None
+        """The result, in a tuple because it may itself be `None`, or what the call raised."""
+        workers.offer(partial(_run_if_wanted, weakref.ref(self)))
+
+    def result(self) -> Result:
+        """Waits for the helper, or makes the call if none has begun. It can be taken once."""
+        self._run()
+        outcome = self._outcome
+        self._outcome = _TAKEN
+        if isinstance(outcome, tuple):
+            return outcome[0]
+        try:
+            raise outcome or _TAKEN
+        finally:
+            del outcome  # Or the error and this frame would keep each other alive.
+
+    def _run(self) -> None:
+        with self._lock:
+            if self._outcome is None:
+                try:
+                    self._outcome = (self._call(),)
+                except Exception as error:
+                    self._outcome = error
+
+
+_TAKEN = RuntimeError("the result has been taken")
+
+
+def _run_if_wanted(reference: "weakref.ref[Ahead[Result]]") -> None:
+    ahead = reference()
+    if ahead is not None:
+        ahead._run()
+
+
+class _Abandoned(BaseException):
+    """Not an `Exception`, so that nothing on its way takes it for a bad image."""
+
+
+def unless_abandoned(work: Callable[[], Result], is_abandoned: threading.Event) -> Result | None:
+    """Does the work in this thread, or gives `None` if the event is set before it ends.
+
+    The service sets the event when the client that asked for the work has gone.
+    """
+    earlier = _is_abandoned.set(is_abandoned)
+    try:
+        stop_if_abandoned()
+        return work()
+    except _Abandoned:
+        return None
+    finally:
+        _is_abandoned.reset(earlier)
+
+
+def stop_if_abandoned() -> None:
+    """For long loops to call wherever stopping leaves nothing half done."""
+    event = _is_abandoned.get()
+    if event is not None and event.is_set():
+        raise _Abandoned
