@@ -21,6 +21,9 @@ from ._loader.catalog import Catalog
 from ._loader.loader import GameLoader
 from ._loader.similarity import pairwise_cosine
 from ._pixels import Pixels
+from ._version import VERSION
+
+__version__ = VERSION
 
 __all__ = [
     "Augment",

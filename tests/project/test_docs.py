@@ -15,7 +15,7 @@ from support.serving import service
 
 USUAL_URL = "http://127.0.0.1:8000"
 PROJECT = Path(__file__).parents[2]
-PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
+PAGES = [PROJECT / "README.md", PROJECT / "CHANGELOG.md", *sorted(PROJECT.glob("docs/*.md"))]
 
 
 @pytest.fixture(scope="module")
