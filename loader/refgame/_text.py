@@ -1,5 +1,6 @@
 """Reads the text files that people write."""
 
+import csv
 import json
 import os
 import re
@@ -49,3 +50,19 @@ def readable_size(size: float) -> str:
             return f"{size:.0f} {unit}" if unit == "B" else f"{size:.1f} {unit}"
         size /= 1000
     return f"{size:.1f} TB"
+
+
+SEPARATORS = ",;\t|"
+_LONGEST_HEADER = 10_000
+
+
+def fields_of_line(line: str, separator: str) -> list[str]:
+    """The cells of a table's first line, without their quotes and padding."""
+    reader = csv.reader([line[:_LONGEST_HEADER]], delimiter=separator, skipinitialspace=True)
+    return [field.strip() for field in next(reader)]
+
+
+def separator_of(line: str) -> str:
+    """The separator that cuts a table's first line into the most cells, or else a comma."""
+    # `csv.Sniffer` prefers any comma, and so would misread `path;class;size, in cm`.
+    return max(SEPARATORS, key=lambda separator: len(fields_of_line(line, separator)))

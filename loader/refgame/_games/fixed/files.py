@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ..._errors import DataError
 from ..._sources.storage.walk import is_image
 from ..._table.columns import Column
+from ..._text import separator_of
 from .cells import cells_of, column_of, free_names, need_escapes
 from .escapes import escaped, needs_escapes, unescaped
 
@@ -206,7 +207,7 @@ def _header(line: str, version: int) -> _Columns | None:
             [at for _, at in numbered],
             len(names),
             dict(zip(others, places, strict=True)),
-            max(_SEPARATORS, key=line.count),
+            separator_of(line),
             seat,
         )
     return None

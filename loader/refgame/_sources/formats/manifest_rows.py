@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from ..._errors import DataError, some
+from ..._text import separator_of
 from ..conventions import NO_CLASS_COLUMN
 from ..scan import Findings
 from ..storage.walk import IMAGE_EXTENSIONS, is_image
@@ -63,7 +64,7 @@ def read_rows(path: str, class_column: str | None, findings: Findings) -> Iterat
 def find_header(lines: list[str], is_path: Callable[[str], object]) -> Header | None:
     """The first line with a column for paths, above any image."""
     for number, line in enumerate(lines[:_LINES_TO_SEARCH], start=1):
-        names = _fields(line, separator := max(_SEPARATORS, key=line.count))
+        names = _fields(line, separator := separator_of(line))
         if any(map(is_image, names)):
             break
         if any(map(is_path, names)):
@@ -106,7 +107,7 @@ def _other_header(lines: list[str]) -> tuple[Header | None, tuple[str, ...]]:
     for (number, above), (_, line) in pairwise(top):
         if _PATH_END.search(above):
             return None, ()
-        names = _fields(above, separator := max(_SEPARATORS, key=above.count))
+        names = _fields(above, separator := separator_of(above))
         fields = _fields(line, separator)
         if len(names) == len(fields) > 1 and sum(map(bool, names)) > 1 and above[0] != "#":
             found = [name.lower() for name, f in zip(names, fields, strict=True) if is_image(f)]
@@ -172,7 +173,7 @@ def _without_header(
     first = top[-1] if is_image(top[0].strip('"')) else top[0]
     end = _PATH_END.search(first)
     beside = first[end.end() :].lstrip('" ')[:1] if end and first[end.end() :].strip('"') else first
-    separator = max(_SEPARATORS, key=beside.count) if set(beside) & set(_SEPARATORS) else " "
+    separator = separator_of(beside) if set(beside) & set(_SEPARATORS) else " "
     fields = _by_spaces(first) if separator == " " else _fields(first, separator)
     header = Header([f"#{n + 1}" for n in range(len(fields))], separator, start)
 
