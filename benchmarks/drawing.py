@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 import refgame as rg
-from refgame._games.sampler import bind
+from refgame._loader.sampler import bind
 
 from .measure import Figure, duration, race
 from .workload import BATCH_SIZE, GAME, Setting, warmed

@@ -14,7 +14,6 @@ from ._errors import (
 )
 from ._features import Features
 from ._games.dealer import Deal
-from ._games.fixed.games import FixedGames
 from ._games.game import Game
 from ._loader.batch import Batch
 from ._loader.catalog import Catalog
@@ -22,6 +21,7 @@ from ._loader.loader import GameLoader
 from ._loader.similarity import pairwise_cosine
 from ._pixels import Pixels
 from ._version import VERSION
+from .samplers._fixed.games import FixedGames
 
 __version__ = VERSION
 

@@ -47,8 +47,8 @@ from ._sources.files import FileSource
 from ._sources.formats.array_files.source import ArrayFiles
 from ._sources.pinned import PinnedFiles
 from ._sources.storage.tree import LocalTree, Tree
-from ._table.class_list import class_names
 from ._table.columns import holds_texts as holds_texts
+from ._table.narrow import class_names
 from ._table.serialize import table_to_arrays
 from ._version import VERSION as VERSION
 

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 import refgame as rg
-from refgame._table.class_list import class_names
+from refgame._table.narrow import class_names
 
 from ._files import as_file, encodings
 

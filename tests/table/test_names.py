@@ -13,10 +13,10 @@ from hypothesis import given, strategies as st
 
 import refgame as rg
 from refgame._cli.main import main
-from refgame._games.fixed.files import Written, parse_games, to_csv
 from refgame._table import serialize
 from refgame._table.build import Place, build_table
 from refgame._text import read_lines
+from refgame.samplers._fixed.files import Written, parse_games, to_csv
 from support.helpers import picture, write_images
 from support.serving import service
 

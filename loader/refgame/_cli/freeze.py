@@ -5,10 +5,10 @@ import os
 import shlex
 
 from .._errors import OptionError
-from .._games.fixed.games import FixedGames
 from .._options import whole
 from .._runtime.files import output_path, replacing, writing
 from ..compat._splits import script_files
+from ..samplers._fixed.games import FixedGames
 from .shared import add_catalog_arguments, add_game_arguments, open_catalog, read_game
 
 # The game that the VisualCommunication scripts train on.

@@ -1,4 +1,4 @@
-"""Deals the games of a `Game`."""
+"""Turns game numbers into item numbers: what a dealer is, and the dealer of a `Game`."""
 
 from collections.abc import Mapping
 from copy import copy
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays import Ints
+from .._arrays import Flags, Ints
 from .._errors import OptionError, some, warn
 from .._table.columns import Column
 from .._table.table import Table
@@ -16,15 +16,24 @@ from .cast import Cast, matches
 from .dice import Dice
 from .distractors import RULES
 from .game import Game
+from .pools import pooled
 from .weighted_cast import WeightedCast
 
 
 class Deal(NamedTuple):
-    """Games as item numbers. Every array starts with the axes of the games' numbers."""
+    """Games as item numbers, which is what a sampler returns. Each array has an entry for each.
+
+    Example:
+        catalog = rg.Catalog.open("refgame-demo/data")
+        deal = rg.samplers.deal(rg.Game(4), catalog, seed=0, epoch=0, numbers=[0, 1])
+        assert deal.candidates.shape == (2, 4)
+        first_target = catalog.keys[deal.candidates[0, deal.target[0]]]
+    """
 
     sender: Ints
     """One item for each game, or a row of them."""
     candidates: Ints
+    """A row of items for each game, or one item if the batch shares a pool."""
     target: Ints
     """The right position, or the number of candidates if none is right."""
     info: Mapping[str, NDArray[Any]] = {}
@@ -40,16 +49,18 @@ class Dealer(Protocol):
     is_pool: bool
     """Whether a batch's games share their candidates."""
     games_per_pool: int | None
-    """The size that pools must have, if not any."""
+    """The size that pools must have, or `None` if any size will do."""
 
     def describe(self) -> str:
-        """Differs between rules that give different games."""
+        """A text for saved states, which differs between rules that give different games."""
 
     def deal(self, epoch: int, numbers: Ints) -> Deal:
-        """The games with these numbers, which come as `[batches, games in a batch]`."""
+        """`numbers` is `[batches, games in a batch]`, and each array starts with those axes."""
 
 
 class GameDealer:
+    """The `Dealer` of a `Game`. By default, an epoch has one game for each sender."""
+
     games_per_pool: int | None = None
 
     def __init__(
@@ -61,28 +72,20 @@ class GameDealer:
         columns: Mapping[str, Column] = {},
     ) -> None:
         cast = Cast(table, game) if game.weights is None else WeightedCast(table, game, columns)
-        self.cast, self.is_pool = cast, game.distractors == "batch"
         if len(table.split_names) > 1:
             warn(f"these games mix the splits {some(table.split_names)}: pass catalog.splits[name]")
-        self._run = Dice.seeded(seed)
+        self.cast = cast
         self.games = games or len(cast.senders.items)
+        self.is_pool = game.distractors == "batch"
         self.images_per_game = 2 if self.is_pool else 1 + game.candidates
-        self._distractors = None
-        if not self.is_pool:
-            self._distractors = RULES[game.distractors](cast, game.candidates)
-        self._may_have_several_answers = self.is_pool or (
-            game.distractors == "any" and game.match != "instance"
-        )
-        if self._may_have_several_answers:
-            unit = "instance" if game.match == "instance" else "class"
-            weights = cast.instance_weights if unit == "instance" else cast.class_weights
-            if np.count_nonzero(weights) < 2:
-                raise OptionError(
-                    f"with only one {unit}, match={game.match!r} makes every candidate right"
-                )
+        self._run = Dice.seeded(seed)
+        self._distractors = None if self.is_pool else RULES[game.distractors](cast, game.candidates)
+        self._marks_answers = may_have_several_answers(game)
+        if self._marks_answers:
+            _require_wrong_answers(cast)
 
     def with_seed(self, seed: int) -> Self:
-        """It shares all of this dealer's tables, since no seed bears on them."""
+        """A cheap copy. It shares this dealer's tables, which do not depend on the seed."""
         dealer = copy(self)
         dealer._run = Dice.seeded(seed)
         return dealer
@@ -90,40 +93,75 @@ class GameDealer:
     def describe(self) -> str:
         # Only what differs from the defaults, so that a later option changes no saved state.
         game = self.cast.game
-        changed = {f.name: own for f in fields(game) if (own := getattr(game, f.name)) != f.default}
+        changed = {
+            option.name: getattr(game, option.name)
+            for option in fields(game)
+            if getattr(game, option.name) != option.default
+        }
         if isinstance(self.cast, WeightedCast):
             changed["weights"] = self.cast.fingerprint  # A column's name would hide new values.
-        return f"Game({', '.join(f'{name}={value!r}' for name, value in changed.items())})"
+        options = ", ".join(f"{name}={value!r}" for name, value in changed.items())
+        return f"Game({options})"
 
     def deal(self, epoch: int, numbers: Ints) -> Deal:
-        cast, shape, flat = self.cast, numbers.shape, numbers.ravel()
-        dice = self._run.fork("games").fork(epoch).fork(flat)
-        run = self._run.fork("shuffles")
-        senders, targets = cast.pairs(run, dice, epoch, self.games, flat)
+        cast = self.cast
+        shape = numbers.shape
+        numbers = numbers.ravel()
+        dice = self._run.fork("games").fork(epoch).fork(numbers)
+        senders, targets = cast.pairs(self._run.fork("shuffles"), dice, epoch, self.games, numbers)
         senders = senders.reshape(shape)
 
         if self._distractors is None:
             candidates, target = pooled(dice, targets.reshape(shape), cast.game.shuffle)
-            seen = candidates[:, None, :]
         else:
-            lineup = np.column_stack([targets, self._distractors(dice.fork("others"), targets)])
-            order = dice.fork("order").order(lineup.shape[1])
-            seen = candidates = np.take_along_axis(lineup, order, axis=1).reshape(*shape, -1)
-            target = order.argmin(axis=1).reshape(shape)
+            lineups = np.column_stack([targets, self._distractors(dice.fork("others"), targets)])
+            candidates, target = shuffled(dice, lineups)
+            candidates = candidates.reshape(*shape, -1)
+            target = target.reshape(shape)
 
-        if not self._may_have_several_answers:
-            return Deal(senders, candidates, target)
-        return Deal(
-            senders,
-            candidates,
-            target,
-            {"correct": matches(cast.table, cast.game.match, senders[..., None], seen)},
+        info = {}
+        if self._marks_answers:
+            seen = candidates[:, None, :] if self.is_pool else candidates
+            info["correct"] = matches(cast.table, cast.game.match, senders[..., None], seen)
+        return Deal(senders, candidates, target, info)
+
+
+def shuffled(dice: Dice, lineups: Ints) -> tuple[Ints, Ints]:
+    """Line-ups that start with their target in a random order, and where each target then is."""
+    order = dice.fork("order").order(lineups.shape[1])
+    return np.take_along_axis(lineups, order, axis=1), order.argmin(axis=1)
+
+
+def may_have_several_answers(game: Game) -> bool:
+    return game.distractors == "batch" or (game.distractors == "any" and game.match != "instance")
+
+
+def copies_of_targets(candidates: Ints, target: Ints) -> Flags:
+    """Marks each game's target, and the same item elsewhere among its candidates."""
+    size = candidates.shape[-1]
+    items = np.take_along_axis(candidates, np.minimum(target, size - 1)[..., None], axis=-1)
+    copies: Flags = (candidates == items) & (target < size)[..., None]
+    return copies
+
+
+def first_games(dealer: Dealer) -> Deal:
+    """As few games as can be dealt, to see their form."""
+    return dealer.deal(0, np.arange(dealer.games_per_pool or 1)[None])
+
+
+def require_batch_size(dealer: Dealer, size: int, name: str = "batch_size") -> None:
+    if dealer.is_pool and size == 1:
+        raise OptionError(f"with {name}=1, a shared pool holds only the right candidate")
+    if dealer.games_per_pool not in (None, size):
+        raise OptionError(
+            f"these games come in pools of {dealer.games_per_pool}, one to a batch, "
+            f"so {name} must be {dealer.games_per_pool}; got {size}"
         )
 
 
-def pooled(dice: Dice, targets: Ints, shuffle: bool) -> tuple[Ints, Ints]:
-    """Each row of `targets` as a pool, and where each stands in it. Each game has a die."""
-    if not shuffle:
-        return targets, np.tile(np.arange(targets.shape[1]), (len(targets), 1))
-    order = np.argsort(dice.fork("order").bits.reshape(targets.shape), axis=1, kind="stable")
-    return np.take_along_axis(targets, order, axis=1), np.argsort(order, axis=1)
+def _require_wrong_answers(cast: Cast) -> None:
+    match = cast.game.match
+    unit = "instance" if match == "instance" else "class"
+    weights = cast.instance_weights if unit == "instance" else cast.class_weights
+    if np.count_nonzero(weights) < 2:
+        raise OptionError(f"with only one {unit}, match={match!r} makes every candidate right")

@@ -32,10 +32,9 @@ from .._sources.opening import (
     warn_of_uneven_splits,
     without_bad_images,
 )
-from .._table.class_list import class_names
 from .._table.column_values import aligned_column
 from .._table.columns import AddedColumn, Columns
-from .._table.narrow import in_classes
+from .._table.narrow import class_names, in_classes
 from .._table.table import Table, View
 from .._text import PathLike
 from .passes import one_tensor, require_no_draws, tensors_of

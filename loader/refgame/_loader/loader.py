@@ -12,8 +12,8 @@ import torch
 from .._errors import OptionError
 from .._features import Features, pixels_of
 from .._games.cast import items_of_view
+from .._games.dealer import first_games, require_batch_size
 from .._games.game import Game
-from .._games.sampler import Sampler, bind, first_games, require_batch_size
 from .._images.choose import DECODERS, DecoderName
 from .._kernels.devices.choose import device_at, find_device, parse_device
 from .._options import instance_of, one_of, whole
@@ -31,6 +31,7 @@ from .info import chosen_columns, require_free_names
 from .originals import cropping_gatherers
 from .planner import Planner
 from .position import Identity, Position
+from .sampler import Sampler, bind
 from .schedule import Schedule
 from .stats import COUNTS, Stats
 

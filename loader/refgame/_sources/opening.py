@@ -14,8 +14,7 @@ from .._rows.build import Resources
 from .._rows.disk_cache.folder import CacheFolder
 from .._runtime.faults import passing_faults
 from .._runtime.limits import default_threads
-from .._table.class_list import class_names
-from .._table.narrow import first_of_each_class, in_classes, without_photo
+from .._table.narrow import class_names, first_of_each_class, in_classes, without_photo
 from .._table.table import Table
 from .._text import PathLike
 from .checking import unreadable

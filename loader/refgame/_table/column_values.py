@@ -4,11 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from .._errors import OptionError, some
 from .columns import Column, read_only, text_column
-from .lookup import KeyIndex
+from .table import KeyIndex
 
 _WIDEST = {"b": 1, "i": 8, "u": 8, "f": 8, "c": 16}  # In bytes, of what a tensor can hold.
 _LISTS = (list, tuple, np.ndarray)
@@ -74,8 +73,10 @@ def _in_order(name: str, given: Any, keys: Sequence[str]) -> list[Any]:
 
 
 def _as_array(value: Any) -> Column:
-    if isinstance(value, torch.Tensor):  # NumPy has no bfloat16.
-        return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
+    if hasattr(value, "detach"):  # A torch tensor, which may lie on a GPU or have a gradient.
+        if str(value.dtype) == "torch.bfloat16":  # NumPy has no such type.
+            value = value.float()
+        value = value.numpy(force=True)
     try:
         return np.asarray(value)
     except ValueError:  # Lists of uneven lengths, which `_numbers` refuses.

@@ -1,5 +1,6 @@
 """The item table: plain data, with one entry for each image."""
 
+import posixpath
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +16,9 @@ View = Literal["photo", "sketch"]
 VIEWS: tuple[View, ...] = ("photo", "sketch")
 PHOTO, SKETCH = range(2)
 NAMES = ("keys", "classes", "split_names")
+"""A table's lists of names."""
 COLUMNS = ("labels", "instances", "views", "splits", "records")
+"""A table's arrays, each with an entry for each item."""
 
 
 def composed(name: str) -> str:
@@ -49,6 +52,12 @@ class Table:
     def instance_count(self) -> int:
         return int(self.instances.max()) + 1
 
+    def instance_labels(self) -> Ints:
+        """The class of each instance."""
+        labels = np.zeros(self.instance_count, np.int64)
+        labels[self.instances] = self.labels
+        return labels
+
     @cached_property
     def fingerprint(self) -> str:
         """Equal for tables that give the same games. Saved states rely on its formula."""
@@ -81,6 +90,31 @@ class Table:
             splits=splits,
             records=self.records[items],
         )
+
+
+class KeyIndex:
+    """Finds items by their keys, as people write them."""
+
+    def __init__(self, keys: Sequence[str]) -> None:
+        self._keys = keys
+        self._exact = {key: item for item, key in enumerate(keys)}
+
+    def find(self, name: str) -> int | None:
+        """Forgives padding, backslashes, a leading `./` or `/`, and either form of accents."""
+        if name in self._exact:
+            return self._exact[name]
+        path = posixpath.normpath(name.strip().replace("\\", "/")).lstrip("/")
+        if path in self._exact:
+            return self._exact[path]
+        return self._by_composed_key.get(composed(path))
+
+    @cached_property
+    def _by_composed_key(self) -> dict[str, int | None]:
+        """Two files that differ only in the form of an accent must be named exactly."""
+        items: dict[str, int | None] = {}
+        for item, key in enumerate(map(composed, self._keys)):
+            items[key] = None if key in items else item
+        return items
 
 
 def _pick(names: Sequence[str], numbers: Ints) -> tuple[str, ...]:

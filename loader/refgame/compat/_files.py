@@ -10,10 +10,10 @@ import numpy as np
 import torch
 
 from .._errors import DataError, OptionError
-from .._games.fixed.files import Written, parse_games
 from .._kernels.devices.choose import device_at
 from .._options import whole
 from .._text import PathLike, read_lines
+from ..samplers._fixed.files import Written, parse_games
 from ._arguments import device_of
 from ._library import PHOTO_SUFFIX, SKETCH_SUFFIX, library_at
 

@@ -19,8 +19,7 @@ from .._sources.files import ImageFiles
 from .._sources.scan import Findings, Scan
 from .._sources.storage.walk import is_image, list_files
 from .._table.build import ONLY_CLASS, Place, build_table
-from .._table.lookup import KeyIndex
-from .._table.table import PHOTO, composed
+from .._table.table import PHOTO, KeyIndex, composed
 from .._text import PathLike
 
 PHOTO_SUFFIX, SKETCH_SUFFIX = "_img.jpg", "_ske.jpg"

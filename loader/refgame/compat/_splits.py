@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from .._errors import DataError, OptionError, some, warn
-from .._games.fixed.games import FixedGames
 from .._games.game import Game
 from .._loader.catalog import Catalog
+from ..samplers._fixed.games import FixedGames
 from ._library import PHOTO_SUFFIX, PHOTOS_PER_CLASS, SKETCH_SUFFIX
 
 # The scripts' classifier has this many outputs. It learns from 7 sketches a class, and needs one

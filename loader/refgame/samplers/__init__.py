@@ -1,7 +1,7 @@
 """Variants of `Game`, and the parts for writing your own. Pass one to a loader as its game."""
 
 from .._games.dice import Dice
-from .._games.sampler import Sampler
+from .._loader.sampler import Sampler
 from ._distractors import AcrossSplits, HardDistractors, MixedDistractors
 from ._pools import Pools
 from ._targets import AbsentTarget, SenderSeesAll, SeveralTargets

@@ -5,10 +5,11 @@ import numpy as np
 from .._arrays import Ints
 from .._errors import OptionError
 from .._games.cast import matches
-from .._games.dealer import Deal, pooled
+from .._games.dealer import Deal
 from .._games.game import Game
-from .._games.sampler import deals_many_pools, whole_pools
+from .._games.pools import pooled, whole_pools
 from .._loader.catalog import Catalog
+from .._loader.sampler import deals_many_pools
 from .._options import one_of
 from ._distractors import HardDistractors, MixedDistractors
 from ._variant import Variant

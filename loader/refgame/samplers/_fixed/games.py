@@ -9,25 +9,18 @@ import numpy as np
 
 from ..._arrays import Ints
 from ..._errors import DataError, OptionError
+from ..._games.dealer import Deal, copies_of_targets, require_batch_size
+from ..._games.game import Game
+from ..._games.pools import require_full_pools, whole_pools
 from ..._loader.catalog import Catalog
+from ..._loader.sampler import Sampler, bind, deals_many_pools
 from ..._options import count, instance_of
 from ..._runtime.faults import passing_faults
 from ..._runtime.files import output_path, replacing, writing
 from ..._runtime.limits import require_memory
 from ..._table.columns import Column
-from ..._table.lookup import KeyIndex
+from ..._table.table import KeyIndex
 from ..._text import PathLike, read_lines
-from ..dealer import Deal
-from ..game import Game
-from ..sampler import (
-    Sampler,
-    bind,
-    copies_of_targets,
-    deals_many_pools,
-    require_batch_size,
-    require_full_pools,
-    whole_pools,
-)
 from .arrays import game_columns, games_of
 from .files import Written, parse_columns, parse_games, to_csv
 from .pools import in_order, pool_size, seated

@@ -8,15 +8,16 @@ from contextlib import suppress
 import numpy as np
 
 from ..._errors import OptionError
+from ..._games.checking import LOADERS_FIELDS
 from ..._sources.storage.walk import is_image
 from ..._table.column_types import column_of_cells
 from ..._table.column_values import as_column
 from ..._table.columns import Column, holds_texts, text_column
-from ..sampler import OWN_FIELDS
 from .escapes import escaped, needs_escapes, unescaped
 
 TAKEN = re.compile(
-    "|".join([*OWN_FIELDS, "sender", "(also[ _])?correct", r"candidate[ _-]?\d+"]), re.IGNORECASE
+    "|".join([*LOADERS_FIELDS, "sender", "(also[ _])?correct", r"candidate[ _-]?\d+"]),
+    re.IGNORECASE,
 )
 """The names that the file or a batch's `info` has a use for."""
 # What this reader or a spreadsheet could take for a number, a truth or a list of numbers.

@@ -1,0 +1,92 @@
+"""Checks what a sampler deals, since the loader reads memory by those numbers."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .._arrays import Ints
+from .._errors import OptionError, some
+from .dealer import Deal, copies_of_targets
+
+LOADERS_FIELDS = (
+    "target",
+    "valid",
+    "sender_index",
+    "candidate_index",
+    "sender_class",
+    "candidate_class",
+)
+"""The names in a batch that the loader fills in itself."""
+# The axes that `candidates` may have, by whether they are a shared pool.
+_CANDIDATE_AXES = {True: (1,), False: (2,), None: (1, 2)}
+
+
+def checked_deal(
+    method: str, answer: object, numbers: Ints, item_count: int, is_pool: bool | None
+) -> Deal:
+    """A copy of a sampler's answer, with its games cut into batches as `numbers` are.
+
+    `method` names the sampler in errors. `is_pool` is `None` until its first answer tells.
+    """
+    if not isinstance(answer, tuple) or len(answer) not in (3, 4):
+        raise OptionError(f"{method} must return a Deal; got {type(answer).__name__}")
+    deal = Deal(*answer)
+    taken = [name for name in deal.info if name in LOADERS_FIELDS]
+    if taken:
+        raise OptionError(f"{method} may not set {some(taken)} in info, as the loader does")
+
+    read = _FieldReader(method, numbers)
+    sender = read.indices("sender", deal.sender, (1, 2), item_count)
+    candidates = read.indices("candidates", deal.candidates, _CANDIDATE_AXES[is_pool], item_count)
+    target = read.indices("target", deal.target, (1,), candidates.shape[-1] + 1)
+    info = {name: read.texts_or_numbers(name, values) for name, values in deal.info.items()}
+    if candidates.ndim == 2:  # A shared pool.
+        if "correct" not in info:
+            info["correct"] = copies_of_targets(candidates[:, None], target)
+        correct = info["correct"]
+        size = numbers.shape[1]
+        if correct.dtype != bool or correct.shape[2:] != (size,):
+            raise OptionError(
+                f"{method} must give a pool's correct as a mask of shape [{size}, {size}]; "
+                f"got {correct.dtype} of shape {list(correct.shape[1:])}"
+            )
+    return Deal(sender, candidates, target, info)
+
+
+class _FieldReader(NamedTuple):
+    """Turns `[games, ...]` into `[batches, games in a batch, ...]`, or refuses it."""
+
+    method: str
+    games: Ints
+
+    def numbers(self, name: str, values: ArrayLike) -> NDArray[Any]:
+        array = np.array(values)
+        if array.shape[:1] != (self.games.size,) or array.dtype.kind not in "biuf":
+            raise OptionError(
+                f"{self.method} must give numbers for each of {self.games.size} games as {name}; "
+                f"got {array.dtype} of shape {list(array.shape)}"
+            )
+        return array.reshape(*self.games.shape, *array.shape[1:])
+
+    def texts_or_numbers(self, name: str, values: ArrayLike) -> NDArray[Any]:
+        if np.asarray(values).dtype.kind in "OUT":
+            texts = np.array(values, object)
+            is_texts = all(isinstance(text, str) for text in texts.flat)
+            if is_texts and texts.shape[:1] == (self.games.size,):
+                return texts.reshape(*self.games.shape, *texts.shape[1:])
+        return self.numbers(name, values)
+
+    def indices(self, name: str, values: ArrayLike, axes: tuple[int, ...], limit: int) -> Ints:
+        array = self.numbers(name, values)
+        if array.ndim - 1 not in axes or not array.size or array.dtype.kind not in "iu":
+            raise OptionError(
+                f"{self.method} must give {name} as integers with {' or '.join(map(str, axes))} "
+                f"axes; got {array.dtype} of shape {list(np.shape(values))}"
+            )
+        outside = array[(array < 0) | (array >= limit)]
+        if outside.size:
+            raise OptionError(
+                f"{self.method} gave {outside[0]} as {name}, outside 0 to {limit - 1}"
+            )
+        return array.astype(np.int64)

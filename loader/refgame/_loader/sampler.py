@@ -1,0 +1,122 @@
+"""Binds a loader's game, be it a `Game` or a sampler, to a catalog and a seed."""
+
+from collections.abc import Callable, Sized
+from typing import Protocol, TypeVar, runtime_checkable
+
+import numpy as np
+import xxhash
+
+from .._arrays import Ints
+from .._errors import OptionError
+from .._games.cast import items_of_view
+from .._games.checking import checked_deal
+from .._games.dealer import Deal, Dealer, GameDealer
+from .._games.game import Game
+from .._games.pools import require_full_pools
+from .._options import count, whole
+from .._runtime.locks import cached_property
+from .catalog import Catalog
+
+Method = TypeVar("Method", bound=Callable[..., Deal])
+
+# The games by which a saved state knows a sampler that has no `len`.
+_GAMES_COMPARED = 256
+
+
+@runtime_checkable
+class Sampler(Protocol):
+    """A source of games, which a loader takes in place of a `Game`.
+
+    It may have `epoch_length(catalog)`, the default of the loader's `games`, or a `len`, which is
+    also their limit. Otherwise an epoch has one game for each sketch, or else for each photo.
+
+    One that gives a single candidate for each game makes shared pools, and is asked for one batch
+    at a time. It may have `games_per_pool`, and is then only ever asked for whole pools.
+
+    Example:
+        class SenderSeesThePhoto:
+            def deal(self, catalog, seed, epoch, numbers):
+                deal = rg.samplers.deal(rg.Game(4), catalog, seed, epoch, numbers)
+                return deal._replace(sender=deal.candidates[range(len(numbers)), deal.target])
+
+        catalog = rg.Catalog.open("refgame-demo/data")
+        batch = rg.GameLoader(catalog, SenderSeesThePhoto(), 8).batch(0)
+    """
+
+    def deal(self, catalog: Catalog, seed: int, epoch: int, numbers: Ints) -> Deal:
+        """The games with these numbers. Each must depend on the arguments alone."""
+
+
+def bind(game: Game | Sampler, catalog: Catalog, seed: int, games: int | None) -> Dealer:
+    """`games` is the length of an epoch, if the user has chosen one."""
+    seed = whole("seed", seed, 0, 2**64 - 1)
+    most = len(game) if isinstance(game, Sized) else None
+    games = most if games is None else count("games", whole("games", games, 1, most))
+    if isinstance(game, Game):
+        return GameDealer(catalog._table, game, seed, games, catalog.columns)
+    if isinstance(game, type) or not isinstance(game, Sampler):
+        raise OptionError(f"game must be a Game, FixedGames or a sampler with `deal`; got {game!r}")
+    return _SamplerDealer(game, catalog, seed, games)
+
+
+def deals_many_pools(deal: Method) -> Method:
+    """Marks a `deal` that takes several pools at once, which is faster.
+
+    The mark is on the method, so that a subclass with its own `deal` does not inherit it.
+    """
+    vars(deal)["deals_many_pools"] = True
+    return deal
+
+
+class _SamplerDealer:
+    """Makes a `Dealer` of a sampler, and checks each of its answers."""
+
+    def __init__(self, sampler: Sampler, catalog: Catalog, seed: int, games: int | None) -> None:
+        self._sampler = sampler
+        self._catalog = catalog
+        self._seed = seed
+        size = getattr(sampler, "games_per_pool", None)
+        self.games_per_pool = None if size is None else whole("games_per_pool", size, 2)
+        fewest = self.games_per_pool or 1
+        self.games = games or self._epoch_length()
+        require_full_pools("games", self.games, fewest)
+
+        first = self._ask(0, np.arange(fewest)[None], is_pool=True if size else None)
+        self.is_pool = first.candidates.ndim == 2
+        self.images_per_game = (first.sender.size + first.candidates.size) // fewest
+
+    def describe(self) -> str:
+        return self._description
+
+    def deal(self, epoch: int, numbers: Ints) -> Deal:
+        if not self.is_pool or hasattr(self._sampler.deal, "deals_many_pools"):
+            return self._ask(epoch, numbers, self.is_pool)
+        pools = [self._ask(epoch, batch[None], is_pool=True) for batch in numbers]
+        senders, candidates, targets, infos = zip(*pools, strict=True)
+        info = {name: np.concatenate([own[name] for own in infos]) for name in infos[0]}
+        return Deal(
+            np.concatenate(senders), np.concatenate(candidates), np.concatenate(targets), info
+        )
+
+    def _ask(self, epoch: int, numbers: Ints, is_pool: bool | None) -> Deal:
+        answer = self._sampler.deal(self._catalog, self._seed, epoch, numbers.flatten())
+        method = f"{type(self._sampler).__name__}.deal"
+        return checked_deal(method, answer, numbers, len(self._catalog), is_pool)
+
+    def _epoch_length(self) -> int:
+        if hasattr(self._sampler, "epoch_length"):
+            return count("epoch_length", self._sampler.epoch_length(self._catalog))
+        senders = len(items_of_view(self._catalog._table, "sender", None))
+        size = self.games_per_pool or 1
+        return max(1, senders // size) * size
+
+    @cached_property
+    def _description(self) -> str:
+        """A sampler is known by its games: all that it holds, or else the first few."""
+        known = self.games if isinstance(self._sampler, Sized) else min(self.games, _GAMES_COMPARED)
+        # Pools that take any size are dealt as pairs, so that the batch size does not matter.
+        size = self.games_per_pool or (min(2, known) if self.is_pool else known)
+        deal = self.deal(0, np.arange(max(1, known // size) * size).reshape(-1, size))
+        games = np.concatenate([deal.sender, deal.candidates, deal.target], axis=None).astype("<i8")
+        kind = f"a sampler of pools of {size}" if self.games_per_pool else "a sampler"
+        return f"{kind} whose games hash to {xxhash.xxh3_64_hexdigest(games.tobytes())}"
