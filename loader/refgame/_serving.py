@@ -44,7 +44,7 @@ from ._runtime.limits import default_threads as default_threads
 from ._runtime.locks import Lock as Lock
 from ._runtime.threads import unless_abandoned as unless_abandoned
 from ._sources.files import FileSource
-from ._sources.formats.array_files.source import ArrayFiles
+from ._sources.formats.array_files import ArrayFiles
 from ._sources.pinned import PinnedFiles
 from ._sources.storage.tree import LocalTree, Tree
 from ._table.columns import holds_texts as holds_texts

@@ -12,7 +12,7 @@ from .._runtime.limits import default_threads
 from .._runtime.progress import progress_bar
 from .._runtime.threads import in_parallel
 from .._sources.checking import unreadable
-from .._sources.formats.array_files.source import ArrayFiles
+from .._sources.formats.array_files import ArrayFiles
 from .._sources.opening import open_source, orphans_in
 from .._sources.source import Source
 from .._text import printable

@@ -23,8 +23,8 @@ from .._runtime.locks import cached_property
 from .._sources.array_table import array_table
 from .._sources.arrays import ArraySource
 from .._sources.files import FileSource
-from .._sources.formats.datasets.fields import Choice, Wanted
-from .._sources.formats.datasets.source import DatasetSource
+from .._sources.formats.dataset_parts import Choice, Wanted
+from .._sources.formats.datasets import DatasetSource
 from .._sources.opening import (
     narrowed,
     open_source,

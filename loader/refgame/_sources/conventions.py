@@ -41,6 +41,16 @@ def chosen_views(image_column: str) -> dict[str, int]:
     return {photo: PHOTO} | dict.fromkeys(sketches, SKETCH)
 
 
+def distinct_names(names: Iterable[str]) -> list[str]:
+    """Class names by number. ImageNet has two called "crane", so a repeat gets its number."""
+    first_number: dict[str, int] = {}
+    distinct = []
+    for number, name in enumerate(names):
+        is_first = first_number.setdefault(name, number) == number
+        distinct.append(name if is_first else f"{name} ({number})")
+    return distinct
+
+
 def split_in(path: str) -> str:
     """The split that a path names, as in `train/0.tar`, `val-0001.parquet` or `test2.tar`."""
     for separator in (r"[/._-]", r"[/._ \d-]"):

@@ -21,8 +21,8 @@ from .checking import unreadable
 from .conventions import NO_CLASS_COLUMN
 from .doubts import uneven_splits
 from .files import FileSource
-from .formats.array_files.formats import FORMATS
-from .formats.array_files.source import ArrayFiles, holds_arrays
+from .formats.array_files import ArrayFiles, holds_arrays
+from .formats.array_readers import READERS
 from .registry import LAYOUT_NAMES, source_of
 from .scan_cache import cached_scan
 from .source import Source
@@ -85,7 +85,7 @@ def _open_arrays(
     if layout not in ("auto", "arrays") or not isinstance(root, str | os.PathLike) or not root:
         return None
     if is_url(root):
-        if layout == "arrays" or extension(str(root)) in FORMATS:
+        if layout == "arrays" or extension(str(root)) in READERS:
             raise OptionError("files of arrays are read in place, so download them first")
         return None
     path = os.path.abspath(os.path.expanduser(root))

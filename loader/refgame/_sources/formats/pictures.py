@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from PIL import Image
 from PIL.ImageFile import ImageFile as OpenedPicture
 
-from ...._errors import DataError
-from ...storage.walk import is_image
+from ..._errors import DataError
+from ..storage.walk import is_image
 
 ImageFile = bytes | Path
-# Filters overshoot a little.
+# Resizing can leave floats this far outside 0 to 1.
 _SLACK = 0.02
 _SMALLEST_SIDE = 8
 _CHANNELS = (1, 3, 4)
@@ -78,16 +78,19 @@ def _unread_file(picture: Any) -> bytes | None:
 
 
 def _from_picture(picture: Image.Image) -> bytes:
-    if picture.mode == "F" or picture.mode.startswith("I"):
-        levels = np.asarray(picture)
-        return _from_array(levels if picture.mode == "F" else levels.astype(np.uint16), False)
+    if picture.mode == "F":
+        return _from_array(np.asarray(picture), prefers_planes=False)
+    if picture.mode.startswith("I"):
+        return _from_array(np.asarray(picture).astype(np.uint16), prefers_planes=False)
     has_alpha = picture.mode in ("RGBA", "RGBa", "LA", "PA") or "transparency" in picture.info
     mode = "RGBA" if has_alpha else "RGB"
     plain = picture if picture.mode == mode else picture.convert(mode)
-    if not (exif := picture.info.get("exif")):
+    exif = picture.info.get("exif")
+    if not exif:
         return _from_array(np.asarray(plain), prefers_planes=False)
-    # The decoders turn it upright, as they would its file.
-    plain.save(file := io.BytesIO(), "PNG", compress_level=0, exif=exif, icc_profile=None)
+    # With its EXIF data, the decoders turn it upright as they would its own file.
+    file = io.BytesIO()
+    plain.save(file, "PNG", compress_level=0, exif=exif, icc_profile=None)
     return file.getvalue()
 
 
@@ -106,8 +109,8 @@ def _from_array(array: NDArray[Any], prefers_planes: bool) -> bytes:
             "give rows that are no images to Catalog.from_arrays"
         )
     levels = np.ascontiguousarray(_levels(pixels))
-    if order := _TO_OPENCV.get(levels.shape[2]):
-        levels = cv2.cvtColor(levels, order)
+    if levels.shape[2] in _TO_OPENCV:
+        levels = cv2.cvtColor(levels, _TO_OPENCV[levels.shape[2]])
     if levels.dtype == np.uint8 and levels.shape[2] < 4:
         return cv2.imencode(".bmp", levels)[1].tobytes()
     return cv2.imencode(".png", levels, [cv2.IMWRITE_PNG_COMPRESSION, 0])[1].tobytes()

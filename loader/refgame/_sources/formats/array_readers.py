@@ -1,6 +1,5 @@
 """Lists the arrays of a file, and reads as little of them as its format allows."""
 
-import json
 import math
 import os
 import pickle
@@ -11,18 +10,16 @@ from functools import partial
 from typing import IO, Any, NamedTuple
 
 import numpy as np
+import safetensors.torch
 import torch
 
-from ...._errors import BackendError
-from ...._runtime.limits import free_memory
+from ..._errors import BackendError
+from ..._runtime.limits import free_memory
 
-_LONGEST_HEADER = 100_000_000  # As in the safetensors library.
-_ZIP_LENGTHS, _ZIP_HEADER = struct.Struct("<26xHH"), 30
+# A zip member's own header, which ends with the lengths of the two texts that follow it.
+_ZIP_HEADER = struct.Struct("<26xHH")
+# A longer list in a .pt file holds items, and a shorter one arrays such as `(rows, labels)`.
 _MOST_IN_A_TUPLE = 8
-_SAFETENSORS_TYPES = {
-    **{f"{kind}{8 * n}": f"<{kind.lower()}{n}" for kind in "IUF" for n in (1, 2, 4, 8)},
-    **{"BOOL": "?", "C64": "<c8", "BF16": "<i2"},
-}
 
 
 class Stored(NamedTuple):
@@ -41,7 +38,7 @@ class Stored(NamedTuple):
 
 def _npy(path: str) -> Iterator[tuple[str, Stored]]:
     with open(path, "rb") as file:
-        yield "", _numpys(file, os.path.getsize(path), partial(_mapped, path, 0))
+        yield "", _numpy_array(file, os.path.getsize(path), partial(_mapped, path, 0))
 
 
 def _npz(path: str) -> Iterator[tuple[str, Stored]]:
@@ -66,18 +63,22 @@ def _npz(path: str) -> Iterator[tuple[str, Stored]]:
             read: Callable[..., Any] = partial(unpacked, member)
             if member.compress_type == zipfile.ZIP_STORED:
                 raw.seek(member.header_offset)
-                start = _ZIP_HEADER + sum(_ZIP_LENGTHS.unpack(raw.read(_ZIP_HEADER)))
-                read = partial(_mapped, path, member.header_offset + start)
+                name_size, extra_size = _ZIP_HEADER.unpack(raw.read(_ZIP_HEADER.size))
+                read = partial(_mapped, path, raw.tell() + name_size + extra_size)
             with archive.open(member) as file:
-                yield member.filename.removesuffix(".npy"), _numpys(file, member.file_size, read)
+                yield (
+                    member.filename.removesuffix(".npy"),
+                    _numpy_array(file, member.file_size, read),
+                )
 
 
-def _numpys(file: IO[bytes], size: int, read: Callable[..., Any]) -> Stored:
+def _numpy_array(file: IO[bytes], size: int, read: Callable[..., Any]) -> Stored:
+    """Reads only the header of a .npy file. `read` gives its values later."""
     npy = np.lib.format
     is_first_version = npy.read_magic(file) == (1, 0)
     read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
     shape, is_fortran, dtype = read_header(file)
-    if dtype.hasobject or dtype.names:  # The former would need pickle.
+    if dtype.hasobject or dtype.names:  # Objects would need pickle, which can run code.
         return Stored()
     if file.tell() + math.prod(shape) * dtype.itemsize > size:
         raise ValueError("it is cut short")
@@ -94,11 +95,15 @@ def _hdf5(path: str) -> Iterator[tuple[str, Stored]]:
         import h5py
     except ImportError as error:
         raise BackendError("HDF5 files need h5py: install refgame's extra `hdf5`") from error
-    file, names = h5py.File(path, "r"), list[str]()
+    file = h5py.File(path, "r")
+    names: list[str] = []
     file.visit_links(names.append)
     for name in names:
-        if not isinstance(found := file.get(name), h5py.Group):
-            yield name, Stored.of(found) if isinstance(found, h5py.Dataset) else Stored()
+        found = file.get(name)
+        if isinstance(found, h5py.Dataset):
+            yield name, Stored.of(found)
+        elif not isinstance(found, h5py.Group):
+            yield name, Stored()
 
 
 def _torch(path: str) -> Iterator[tuple[str, Stored]]:
@@ -118,52 +123,39 @@ def _torch(path: str) -> Iterator[tuple[str, Stored]]:
 
 
 def _flattened(name: str, saved: Any) -> Iterator[tuple[str, Stored]]:
-    is_list = isinstance(saved, list | tuple)
-    is_nested = is_list and not all(isinstance(one, str | int | float) for one in saved)
-    if isinstance(saved, Mapping) or (is_nested and len(saved) <= _MOST_IN_A_TUPLE):
-        for key, value in saved.items() if isinstance(saved, Mapping) else enumerate(saved):
-            yield from _flattened(f"{name}/{key}".lstrip("/"), value)
-    elif isinstance(saved, torch.Tensor):
+    """The arrays within dicts and tuples, each named by the keys that lead to it."""
+    if isinstance(saved, torch.Tensor):
         yield name, Stored.of(saved.detach())
-    elif is_nested and len({getattr(one, "shape", id(one)) for one in saved}) == 1:
-        yield name, Stored((len(saved), *saved[0].shape), True, partial(torch.stack, saved))
-    elif is_list and all(isinstance(one, int | float) for one in saved):
+    elif isinstance(saved, Mapping):
+        for key, value in saved.items():
+            yield from _flattened(f"{name}/{key}".lstrip("/"), value)
+    elif not isinstance(saved, list | tuple):
+        yield name, Stored()
+    elif all(isinstance(one, int | float) for one in saved):
         yield name, Stored.of(np.array(saved))
+    elif all(isinstance(one, str | int | float) for one in saved):
+        yield name, Stored.of(np.fromiter(saved, object))
+    elif len(saved) <= _MOST_IN_A_TUPLE:
+        yield from _flattened(name, dict(enumerate(saved)))
+    elif all(isinstance(one, torch.Tensor) and one.shape == saved[0].shape for one in saved):
+        yield name, Stored((len(saved), *saved[0].shape), True, partial(torch.stack, saved))
     else:
-        yield name, Stored.of(np.fromiter(saved, object)) if is_list else Stored()
+        yield name, Stored.of(np.fromiter(saved, object))
 
 
 def _safetensors(path: str) -> Iterator[tuple[str, Stored]]:
-    size = os.path.getsize(path)
-    with open(path, "rb") as file:
-        if (length := int.from_bytes(file.read(8), "little")) > min(size, _LONGEST_HEADER):
-            raise ValueError("it has no safetensors header")
-        header = json.loads(file.read(length))
-    header.pop("__metadata__", None)
-    for name, entry in header.items():
-        if not (dtype := _SAFETENSORS_TYPES.get(entry["dtype"])):
-            yield name, Stored()
-            continue
-        shape, (start, end) = tuple(entry["shape"]), entry["data_offsets"]
-        if (
-            not 0
-            <= start
-            == end - math.prod(shape) * np.dtype(dtype).itemsize
-            <= end
-            <= size - 8 - length
-        ):
-            raise ValueError(f"it is cut short or damaged at {name!r}")
-        read = _bfloat16 if entry["dtype"] == "BF16" else _mapped
-        yield name, Stored(shape, True, partial(read, path, 8 + length, start, dtype, shape))
+    # The tensors are views of the mapped file, so a row is read only when it is used.
+    return _flattened("", safetensors.torch.load_file(path))
 
 
-def _bfloat16(path: str, start: int, offset: int, bits: str, shape: tuple[int, ...]) -> Any:
-    # torch wants memory that it could write to.
-    return torch.from_numpy(np.memmap(path, bits, "c", start + offset, shape)).view(torch.bfloat16)
-
-
-FORMATS: dict[str, Callable[[str], Iterator[tuple[str, Stored]]]] = {
-    **{"npy": _npy, "npz": _npz, "safetensors": _safetensors},
-    **dict.fromkeys(("h5", "hdf5", "hdf"), _hdf5),
-    **dict.fromkeys(("pt", "pth"), _torch),
+READERS: dict[str, Callable[[str], Iterator[tuple[str, Stored]]]] = {
+    "npy": _npy,
+    "npz": _npz,
+    "safetensors": _safetensors,
+    "h5": _hdf5,
+    "hdf5": _hdf5,
+    "hdf": _hdf5,
+    "pt": _torch,
+    "pth": _torch,
 }
+"""For each extension, a function that lists a file's arrays by name."""

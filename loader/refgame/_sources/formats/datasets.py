@@ -1,32 +1,39 @@
 """A source that is a data set object, or several."""
 
 import os
+import pickle
+import random
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
+import torch
 import xxhash
 from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, Subset
 
-from ...._arrays import Ints
-from ...._errors import OptionError, some, warn
-from ...._runtime.stamps import Version, file_version
-from ...._table.build import ONLY_CLASS, Place, build_table, numbers_first
-from ...._table.column_types import column_of_values
-from ...._table.column_values import as_column
-from ...._table.columns import Column, ColumnReaders
-from ...._table.table import PHOTO, Table, composed
-from ...source import Source
-from .fields import Label, Wanted
-from .libraries import FolderPart, part_for
-from .part import Part
+from ..._arrays import Ints
+from ..._errors import OptionError, some, warn
+from ..._runtime.faults import passing_faults
+from ..._runtime.stamps import Version, file_version
+from ..._table.build import ONLY_CLASS, UNLABELLED, Place, build_table, numbers_first
+from ..._table.column_types import column_of_values
+from ..._table.column_values import as_column
+from ..._table.columns import Column, ColumnReaders
+from ..._table.table import PHOTO, Table, composed
+from ..conventions import distinct_names
+from ..source import Source
+from .dataset_parts import FolderPart, Label, Part, Wanted, part_for, spread
 from .pictures import contents
-from .randomness import generators_kept, steady_digest
 
-_UNLABELLED = "unlabelled"
+# How often the samples are read again before we trust that a data set is not random. Even a
+# transform that acts only half of the time is then nearly always caught.
+_REREADS = 2
+_REREADS_AFTER_A_DRAW = 10
+_ADVICE = "take out its random transform, and give Pixels an Augment in its place"
 
 
 class DatasetSource(Source):
@@ -40,25 +47,30 @@ class DatasetSource(Source):
 
     def __init__(self, dataset: Any, wanted: Wanted, name: str | None, skips_bad: bool) -> None:
         is_splits = isinstance(dataset, Mapping) and all(isinstance(key, str) for key in dataset)
+        by_split = dataset if is_splits else {"": dataset}
         self._parts: list[Part] = []
-        splits, digests, orders = list[str](), [], []
-        with generators_kept():
-            for split, whole in (dataset if is_splits else {"": dataset}).items():
+        digests = []
+        splits: list[str] = []  # These two have a value for each item of each part.
+        places: list[int] = []
+        with _generators_kept():
+            for split, whole in by_split.items():
                 _require_indexing(whole)
-                for leaf, indices, places in _leaves(whole, np.arange(len(whole))):
+                everything = np.arange(len(whole))
+                for leaf, indices, own_places in _leaves(whole, everything, everything):
                     part = part_for(leaf, wanted)(leaf, indices, wanted, skips_bad)
-                    digests.append(steady_digest(part))
+                    digests.append(_steady_digest(part))
                     part.find_labels()
                     self._parts.append(part)
-                    splits.append(split)
-                    orders.append((len(set(splits)), places))
+                    splits += [split] * len(part)
+                    places += own_places.tolist()
         if not self._parts:
             raise OptionError("the data set has no items")
-        if unused := {field: None for part in self._parts for field in part.unused_images}:
+        unused = {field: None for part in self._parts for field in part.unused_images}
+        if unused:
             warn(f"left out, as an item has one image, which image= chooses: {some(unused)}")
         self._starts = [0, *accumulate(map(len, self._parts))]
-        places = np.concatenate([places for _, places in orders])
-        self._order = np.lexsort((places, np.repeat([n for n, _ in orders], np.diff(self._starts))))
+        split_numbers = {split: number for number, split in enumerate(by_split)}
+        self._order = np.lexsort((places, [split_numbers[split] for split in splits]))
         """Each record's place among the items of all parts, which a `Subset` may have mixed."""
         self.table = self._table(splits, places)
         self.location = self._location(name, digests, callable(wanted.image))
@@ -84,7 +96,7 @@ class DatasetSource(Source):
         return {name: partial(self._column, name) for name in shared}
 
     def _column(self, name: str) -> Column:
-        with generators_kept():
+        with _generators_kept():
             values = [value for part in self._parts for value in part.columns()[name]()]
         values = [values[at] for at in self._order.tolist()]
         if hasattr(values[0], "__array__"):
@@ -92,20 +104,19 @@ class DatasetSource(Source):
         return column_of_values(name, values)
 
     def _find(self, record: int) -> tuple[Part, int]:
-        number = bisect_right(self._starts, place := self._order.item(record)) - 1
+        place = self._order.item(record)
+        number = bisect_right(self._starts, place) - 1
         return self._parts[number], place - self._starts[number]
 
-    def _table(self, splits: list[str], places: Ints) -> Table:
-        split_of = [s for s, part in zip(splits, self._parts, strict=True) for _ in part.labels]
+    def _table(self, splits: list[str], places: list[int]) -> Table:
         keys = [key for part in self._parts for key in part.keys() or ()]
-        if len(keys) < len(places) or len(set(zip(split_of, keys, strict=True))) < len(keys):
-            keys = list(map(str, places.tolist()))
+        if len(keys) < len(places) or len(set(zip(splits, keys, strict=True))) < len(keys):
+            keys = list(map(str, places))
         classes, rank = _classes(self._parts)
-        placed = (
-            (f"{split}/{keys[at]}" if split else keys[at], Place(classes[at], None, PHOTO, split))
-            for at in self._order.tolist()
-            for split in [split_of[at]]
-        )
+        placed = []
+        for at in self._order.tolist():
+            key = f"{splits[at]}/{keys[at]}" if splits[at] else keys[at]
+            placed.append((key, Place(classes[at], None, PHOTO, splits[at])))
         return build_table(placed, lambda name: (rank.get(name, len(rank)), *numbers_first(name)))
 
     def _location(self, name: str | None, digests: list[str], is_computed: bool) -> str:
@@ -139,15 +150,14 @@ def _require_indexing(dataset: Any) -> None:
         )
 
 
-def _leaves(
-    dataset: Any, indices: Ints, places: Ints | None = None
-) -> Iterator[tuple[Any, Ints, Ints]]:
+def _leaves(dataset: Any, indices: Ints, places: Ints) -> Iterator[tuple[Any, Ints, Ints]]:
     """Each innermost data set, its items among `indices`, and their places in the outermost."""
-    places = indices if places is None else places
     if not len(indices):
         return
-    if (indexing := type(dataset).__getitem__) is Subset.__getitem__:
-        inner, count = np.asarray(dataset.indices)[indices], len(dataset.dataset)
+    indexing = type(dataset).__getitem__
+    if indexing is Subset.__getitem__:
+        inner = np.asarray(dataset.indices)[indices]
+        count = len(dataset.dataset)
         if inner.dtype.kind not in "iu" or inner.min() < -count or inner.max() >= count:
             raise OptionError(f"a Subset's indices must be whole numbers below {count}")
         yield from _leaves(dataset.dataset, inner.astype(np.int64) % count, places)
@@ -178,17 +188,59 @@ def _classes(parts: Sequence[Part]) -> tuple[list[str], dict[str, int]]:
             rank.setdefault(composed(name), len(rank))
     classes = []
     for part in parts:
-        own = {None: _UNLABELLED, -1: _UNLABELLED, **names.get(part, {})}
+        own = {None: UNLABELLED, -1: UNLABELLED, **names.get(part, {})}
         classes += [own.get(label) or str(label) for label in part.labels]
     return classes, rank
 
 
 def _names(part: Part) -> dict[Label, str]:
     """The name of each label, or none if some label has none."""
-    names: dict[Label, str] = {}
-    first_number: dict[str, int] = {}
-    for number, name in enumerate(part.class_names):
-        # ImageNet has two classes called "crane".
-        is_first = first_number.setdefault(name, number) == number
-        names[number] = name if is_first else f"{name} ({number})"
+    names: dict[Label, str] = dict(enumerate(distinct_names(part.class_names)))
     return names if set(part.labels) <= {None, -1, *names} else {}
+
+
+def _steady_digest(part: Part) -> str:
+    """A digest of some items, which must be the same each time that they are read."""
+    with _generators_kept() as has_drawn:
+        first = _digests(part)
+        for _ in range(_REREADS_AFTER_A_DRAW if has_drawn() else _REREADS):
+            changed = [at for at, now in _digests(part).items() if first.get(at, now) != now]
+            if changed:
+                raise OptionError(
+                    f"{part.describe(changed[0])} differs each time that it is read, and its "
+                    f"first random draw would be kept for good: {_ADVICE}"
+                )
+        if has_drawn():
+            warn(
+                f"{part.title} draws random numbers, and each item's first draw is kept for good. "
+                f"If they change its images, {_ADVICE}"
+            )
+    return xxhash.xxh3_64_hexdigest(repr(first).encode())
+
+
+@contextmanager
+def _generators_kept() -> Iterator[Callable[[], bool]]:
+    """Puts the global generators back afterwards. Gives a test of whether any has moved."""
+
+    def states() -> bytes:
+        return pickle.dumps(
+            (random.getstate(), np.random.get_state(), torch.get_rng_state().numpy())
+        )
+
+    before = states()
+    try:
+        yield lambda: states() != before
+    finally:
+        python_state, numpy_state, torch_state = pickle.loads(before)
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        torch.set_rng_state(torch.from_numpy(torch_state))
+
+
+def _digests(part: Part) -> dict[int, object]:
+    found: dict[int, object] = {}
+    for at in spread(len(part)):
+        with suppress(OSError), passing_faults(f"read {part.describe(at)}"):
+            file, label = part.draw(at)
+            found[at] = xxhash.xxh3_64_intdigest(contents(file)), label
+    return found

@@ -1,1 +1,0 @@
-"""Files of arrays, which hold images or features with their labels."""

@@ -1,1 +1,0 @@
-"""Data set objects: torchvision's, Hugging Face's or a user's own."""
