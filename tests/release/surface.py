@@ -4,17 +4,18 @@ import argparse
 import dataclasses
 import importlib
 import inspect
+import re
 import runpy
 from unittest import mock
 
 import torch
 
 import refgame as rg
-from refgame import compat, samplers, train
+from refgame import adapters, compat, samplers, train
 
-MODULES = ("refgame", "refgame.samplers", "refgame.train", "refgame.compat")
+MODULES = ("refgame", "refgame.samplers", "refgame.train", "refgame.compat", "refgame.adapters")
 COMMANDS = {"refgame": "refgame", "refgame-serve": "refgame_service"}
-_NOT_CONSTRUCTED_BY_USERS = ("Catalog", "FixedGames", "Stats")
+_NOT_CONSTRUCTED_BY_USERS = ("Catalog", "FixedGames", "GameDataLoader", "Stats")
 _PROTOCOLS = ("__call__", "__enter__", "__exit__", "__getitem__", "__iter__", "__len__")
 
 
@@ -32,9 +33,16 @@ def names(loader):
         samplers.SenderSeesAll(game),
         samplers.AcrossSplits(game, targets=catalog, distractors=catalog),
         samplers.SeveralTargets(game, 2),
+        samplers.Pools(game),
+        adapters.EggLoader(loader),
+        rg.Features(torch.nn.Flatten(), rg.Pixels()),
     ]
     instances = {type(example): example for example in examples}
-    found = {"loader.stats": _class(type(loader.stats), loader.stats)}
+    dataloader = adapters.as_dataloader(loader)
+    found = {
+        "loader.stats": _class(type(loader.stats), loader.stats),
+        "as_dataloader(loader)": _class(type(dataloader), dataloader),
+    }
     for module in map(importlib.import_module, MODULES):
         for name in module.__all__:
             value = getattr(module, name)
@@ -42,6 +50,16 @@ def names(loader):
                 _class(value, instances.get(value)) if inspect.isclass(value) else _function(value)
             )
     return found
+
+
+def documented(described, manual):
+    """Leaves out the attributes and methods that no code in the manual's text names."""
+    code = re.findall(r"```.*?```|`[^`]+`", manual, re.DOTALL)
+    shown = {*re.findall(r"\w+", " ".join(code)), *_PROTOCOLS}
+    for entry in described.values():
+        if "members" in entry:
+            entry["members"] = {n: member for n, member in entry["members"].items() if n in shown}
+    return described
 
 
 def _class(kind, instance):

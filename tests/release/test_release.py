@@ -1,42 +1,43 @@
-"""Programs and files from the release keep working. tests/release/record.py made the recordings.
+"""Programs and files from each release keep working. record.py made the recordings.
 
 Only public names, commands and documented formats appear here, so nothing in this file needs to
 change when the library's insides move. Additions pass, and anything lost or changed fails.
 """
 
 import dataclasses
-import io
 import json
 import os
 import pickle
-import re
 import shutil
 import struct
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl, urlsplit
 
 import numpy as np
 import pytest
-import safetensors.numpy
 import torch
 import xxhash
 from PIL import Image
 
 import refgame as rg
 from refgame import train
-from release import scenes, surface
+from release import routes, scenes, surface
 from support.serving import service
 
-RELEASE = scenes.HERE / "863e324"
-ROW_BYTES = 3 * scenes.SIDE**2
+RELEASES = ("863e324", "07fc668")  # 0.1.0 and 0.2.0.
+NEWEST = RELEASES[-1]
 
 
-def recorded(name):
-    return json.loads((RELEASE / name).read_bytes())
+def recorded(release, name):
+    return json.loads((scenes.HERE / release / name).read_bytes())
 
 
-EXPECTED, HEADS = recorded("expected.json"), recorded("replies.json")
+EXPECTED = {release: recorded(release, "expected.json") for release in RELEASES}
+each_release = pytest.mark.parametrize("release", RELEASES)
+
+
+def each_scene(kind):
+    """Runs a test on each scene of this kind, for each release that has recorded it."""
+    pairs = [(release, name) for release in RELEASES for name in EXPECTED[release].get(kind, ())]
+    return pytest.mark.parametrize(("release", "name"), pairs)
 
 
 def losses(old, new, place=""):
@@ -50,16 +51,6 @@ def losses(old, new, place=""):
     return [] if old == new else [f"{place} was {old!r}, and is {new!r}"]
 
 
-def assert_pixels_of_the_files(batches, catalog):
-    rows = np.stack([np.array(Image.open(scenes.DATA / key)) for key in catalog.keys])
-    rows, seen = torch.from_numpy(rows).permute(0, 3, 1, 2), set()
-    for sender, _, candidates, info in batches:
-        for images, items in (sender, info["sender_index"]), (candidates, info["candidate_index"]):
-            assert torch.equal(images, rows[items])
-            seen.update(items.flatten().tolist())
-    assert len(seen) == scenes.ITEMS
-
-
 @pytest.fixture
 def catalog():
     return rg.Catalog.open(scenes.DATA, cache_dir=None)
@@ -68,9 +59,11 @@ def catalog():
 # Programs
 
 
-def test_names_keep_their_signatures(catalog):
+@each_release
+def test_names_keep_their_signatures(release, catalog):
     with scenes.make_loader(catalog) as loader:
-        old, new = recorded("names.json"), surface.names(loader)
+        new = surface.names(loader)
+    old = recorded(release, "names.json")
     assert losses(old, new) == []
     assert list(required_keywords(new, old)) == []
 
@@ -85,10 +78,12 @@ def required_keywords(new, old, place=""):
             yield from required_keywords(value, old[name], f"{place}/{name}")
 
 
-def test_commands_keep_their_flags(monkeypatch):
+@each_release
+def test_commands_keep_their_flags(release, monkeypatch):
     for name in [name for name in os.environ if name.startswith("REFGAME_SERVE_")]:
         monkeypatch.delenv(name)
-    old, new = recorded("flags.json"), surface.flags()
+    old = recorded(release, "flags.json")
+    new = surface.flags()
     assert losses(old, new) == []
     for command, flags in old.items():
         assert not [f for f in new[command].keys() - flags.keys() if new[command][f]["required"]]
@@ -97,32 +92,58 @@ def test_commands_keep_their_flags(monkeypatch):
 # Saved files
 
 
-@pytest.mark.parametrize("name", scenes.RULES)
-def test_a_state_continues_mid_epoch(catalog, name):
-    state = recorded(f"state-{name}.json")
-    with scenes.make_loader(catalog, scenes.RULES[name]) as loader:
+def games_after(state, catalog, game):
+    """The rest of the state's epoch, and the next one."""
+    with scenes.make_loader(catalog, game) as loader:
         loader.load_state_dict(state)
         assert loader.state_dict() == state
-        assert losses(EXPECTED["states"][name], scenes.games_of([*loader, *loader])) == []
+        return scenes.games_of([*loader, *loader])
 
 
-@pytest.mark.parametrize("name", scenes.FIXED)
-def test_fixed_games_read_and_write_as_released(catalog, tmp_path, name):
-    path = RELEASE / f"games-{name}.csv"
-    games = rg.FixedGames.read(path, catalog)
-    with scenes.make_loader(catalog, games) as loader:
-        assert losses(EXPECTED["fixed"][name], scenes.games_of(loader)) == []
-    games.write(tmp_path / "again.csv")
-    assert (tmp_path / "again.csv").read_bytes() == path.read_bytes()
+@each_scene("states")
+def test_a_state_continues_mid_epoch(release, name, catalog):
+    state = recorded(release, f"state-{name}.json")
+    games = games_after(state, catalog, scenes.rules(catalog)[name])
+    assert losses(EXPECTED[release]["states"][name], games) == []
 
 
+@each_scene("splits")
+def test_a_state_continues_on_the_items_of_its_split(release, name, catalog):
+    keys = recorded(release, f"keys-split-{name}.json")["rest"]
+    rest = catalog.select([key in keys for key in catalog.keys])
+    games = games_after(recorded(release, f"state-split-{name}.json"), rest, scenes.GAME)
+    assert losses(EXPECTED[release]["splits"][name], games) == []
+
+
+@each_scene("splits")
+def test_a_split_is_made_again_and_takes_its_state(release, name, catalog):
+    rest, held_out = catalog.split(**scenes.SPLITS[name])
+    keys = {"rest": list(rest.keys), "held_out": list(held_out.keys)}
+    assert keys == recorded(release, f"keys-split-{name}.json")
+    games = games_after(recorded(release, f"state-split-{name}.json"), rest, scenes.GAME)
+    assert losses(EXPECTED[release]["splits"][name], games) == []
+
+
+@each_scene("fixed")
+def test_fixed_games_are_read_whole_and_survive_writing(release, name, tmp_path):
+    catalog = scenes.catalog_of_fixed_games(name, tmp_path / "data")
+    released = rg.FixedGames.read(scenes.HERE / release / f"games-{name}.csv", catalog)
+    released.write(tmp_path / "again.csv")
+    for games in (released, rg.FixedGames.read(tmp_path / "again.csv", catalog)):
+        with scenes.make_loader(catalog, games) as loader:
+            assert losses(EXPECTED[release]["fixed"][name], scenes.games_of(loader)) == []
+
+
+@each_release
 @pytest.mark.parametrize("source", ["file", "last", "best", 1])
-def test_a_checkpoint_continues_its_run(catalog, tmp_path, source):
-    run = train.RunFolder(shutil.copytree(RELEASE / "run", tmp_path / "run"), {"lr": 0.1})
+def test_a_checkpoint_continues_its_run(release, source, catalog, tmp_path):
+    folder = scenes.HERE / release
+    expected = EXPECTED[release]["checkpoint"]
+    run = train.RunFolder(shutil.copytree(folder / "run", tmp_path / "run"), {"lr": 0.1})
     parts = scenes.training_parts(catalog)
     with parts["loader"]:
         if source == "file":
-            assert train.load_checkpoint(RELEASE / "checkpoint.pt", **parts) == {"note": "kept"}
+            assert train.load_checkpoint(folder / "checkpoint.pt", **parts) == {"note": "kept"}
         else:
             values = (
                 run.resume(**parts)
@@ -131,16 +152,17 @@ def test_a_checkpoint_continues_its_run(catalog, tmp_path, source):
             )
             assert values == {"note": "kept", "step": 1, "score": 0.5}
         followed = scenes.what_follows(parts)
-    assert followed["numbers"] == pytest.approx(EXPECTED["checkpoint"]["numbers"], rel=1e-5)
-    assert losses(EXPECTED["checkpoint"]["games"], followed["games"]) == []
+    assert followed["numbers"] == pytest.approx(expected["numbers"], rel=1e-5)
+    assert losses(expected["games"], followed["games"]) == []
 
 
-def test_pickled_options_load_and_work(catalog):
+@each_release
+def test_pickled_options_load_and_work(release, catalog):
     """Trainers pickle these among their hyperparameters. A pickle names each class's module."""
-    old = pickle.loads((RELEASE / "hyperparameters.pickle").read_bytes())
+    old = pickle.loads((scenes.HERE / release / "hyperparameters.pickle").read_bytes())
     new = scenes.hyperparameters()
-    assert old == new
     for name, options in old.items():
+        assert options == new[name]
         assert hash(options) == hash(dataclasses.replace(options)) == hash(new[name])
     batches = []
     for options in (old, new):
@@ -170,26 +192,66 @@ def identity(key, stamp):
 
 
 def index_of(rows, keys, stamps):
-    entries = b""
+    """The key and the checksum of each row."""
+    size = len(rows) // len(keys)
+    entries = []
     for slot, key in enumerate(keys):
         number, seed = identity(key, stamps[key])
-        row = rows[slot * ROW_BYTES : (slot + 1) * ROW_BYTES]
-        entries += struct.pack("<QQ", number, xxhash.xxh3_64_intdigest(row, seed))
+        row = rows[slot * size : (slot + 1) * size]
+        entries.append((number, xxhash.xxh3_64_intdigest(row, seed)))
     return entries
 
 
-def readdress(extension, root, cache_dir):
-    """Copies an entry's description for `root`. Gives its recorded file, new path and old root."""
-    (file,) = (RELEASE / "cache").glob(f"*{extension}")
+def readdress(release, file, root, cache_dir):
+    """Copies a recorded file's description for `root`. Gives its new path, and the old root."""
     text = file.with_suffix(".json").read_text()
     assert entry_name(text.encode()) == file.stem
     old_root = json.loads(text)["data"]
     text = text.replace(json.dumps(old_root), json.dumps(str(root)))
     for library, version in scenes.libraries().items():
-        text = text.replace(f"{library} {EXPECTED['libraries'][library]}", f"{library} {version}")
-    path = cache_dir / f"{entry_name(text.encode())}{extension}"
+        old_version = EXPECTED[release]["libraries"][library]
+        text = text.replace(f"{library} {old_version}", f"{library} {version}")
+    path = cache_dir / f"{entry_name(text.encode())}{file.suffix}"
     path.with_suffix(".json").write_text(text)
-    return file, path, old_root
+    return path, old_root
+
+
+def install_rows(release, root, cache_dir, inode_of=lambda path: path.stat().st_ino):
+    """Makes the release's cached rows those of the files under `root`."""
+    expected = EXPECTED[release]
+    by_number = {identity(key, stamp)[0]: key for key, stamp in expected["stamps"].items()}
+    for file in (scenes.HERE / release / "cache").glob("*.rows"):
+        rows = file.read_bytes()
+        old_index = list(struct.iter_unpack("<QQ", file.with_suffix(".index").read_bytes()))
+        keys = [by_number[number] for number, _ in old_index]
+        assert index_of(rows, keys, expected["stamps"]) == old_index
+
+        path, _ = readdress(release, file, root, cache_dir)
+        path.write_bytes(rows)
+        index = index_of(rows, keys, {key: stamp(root / key) for key in keys})
+        path.with_suffix(".index").write_bytes(b"".join(struct.pack("<QQ", *e) for e in index))
+        if not file.with_suffix(".origins").exists():
+            continue
+
+        head, *origins = struct.iter_unpack("<QQq", file.with_suffix(".origins").read_bytes())
+        assert [origin[0] for origin in origins] == [checksum for _, checksum in old_index]
+        assert [origin[1] for origin in origins] == [expected["inodes"][key] for key in keys]
+        # The times are from before `root` was made, so only its inode can vouch for a row.
+        long_ago = 1
+        data = struct.pack("<QQq", *head[:2], long_ago)
+        for key, (_, checksum) in zip(keys, index, strict=True):
+            data += struct.pack("<QQq", checksum, inode_of(root / key), long_ago)
+        path.with_suffix(".origins").write_bytes(data)
+
+
+def load_all(root, form):
+    """All items in this form, and the statistics of a loader that shares their rows."""
+    catalog = rg.Catalog.open(root)
+    items = catalog.load(scenes.cached_forms()[form], device="cpu")
+    with rg.GameLoader(
+        catalog, scenes.GAME, 4, pixels=scenes.cached_forms()[form], device="cpu"
+    ) as loader:
+        return items, loader.stats
 
 
 @pytest.fixture
@@ -197,25 +259,34 @@ def root(tmp_path):
     return shutil.copytree(scenes.DATA, tmp_path / "data").resolve()
 
 
-def test_cached_rows_are_served_without_decoding(root, cache_dir):
-    file, path, _ = readdress(".rows", root, cache_dir)
-    rows, index = file.read_bytes(), file.with_suffix(".index").read_bytes()
-    by_number = {identity(key, stamp)[0]: key for key, stamp in EXPECTED["stamps"].items()}
-    keys = [by_number[number] for number, _ in struct.iter_unpack("<QQ", index)]
-    assert index_of(rows, keys, EXPECTED["stamps"]) == index
-
-    path.write_bytes(rows)
-    stamps = {key: stamp(root / key) for key in keys}
-    path.with_suffix(".index").write_bytes(index_of(rows, keys, stamps))
-    catalog = rg.Catalog.open(root)
-    with scenes.make_loader(catalog, rg.Game(3)) as loader:
-        assert_pixels_of_the_files(loader, catalog)
-        assert loader.stats.decoded == 0
+@each_release
+def test_cached_rows_are_the_files_pixels_without_decoding(release, root, cache_dir):
+    install_rows(release, root, cache_dir)
+    images, stats = load_all(root, "exact")
+    files = [np.array(Image.open(root / key)) for key in EXPECTED[release]["table"]["keys"]]
+    assert np.array_equal(images.permute(0, 2, 3, 1), files)
+    assert stats.decoded == 0
 
 
-def test_a_cached_scan_opens_to_the_same_catalog(root, cache_dir):
+@each_scene("cached")
+def test_each_form_of_row_is_read_from_the_cache(release, name, root, cache_dir):
+    install_rows(release, root, cache_dir)
+    items, stats = load_all(root, name)
+    assert scenes.digest(items) == EXPECTED[release]["cached"][name]
+    assert (stats.from_disk, stats.encoded) == (scenes.ITEMS, 0)
+
+
+def test_origins_still_tell_when_rows_are_of_other_files(root, cache_dir):
+    install_rows(NEWEST, root, cache_dir, inode_of=lambda path: path.stat().st_ino + 1)
+    _, stats = load_all(root, "exact")
+    assert stats.decoded == scenes.ITEMS
+
+
+@each_release
+def test_a_cached_scan_opens_to_the_same_catalog(release, root, cache_dir):
     """Whether by reading it or by scanning again."""
-    file, path, old_root = readdress(".scan", root, cache_dir)
+    (file,) = (scenes.HERE / release / "cache").glob("*.scan")
+    path, old_root = readdress(release, file, root, cache_dir)
     with np.load(file) as archive:
         arrays = dict(archive)
     facts = json.loads(arrays["facts"].tobytes().decode().replace(old_root, str(root)))
@@ -223,176 +294,29 @@ def test_a_cached_scan_opens_to_the_same_catalog(root, cache_dir):
     arrays["facts"] = np.frombuffer(json.dumps(facts).encode(), np.uint8)
     with open(path, "wb") as out:
         np.savez(out, **arrays)
-    assert scenes.table_of(rg.Catalog.open(root)) == EXPECTED["table"]
+    assert scenes.table_of(rg.Catalog.open(root)) == EXPECTED[release]["table"]
 
 
-# The service
-
-FINGERPRINT = HEADS["dataset.json"]["headers"]["refgame-fingerprint"]
-
-
-def released_body(name):
-    return (RELEASE / "replies" / name).read_bytes()
-
-
-def etag(body):
-    return f'"{xxhash.xxh3_64_hexdigest(body)}"'
-
-
-def split_safetensors(body):
-    end = 8 + int.from_bytes(body[:8], "little")
-    return json.loads(body[8:end]), body[end:]
-
-
-def tensors_in(body):
-    header, data = split_safetensors(body)
-    metadata = header.pop("__metadata__")
-    if "formats" in metadata:
-        metadata["formats"] = json.loads(metadata["formats"])
-    for entry in header.values():
-        entry["bytes"] = data[slice(*entry.pop("data_offsets"))]
-    return {"metadata": metadata, "tensors": header}
-
-
-def operations_in(body):
-    """Each route's statuses and parameters, without the wording."""
-
-    def described(parameter):
-        schema = parameter["schema"]
-        choices = [c for option in schema.get("anyOf", [schema]) for c in option.get("enum", ())]
-        facts = {"required": parameter["required"], "default": schema.get("default")}
-        return facts | {"choices": dict.fromkeys(choices)}
-
-    return {
-        f"{method} {path}": {
-            "statuses": dict.fromkeys(operation["responses"]),
-            "parameters": {p["name"]: described(p) for p in operation.get("parameters", ())},
-        }
-        for path, methods in json.loads(body)["paths"].items()
-        for method, operation in methods.items()
-    }
-
-
-def metrics_in(body):
-    text = body.decode()
-    kinds = dict(re.findall(r"^# TYPE (refgame_\w+) (\w+)", text, re.MULTILINE))
-    samples = re.findall(r"^(refgame_\w+)\{(.*)\} ", text, re.MULTILINE)
-    return kinds, {name: dict.fromkeys(re.findall(r'(\w+)="', labels)) for name, labels in samples}
-
-
-def sheet_in(body):
-    """Without its grey pixels, since captions are in whichever font Pillow has."""
-    pixels = np.array(Image.open(io.BytesIO(body)).convert("RGB"))
-    pixels[np.ptp(pixels, axis=2) == 0] = 0
-    return pixels.shape, xxhash.xxh3_64_hexdigest(pixels.tobytes())
-
-
-def meaning(name, body):
-    """What a program may rely on in a reply."""
-    match name:
-        case "openapi.json":
-            return operations_in(body)
-        case "metrics.txt":
-            return list(metrics_in(body))
-        case "preview.png":
-            return sheet_in(body)
-        case "page.html":
-            return dict.fromkeys(
-                re.findall(rb"v1/datasets/toy/preview\.png|Catalog\.connect", body)
-            )
-        case "unknown.json" | "invalid.json":
-            return {key: type(value) for key, value in json.loads(body).items()}
-    return json.loads(body) if name.endswith(".json") else tensors_in(body)
+# The documented routes. Each release keeps those of the one before, so the newest pins them all.
 
 
 @pytest.fixture(scope="module")
 def replies():
-    with service(*scenes.SERVED) as server:
+    with service(*routes.SERVED) as server:
         server.wait()
-        return {name: server.request(*request) for name, request in scenes.REQUESTS.items()}
+        return {
+            name: routes.meaning(name, *server.request(*request))
+            for name, request in routes.REQUESTS.items()
+        }
 
 
-@pytest.mark.parametrize("name", scenes.REQUESTS)
+@pytest.mark.parametrize("name", recorded(NEWEST, "replies.json"))
 def test_a_route_replies_as_released(replies, name):
-    (status, headers, body), old = replies[name], HEADS[name]
+    released = recorded(NEWEST, "replies.json")
+    text = json.dumps(released[name])
     # Only other libraries excuse another fingerprint: replicas of two releases must agree.
-    fingerprint = FINGERPRINT
-    if scenes.libraries() != EXPECTED["libraries"]:
-        fingerprint = replies["dataset.json"][1]["Refgame-Fingerprint"]
-    old_body = released_body(name).replace(FINGERPRINT.encode(), fingerprint.encode())
-
-    assert status == old["status"]
-    assert [header for header in old["headers"] if header not in headers] == []
-    assert headers.get_content_type() == old["headers"]["content-type"].partition(";")[0]
-    if "refgame-fingerprint" in old["headers"]:
-        assert headers["Refgame-Fingerprint"] == fingerprint
-    if "etag" in old["headers"]:
-        assert headers["ETag"] == etag(body)
-    assert meaning(name, old_body)
-    assert losses(meaning(name, old_body), meaning(name, body)) == []
-
-
-@pytest.mark.parametrize("name", ["catalog.safetensors", "images.safetensors"])
-def test_replies_hold_only_types_that_the_released_client_reads(replies, name):
-    tensors = tensors_in(replies[name][2])["tensors"]
-    assert {entry["dtype"] for entry in tensors.values()} <= {"I64", "U8"}
-
-
-def released_rows(items):
-    """The recorded reply of all rows, cut to these items."""
-    whole = released_body("images.safetensors")
-    header, rows = split_safetensors(whole)[0], safetensors.numpy.load(whole)["images"]
-    data = b""
-    for name, array in (("items", np.array(items, "<i8")), ("images", rows[items])):
-        span = [len(data), len(data) + array.nbytes]
-        header[name] |= {"shape": array.shape, "data_offsets": span}
-        data += array.tobytes()
-    text = json.dumps(header, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % 8)
-    return struct.pack("<Q", len(text)) + text + data
-
-
-class Replay(BaseHTTPRequestHandler):
-    """Answers with the recordings. Like the release, it refuses parameters that it doesn't know."""
-
-    def do_GET(self):
-        known = {path: name for name, (path, body) in scenes.REQUESTS.items() if body is None}
-        self.reply(known.get(self.path, "unknown.json"))
-
-    def do_POST(self):
-        url, asked = urlsplit(self.path), self.rfile.read(int(self.headers["Content-Length"]))
-        query, body = set(parse_qsl(url.query)), json.loads(asked)
-        if url.path != "/v1/datasets/toy/images":
-            self.reply("unknown.json")
-        elif query - set(parse_qsl(scenes.ROW_FORMAT)) or body.keys() != {"items"}:
-            self.reply("invalid.json")
-        else:
-            self.reply("images.safetensors", released_rows(body["items"]))
-
-    def reply(self, name, body=None):
-        headers = dict(HEADS[name]["headers"])
-        if body:
-            headers |= {"content-length": len(body), "etag": etag(body)}
-        self.send_response(HEADS[name]["status"])
-        for header in headers.items():
-            self.send_header(*header)
-        self.end_headers()
-        self.wfile.write(body or released_body(name))
-
-    def log_message(self, *_):
-        pass
-
-
-def test_the_client_reads_the_released_replies():
-    assert released_rows(list(range(scenes.ITEMS))) == released_body("images.safetensors")
-    with ThreadingHTTPServer(("127.0.0.1", 0), Replay) as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        try:
-            # As two replicas, so that the client also compares their descriptions.
-            urls = [f"http://127.0.0.1:{server.server_port}"] * 2
-            remote = rg.Catalog.connect(urls, "toy", cache_dir=None, retry_for=0)
-            assert scenes.table_of(remote) == EXPECTED["table"]
-            with scenes.make_loader(remote, rg.Game(3)) as loader:
-                assert_pixels_of_the_files(loader, remote)
-        finally:
-            server.shutdown()
+    if scenes.libraries() != EXPECTED[NEWEST]["libraries"]:
+        for dataset in ("dataset", "dataset_with_splits"):
+            old = released[dataset]["Refgame-Fingerprint"]
+            text = text.replace(old, replies[dataset]["Refgame-Fingerprint"])
+    assert losses(json.loads(text), replies[name]) == []
