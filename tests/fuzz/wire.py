@@ -44,7 +44,8 @@ def _client(reply: bytes) -> Client:
 
 
 def _reply(body: bytes, headers: str = "", sent: bytes | None = None, status: int = 200) -> bytes:
-    head = f"HTTP/1.1 {status} x\r\nETag: {wire.etag([memoryview(body)])}\r\n{headers}\r\n"
+    checksum = wire.etag([memoryview(body)])
+    head = f"HTTP/1.1 {status} x\r\n{wire.CHECKSUM_HEADER}: {checksum}\r\n{headers}\r\n"
     return head.encode() + (body if sent is None else sent)
 
 

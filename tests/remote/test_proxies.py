@@ -71,8 +71,7 @@ def compressed(headers, body):
     return body
 
 
-def older_service_with_a_changed_etag(headers, body):
-    del headers["refgame-checksum"]
+def with_a_changed_etag(headers, body):
     headers["etag"] = f'W/{headers["etag"][:-1]}-gzip"'
     return body
 
@@ -89,7 +88,7 @@ def without_etag(headers, body):
         [unannounced],
         [compressed],
         [without_etag],
-        [older_service_with_a_changed_etag, compressed, chunked],
+        [with_a_changed_etag, compressed, chunked],
     ],
     ids=lambda changes: "+".join(change.__name__ for change in changes),
 )

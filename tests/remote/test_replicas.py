@@ -11,7 +11,7 @@ import pytest
 import refgame as rg
 from refgame._kernels.devices.device import HOST
 from refgame._remote import client
-from refgame._remote.placement import first_choices
+from refgame._remote.fetching import first_choices
 from refgame._remote.replica import Replica
 from refgame._rows.tiers.memory import Budget, MemoryTier
 from refgame._rows.tiers.spare import SpareRoom

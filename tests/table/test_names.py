@@ -51,14 +51,28 @@ def test_labels_come_back_from_the_scan_cache(shard, monkeypatch):
     assert labels_of(rg.Catalog.open(shard)) == LABELS
 
 
-def test_a_scan_that_was_kept_with_its_names_cut_is_made_again(shard, cache_dir):
-    rg.Catalog.open(shard)
+def change_kept_scan(cache_dir, classes, without=None):
     (path,) = cache_dir.glob("*.scan")
     with np.load(path) as saved:
-        arrays = {name: saved[name] for name in saved if name != "exact_classes"}
-    arrays["classes"] = np.frombuffer(b"cat\0\0dog\0\0fish\0goat\0a\0b\0c\0d\0", np.uint8)
+        arrays = {name: saved[name] for name in saved if name != without}
+    arrays["classes"] = np.frombuffer(classes, np.uint8)
     with open(path, "wb") as file:
         np.savez(file, **arrays)
+
+
+def test_a_scan_that_was_kept_with_its_names_cut_is_made_again(shard, cache_dir):
+    rg.Catalog.open(shard)
+    cut = b"cat\0\0dog\0\0fish\0goat\0a\0b\0c\0d\0"
+    change_kept_scan(cache_dir, cut, without="exact_classes")
+    assert labels_of(rg.Catalog.open(shard)) == LABELS
+
+
+def test_a_scan_that_was_kept_with_escaped_names_too_gives_the_exact_ones(
+    shard, cache_dir, monkeypatch
+):
+    rg.Catalog.open(shard)
+    change_kept_scan(cache_dir, "".join(f"{label!a}\0" for label in LABELS).encode())
+    monkeypatch.delattr(tarfile, "open")
     assert labels_of(rg.Catalog.open(shard)) == LABELS
 
 
@@ -70,20 +84,17 @@ def test_labels_come_back_from_the_service(shard):
 
 
 @given(st.lists(st.tuples(NAMES, NAMES, NAMES), min_size=1, max_size=4))
-def test_a_packed_table_keeps_its_names_and_older_readers_their_order(rows):
+def test_a_table_keeps_its_names_and_writes_each_list_once(rows):
     table = build_table((key, Place(name, None, 0, split)) for key, name, split in rows)
-    packed = serialize.table_to_arrays(table)
-    exact = serialize.table_from_arrays(packed)
-    older = serialize.table_from_arrays(
-        {k: v for k, v in packed.items() if not k.startswith("exact")}
-    )
-    assert exact.fingerprint == table.fingerprint
+    arrays = serialize.table_to_arrays(table)
+    read = serialize.table_from_arrays(arrays)
+    assert read.fingerprint == table.fingerprint
     for field in ("keys", "classes", "split_names"):
         names = getattr(table, field)
-        assert getattr(exact, field) == names
-        assert (f"exact_{field}" in packed) == bool({"\0", "\ud800"} & set("".join(names)))
-        pairs = zip(names, getattr(older, field), strict=True)
-        assert all(name == seen for name, seen in pairs if name.isprintable())
+        assert getattr(read, field) == names
+        is_odd = bool({"\0", "\ud800"} & set("".join(names)))
+        assert (f"exact_{field}" in arrays) == is_odd
+        assert (field in arrays) != is_odd
 
 
 def test_labels_of_arrays_keep_their_zero_bytes():

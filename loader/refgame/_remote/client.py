@@ -1,4 +1,8 @@
-"""Asks any of a service's replicas, until one gives a sound reply or patience runs out."""
+"""Asks a service's replicas until one gives a sound reply, or `retry_for` has passed.
+
+A replica that fails rests for a while, and all requests share one clock for giving up. A retry
+library would keep both for each call alone, so the loops are written out here.
+"""
 
 import http.client
 import json
@@ -12,7 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import torch
@@ -20,15 +24,19 @@ import torch
 from .._errors import OptionError, ServiceError
 from .replica import Replica
 from .response import Response
-from .wire import FINGERPRINT_HEADER, STAND_IN_HEADER, Damaged, decode
+from .wire import CHECKSUM_HEADER, FINGERPRINT_HEADER, STAND_IN_HEADER, Damaged, decode
 
 Reply = tuple[dict[str, torch.Tensor], dict[str, str]]
-_FIRST_REST, _LONGEST_REST = 0.1, 3.0
+_Ask = Callable[[Replica], Reply | None]
+# The seconds for which a replica is left alone. They double with each failure in a row.
+_FIRST_REST = 0.1
+_LONGEST_REST = 3.0
+# The seconds for which a busy replica is waited for, before others stand in.
 _MOMENT = 5.0
-"""The seconds for which a busy replica is waited for, before others stand in."""
-_LONGEST_ERROR, _LONGEST_DESCRIPTION = 1 << 16, 1 << 26
-# Its own generator, which leaves the user's alone. Jitter keeps ranks from retrying in step.
-_chance = random.SystemRandom()
+_LONGEST_ERROR = 1 << 16
+_LONGEST_DESCRIPTION = 1 << 26
+# Keeps ranks from retrying in step, without drawing from the user's random numbers.
+_jitter = random.SystemRandom()
 
 
 @dataclass(frozen=True)
@@ -55,24 +63,34 @@ class Unavailable(Exception):
 
 
 class _Busy(Exception):
+    """An answer that asks us to come back in `seconds`."""
+
     def __init__(self, message: str, seconds: float) -> None:
         super().__init__(message)
         self.seconds = seconds
 
 
+class _OtherData(ServiceError):
+    """A replica's fingerprint is not the catalog's."""
+
+
+class _Outage(NamedTuple):
+    """A time in which no request has succeeded."""
+
+    began: float
+    last_seen: float
+
+
 class Client:
+    """Talks to the replicas of one data set. Threads may share it."""
+
     def __init__(self, address: Address, fingerprint: str | None = None) -> None:
-        self.address, self.fingerprint = address, fingerprint
-        tls = None
-        if any(url.lower().startswith("https") for url in address.urls):
-            try:
-                tls = ssl.create_default_context(cafile=address.ca_file)
-            except OSError as error:
-                raise OptionError(f"cannot use ca_file={address.ca_file!r}: {error}") from error
+        self.address = address
+        self.fingerprint = fingerprint
+        tls = _tls_context(address)
         self.replicas = [Replica(url, address.timeout, tls) for url in address.urls]
-        self._turns = count(os.getpid())
-        self._outage: tuple[float, float] | None = None
-        """When requests began to fail, and when one last did."""
+        self._turns = count(os.getpid())  # So that ranks do not all begin with the same replica.
+        self._outage: _Outage | None = None
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.address, self.fingerprint)
@@ -86,40 +104,96 @@ class Client:
         only: Replica | None = None,
         is_stand_in: bool = False,
     ) -> Reply:
-        """With `only`, no other replica is asked, and that one is given only a moment."""
+        """A route's tensors and metadata. Tensors that `into` names are read straight into it.
+
+        With `only`, no other replica is asked, and that one is given only a moment.
+        """
         data = None if body is None else json.dumps(body).encode()
-        more = {STAND_IN_HEADER: str(len(self.replicas))} if is_stand_in else {}
-        ask = partial(self._ask, path=path, body=data, more_headers=more, into=into)
+        headers = {STAND_IN_HEADER: str(len(self.replicas))} if is_stand_in else {}
+        ask = partial(self._ask, path=path, body=data, more_headers=headers, into=into)
         return self._from_one(only, ask) if only else self._from_any(ask)
 
-    def _from_one(self, replica: Replica, ask: Callable[[Replica], Reply | None]) -> Reply:
-        began, moment = time.monotonic(), min(_MOMENT, self.address.retry_for)
+    def require_agreement(self) -> None:
+        """Refuses replicas that serve something else. Those that are down are checked later."""
+        if len(self.replicas) == 1:
+            return
+        formats = {}
+        for replica in self.replicas:
+            served = None if replica.failures else self._row_formats_of(replica)
+            if served is not None:
+                formats[replica.url] = served
+        if len(set(formats.values())) > 1:
+            listed = "; ".join(f"{url} has {served}" for url, served in formats.items())
+            raise ServiceError(f"replicas must have the same --pixels, but {listed}")
+
+    def _row_formats_of(self, replica: Replica) -> str | None:
+        """None if the replica cannot tell just now."""
+        with (
+            suppress(OSError, http.client.HTTPException, Damaged),
+            replica.exchange(self._path(""), None, self._headers()) as response,
+        ):
+            if not _is_worth_retrying(response.status):
+                self._check(replica, response)
+                with suppress(ValueError, LookupError, TypeError, RecursionError):
+                    description = json.loads(response.read_up_to(_LONGEST_DESCRIPTION))
+                    return str(description["row_formats"])
+        return None
+
+    def _from_one(self, replica: Replica, ask: _Ask) -> Reply:
+        began = time.monotonic()
+        patience = min(_MOMENT, self.address.retry_for)
         while True:
-            if (rest := replica.resting_until - time.monotonic()) > 0:
-                # It has the rows, which another would have to decode.
-                is_brief = replica.resting_until < min(began, replica.failing_since) + moment
-                if replica.is_down or not (is_brief and threading.main_thread().is_alive()):
+            rest = replica.resting_until - time.monotonic()
+            if rest > 0:
+                # A short wait pays, since this replica has rows that another would have to decode.
+                deadline = min(began, replica.failing_since) + patience
+                if replica.is_down or replica.resting_until >= deadline or _is_exiting():
                     raise Unavailable
                 time.sleep(min(rest, _FIRST_REST))
-            elif reply := ask(replica):
+                continue
+            reply = ask(replica)
+            if reply:
                 return reply
 
-    def _from_any(self, ask: Callable[[Replica], Reply | None]) -> Reply:
-        candidates, untried = list(self.replicas), set(self.replicas)
+    def _from_any(self, ask: _Ask) -> Reply:
+        candidates = list(self.replicas)
+        untried = set(self.replicas)
         refusal: Refused | None = None
         while True:
             if refusal:
                 # A file or a certificate may be bad on one machine alone, so the others are asked.
                 candidates = [other for other in candidates if _may_help(other, untried)]
-            if not (replica := self._choose(candidates, untried)):
+            replica = self._choose(candidates, untried)
+            if replica is None:
                 raise refusal or self._giving_up()
             untried.discard(replica)
             try:
-                if reply := ask(replica):
-                    return reply
+                reply = ask(replica)
             except Refused as error:
                 refusal = error
                 candidates.remove(replica)
+                continue
+            if reply:
+                return reply
+
+    def _choose(self, replicas: list[Replica], untried: set[Replica]) -> Replica | None:
+        """Takes turns among those that are not resting, or waits for one while patience lasts."""
+        while replicas:
+            now = time.monotonic()
+            turn = next(self._turns) % len(replicas)
+            in_turn = replicas[turn:] + replicas[:turn]
+            outage = self._outage or _Outage(now, now)
+            is_too_long = now - outage.began > self.address.retry_for
+            is_current = now - outage.last_seen < self.address.retry_for + _LONGEST_REST
+            if (is_too_long and is_current) or _is_exiting():
+                last_chances = (replica for replica in in_turn if replica in untried)
+                return min(last_chances, key=lambda replica: replica.resting_until, default=None)
+            replica = min(in_turn, key=lambda replica: max(replica.resting_until, now))
+            if replica.resting_until <= now:
+                return replica
+            self._outage = _Outage(outage.began, now)
+            time.sleep(min(replica.resting_until - now, _FIRST_REST))
+        return None
 
     def _ask(
         self,
@@ -129,7 +203,7 @@ class Client:
         more_headers: Mapping[str, str],
         into: Mapping[str, torch.Tensor],
     ) -> Reply | None:
-        """None after a failure that may pass."""
+        """One try. Gives None after a failure that may pass."""
         headers = {**self._headers(), **more_headers}
         try:
             with replica.exchange(self._path(path), body, headers) as response:
@@ -137,63 +211,44 @@ class Client:
         except ssl.SSLCertVerificationError as error:
             raise Refused(f"{replica.url}: {error.verify_message}. Pass its ca_file") from None
         except (OSError, http.client.HTTPException, Damaged, _Busy) as error:
-            self._note_failure(replica, error)
+            self._rest(replica, error)
+            self._note_outage()
             return None
-        replica.failures, replica.is_down, self._outage = 0, False, None
+        replica.failures = 0
+        replica.is_down = False
+        self._outage = None
         return reply
 
-    def require_agreement(self) -> None:
-        """Refuses replicas that serve something else. Those that are down are checked later."""
-        formats = {}
-        for replica in self.replicas if len(self.replicas) > 1 else ():
-            if replica.failures:
-                continue
-            with (
-                suppress(OSError, http.client.HTTPException, Damaged),
-                replica.exchange(self._path(""), None, self._headers()) as response,
-            ):
-                if not _is_worth_retrying(response.status):
-                    self._check(replica, response)
-                    with suppress(ValueError, LookupError, TypeError, RecursionError):
-                        info = json.loads(response.read_up_to(_LONGEST_DESCRIPTION))
-                        formats[replica.url] = str(info["row_formats"])
-        if len(set(formats.values())) > 1:
-            listed = "; ".join(f"{url} has {served}" for url, served in formats.items())
-            raise ServiceError(f"replicas must have the same --pixels, but {listed}")
-
-    def _choose(self, replicas: list[Replica], untried: set[Replica]) -> Replica | None:
-        """Takes turns among those that are not resting, or waits for one while patience lasts."""
-        while replicas:
-            now, turn = time.monotonic(), next(self._turns) % len(replicas)
-            in_turn = replicas[turn:] + replicas[:turn]
-            # All requests share one clock, so that many waiting ones do not add their patience up.
-            began, latest = self._outage or (now, now)
-            is_over = now - began > self.address.retry_for > now - latest - _LONGEST_REST
-            if is_over or not threading.main_thread().is_alive():
-                last_chance = (replica for replica in in_turn if replica in untried)
-                return min(last_chance, key=lambda replica: replica.resting_until, default=None)
-            replica = min(in_turn, key=lambda replica: max(replica.resting_until, now))
-            if replica.resting_until <= now:
-                return replica
-            self._outage = (began, now)
-            time.sleep(min(replica.resting_until - now, _FIRST_REST))
-        return None
-
-    def _note_failure(self, replica: Replica, error: Exception) -> None:
-        now, kind = time.monotonic(), "a damaged reply: " if isinstance(error, Damaged) else ""
-        replica.problem = f"{kind}{error}" or type(error).__name__
-        rest = min(_FIRST_REST * 2 ** min(replica.failures, 10), _LONGEST_REST)
+    def _rest(self, replica: Replica, error: Exception) -> None:
+        """Notes a replica's failure, and when to ask it again."""
         if isinstance(error, TimeoutError) and len(self.replicas) > 1:
             rest = 4 * self.address.timeout  # Each new try at a hung replica stalls a batch.
-        asked = error.seconds if isinstance(error, _Busy) else 0
+        else:
+            rest = min(_FIRST_REST * 2 ** min(replica.failures, 10), _LONGEST_REST)
+        rest *= _jitter.uniform(0.5, 1)
+        if isinstance(error, _Busy):
+            rest = max(rest, error.seconds)
+
+        if isinstance(error, Damaged):
+            replica.problem = f"a damaged reply: {error}"
+        else:
+            replica.problem = str(error) or type(error).__name__
+        now = time.monotonic()
         if not replica.failures:
             replica.failing_since = now
         replica.failures += 1
         replica.is_down = not isinstance(error, _Busy)
-        replica.resting_until = now + max(rest * _chance.uniform(0.5, 1), asked)
-        began, latest = self._outage or (now, now)
-        is_new = now - latest > self.address.retry_for + self.address.timeout + _LONGEST_REST
-        self._outage = (now if is_new else began, now)
+        replica.resting_until = now + rest
+
+    def _note_outage(self) -> None:
+        now = time.monotonic()
+        outage = self._outage
+        # After a long time without requests, a failure starts the clock anew.
+        longest_gap = self.address.retry_for + self.address.timeout + _LONGEST_REST
+        if outage and now - outage.last_seen <= longest_gap:
+            self._outage = _Outage(outage.began, now)
+        else:
+            self._outage = _Outage(now, now)
 
     def _giving_up(self) -> ServiceError:
         problems = "; ".join(f"{replica.url}: {replica.problem}" for replica in self.replicas)
@@ -215,15 +270,20 @@ class Client:
                 f"{replica.url} answered in the encoding {response.encoding!r}: "
                 "have the proxy send gzip, or leave replies as they are"
             )
-        reply = decode(response.fill, response.body_length, response.checksum(), into)
+        checksum = response.getheader(CHECKSUM_HEADER)
+        if checksum is None:
+            raise Damaged(f"it has no {CHECKSUM_HEADER}")
+        reply = decode(response.fill, response.body_length, checksum.strip(), into)
         # Reading to the end also frees the connection for the next request.
         if response.read_up_to(1):
             raise Damaged("it goes on after its tensors")
         return reply
 
     def _check(self, replica: Replica, response: Response) -> None:
+        """Raises unless the reply is a success, and is of the catalog's data."""
         theirs = response.getheader(FINGERPRINT_HEADER)
-        if self.fingerprint and (theirs or response.status == 200) and theirs != self.fingerprint:
+        must_match = bool(theirs) or response.status == 200  # Most errors have no fingerprint.
+        if self.fingerprint and must_match and theirs != self.fingerprint:
             raise _OtherData(
                 f"{replica.url} has other data or another decoder: its fingerprint is {theirs}, "
                 f"not {self.fingerprint}"
@@ -242,18 +302,30 @@ class Client:
         return f"/v1/datasets/{quote(self.address.dataset, safe='')}{path}"
 
     def _headers(self) -> dict[str, str]:
-        token = {"Authorization": f"Bearer {self.address.token}"} if self.address.token else {}
-        return {"Content-Type": "application/json", **token}
+        headers = {"Content-Type": "application/json"}
+        if self.address.token:
+            headers["Authorization"] = f"Bearer {self.address.token}"
+        return headers
+
+
+def _tls_context(address: Address) -> ssl.SSLContext | None:
+    if not any(url.lower().startswith("https") for url in address.urls):
+        return None
+    try:
+        return ssl.create_default_context(cafile=address.ca_file)
+    except OSError as error:
+        raise OptionError(f"cannot use ca_file={address.ca_file!r}: {error}") from error
 
 
 def _is_worth_retrying(status: int) -> bool:
     return status >= 500 or status in (408, 429)
 
 
+def _is_exiting() -> bool:
+    """Whether the program has ended, and only waits for its threads."""
+    return not threading.main_thread().is_alive()
+
+
 def _may_help(replica: Replica, untried: set[Replica]) -> bool:
     """After a refusal, a busy replica is waited for, but not one that is down."""
     return not replica.is_down or (replica in untried and replica.resting_until <= time.monotonic())
-
-
-class _OtherData(ServiceError):
-    pass

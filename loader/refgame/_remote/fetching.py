@@ -2,21 +2,33 @@
 
 import time
 from collections import deque
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
+import xxhash
 
 from .._arrays import Bytes, Ints
 from .._errors import ServiceError
 from .._kernels.located import RowType
 from .._rows.producers.producer import Filled, Producer
 from .client import Client, Refused, Unavailable
-from .placement import first_choices
 from .replica import Replica
 
 # A request costs as much CPU time as moving a few megabytes. Batches ahead keep several in flight.
-_MOST_BYTES_PER_REQUEST, _LEAST_BYTES_PER_REQUEST = 16 << 20, 2 << 20
-_MOST_ROWS_PER_REQUEST, _LEAST_ROWS_PER_REQUEST = 1024, 64
+_MOST_BYTES_PER_REQUEST = 16 << 20
+_LEAST_BYTES_PER_REQUEST = 2 << 20
+_MOST_ROWS_PER_REQUEST = 1024
+_LEAST_ROWS_PER_REQUEST = 64
+
+
+class _Request(NamedTuple):
+    items: Ints
+    replica: Replica | None
+    """None stands for whichever replica answers."""
+    failed: frozenset[Replica] = frozenset()
+    """The replicas that could not give these items."""
 
 
 class FetchingProducer(Producer):
@@ -28,8 +40,11 @@ class FetchingProducer(Producer):
     def __init__(
         self, client: Client, path: str, row_type: RowType, most_bytes: int, key: dict[str, str]
     ) -> None:
-        self._client, self._path = client, path
-        self.name, self.row_type, self.cache_key = key["decoder"], row_type, key
+        self._client = client
+        self._path = path
+        self.name = key["decoder"]
+        self.row_type = row_type
+        self.cache_key = key
         fitting = min(_MOST_BYTES_PER_REQUEST, most_bytes // 2) // row_type.nbytes
         self.chunk_size = max(1, min(fitting, _MOST_ROWS_PER_REQUEST))
         self.groups = len(client.replicas)
@@ -39,55 +54,70 @@ class FetchingProducer(Producer):
         )
 
     def grouped(self, records: Ints) -> list[Ints]:
-        # The items of one that is down join their stand-ins' calls, which run side by side.
-        replicas, now = self._client.replicas, time.monotonic()
+        # The items of a replica that is down join their stand-ins' calls, which run side by side.
+        replicas = self._client.replicas
+        now = time.monotonic()
         up = [one for one in replicas if not (one.is_down and one.resting_until > now)]
         return list(_shares(up or replicas, records).values())
 
     def fill(self, records: Ints, out: Bytes) -> Filled:
-        arrived, errors, filled = [records[:0]], dict[int, str](), 0
-        shares = _shares(self._client.replicas, records)
-        # Some items, whom to ask for them, and who has failed them. `None` is whoever answers.
-        errands = deque[tuple[Ints, Replica | None, frozenset[Replica]]](
-            (items, replica if self.groups > 1 else None, frozenset())
-            for replica, items in shares.items()
+        arrived = [records[:0]]
+        errors: dict[int, str] = {}
+        filled = 0
+        # A lone replica has no stand-in, so it is given all of the client's patience.
+        requests = deque(
+            _Request(items, replica if self.groups > 1 else None)
+            for replica, items in _shares(self._client.replicas, records).items()
         )
-        while errands:
-            items, replica, passed = errands.popleft()
-            if not len(items):
+        while requests:
+            request = requests.popleft()
+            if not len(request.items):
                 continue
             try:
-                self._fetch(items, out[filled:], replica, is_stand_in=bool(passed))
+                self._fetch(request, out[filled:])
             except (Refused, Unavailable) as error:
-                item = getattr(error, "item", None)
-                if isinstance(item, int) and item in items:
-                    errands.append((items[items != item], replica, passed))
-                    if replica:  # The file may be bad on that machine alone.
-                        errands.append((items[items == item], None, passed | {replica}))
-                    else:
-                        errors[item] = str(error)
-                elif replica:
-                    passed |= {replica}
-                    left = [other for other in self._client.replicas if other not in passed]
-                    moved = _shares(left, items).items() if left else [(None, items)]
-                    errands.extend((share, other, passed) for other, share in moved)
-                else:
-                    raise
+                requests.extend(self._after_failure(request, error, errors))
             else:
-                arrived.append(items)
-                filled += len(items)
+                arrived.append(request.items)
+                filled += len(request.items)
         records = np.concatenate(arrived)
         if (np.diff(records) < 0).any():  # Tiers expect them in the order given.
             order = records.argsort()
-            records, out[:filled] = records[order], out[order]
+            records = records[order]
+            out[:filled] = out[order]
         return Filled(records, errors, {"downloaded": filled})
 
-    def _fetch(self, items: Ints, out: Bytes, replica: Replica | None, is_stand_in: bool) -> None:
+    def _after_failure(
+        self, request: _Request, error: Refused | Unavailable, errors: dict[int, str]
+    ) -> list[_Request]:
+        """What to ask in its place. An image that no replica can read goes into `errors`."""
+        items, replica, failed = request
+        bad_item = error.item if isinstance(error, Refused) else None
+        if isinstance(bad_item, int) and bad_item in items:
+            the_rest = _Request(items[items != bad_item], replica, failed)
+            if replica is None:
+                errors[bad_item] = str(error)
+                return [the_rest]
+            # The file may be bad on that machine alone.
+            return [the_rest, _Request(items[items == bad_item], None, failed | {replica})]
+        if replica is None:
+            raise error
+        failed |= {replica}
+        others = [other for other in self._client.replicas if other not in failed]
+        if not others:
+            return [_Request(items, None, failed)]
+        return [_Request(share, other, failed) for other, share in _shares(others, items).items()]
+
+    def _fetch(self, request: _Request, out: Bytes) -> None:
         shape, dtype = self.row_type
-        rows = torch.from_numpy(out[: len(items)]).view(dtype).view(-1, *shape)
-        asked = items.tolist()
+        asked = request.items.tolist()
+        rows = torch.from_numpy(out[: len(asked)]).view(dtype).view(-1, *shape)
         tensors, _ = self._client.fetch(
-            self._path, {"items": asked}, {"images": rows}, only=replica, is_stand_in=is_stand_in
+            self._path,
+            {"items": asked},
+            into={"images": rows},
+            only=request.replica,
+            is_stand_in=bool(request.failed),
         )
         if "items" not in tensors or tensors["items"].tolist() != asked:
             raise ServiceError("the service sent other images than were asked for")
@@ -96,3 +126,19 @@ class FetchingProducer(Producer):
 def _shares(replicas: list[Replica], items: Ints) -> dict[Replica, Ints]:
     choices = first_choices([replica.name for replica in replicas], items)
     return {replicas[choice]: items[choices == choice] for choice in np.unique(choices).tolist()}
+
+
+def first_choices(names: Sequence[str], items: Ints) -> Ints:
+    """For each item, the place in `names` of the replica that holds it.
+
+    Every item ranks the replicas by a hash of both (rendezvous hashing). So clients agree without
+    talking to each other, and adding or losing a replica moves only that replica's share. Clients
+    of different releases share replicas, so this must never change.
+    """
+    seeds = np.array([xxhash.xxh3_64_intdigest(name.encode()) for name in names], np.uint64)
+    # SplitMix64's number at the item's place in each replica's sequence.
+    scores = items.astype(np.uint64)[:, None] * np.uint64(0x9E3779B97F4A7C15) + seeds
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        scores = (scores ^ (scores >> np.uint64(shift))) * np.uint64(factor)
+    choices: Ints = scores.argmax(axis=1)
+    return choices

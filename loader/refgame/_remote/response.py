@@ -3,7 +3,6 @@
 import gzip
 import http.client
 import io
-import re
 import socket
 import time
 import zlib
@@ -11,7 +10,7 @@ from email.utils import mktime_tz, parsedate_tz
 from functools import cached_property
 from typing import Any
 
-from .wire import CHECKSUM_HEADER, Damaged
+from .wire import Damaged
 
 _LEAST_BYTES_PER_TIMEOUT = 64 << 10
 _LONGEST_RETRY_AFTER = 300
@@ -37,30 +36,29 @@ class Response(http.client.HTTPResponse):
     def body_length(self) -> int | None:
         return self.length if self.encoding == "identity" else None
 
-    def checksum(self) -> str:
-        # Older services send only the ETag, which a proxy may turn into W/"...-gzip".
-        given = self.getheader(CHECKSUM_HEADER) or self.getheader("ETag", "")
-        if not (found := re.search("[0-9a-f]{16}", given)):
-            raise Damaged(f"it has neither {CHECKSUM_HEADER} nor the service's ETag")
-        return f'"{found[0]}"'
-
     def retry_after(self) -> float:
         """The seconds that the sender asks us to wait."""
-        if (asked := self.getheader("Retry-After", "").strip()).isdecimal():
+        asked = self.getheader("Retry-After", "").strip()
+        if asked.isdecimal():
             return min(float(asked), _LONGEST_RETRY_AFTER)
-        # By the sender's clock, which may differ from ours.
+        # It is a date, by the sender's clock, which may differ from ours.
         now = _timestamp(self.getheader("Date", "")) or time.time()
         return min(max(_timestamp(asked) - now, 0), _LONGEST_RETRY_AFTER)
 
     def fill(self, buffer: memoryview) -> None:
         while buffer:
-            if not (count := self._read_some(buffer)):
+            count = self._read_some(buffer)
+            if not count:
                 raise Damaged("it is cut short")
             buffer = buffer[count:]
 
     def read_up_to(self, most: int) -> bytes:
-        body, piece = bytearray(), memoryview(bytearray(min(most, _PIECE)))
-        while len(body) < most and (count := self._read_some(piece[: most - len(body)])):
+        body = bytearray()
+        piece = memoryview(bytearray(min(most, _PIECE)))
+        while len(body) < most:
+            count = self._read_some(piece[: most - len(body)])
+            if not count:
+                break
             body += piece[:count]
         return bytes(body)
 
@@ -78,20 +76,24 @@ class Response(http.client.HTTPResponse):
 
 
 class _Paced(io.RawIOBase):
-    """A socket's timeout starts again with each byte, so alone it lets a reply trickle for ever."""
+    """Times out a reply that only trickles. A socket's own timeout starts again with each byte."""
 
     def __init__(self, raw: io.RawIOBase, timeout: float) -> None:
-        self._raw, self._timeout = raw, timeout
-        self._bytes_due, self._deadline = 0, 0.0
+        self._raw = raw
+        self._timeout = timeout
+        self._bytes_due = 0
+        self._deadline = 0.0
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        count, now = self._raw.readinto(buffer) or 0, time.monotonic()
+        count = self._raw.readinto(buffer) or 0
+        now = time.monotonic()
         self._bytes_due -= count
         if self._bytes_due <= 0:
-            self._bytes_due, self._deadline = _LEAST_BYTES_PER_TIMEOUT, now + self._timeout
+            self._bytes_due = _LEAST_BYTES_PER_TIMEOUT
+            self._deadline = now + self._timeout
         elif count and now > self._deadline:
             raise TimeoutError("the reply only trickles")
         return count
@@ -104,6 +106,7 @@ class _Paced(io.RawIOBase):
 def _timestamp(date: str) -> float:
     """0 for what is not a date."""
     try:
-        return float(mktime_tz(parts)) if (parts := parsedate_tz(date)) else 0
+        parts = parsedate_tz(date)
+        return float(mktime_tz(parts)) if parts else 0
     except (ValueError, OverflowError):
         return 0

@@ -33,10 +33,12 @@ def served_columns(client: Client, items: int) -> ColumnReaders:
 
 def _read(client: Client, name: str, items: int) -> Column:
     """The service sends as many items at a time as suit its limit on replies."""
-    pieces, start = list[Column](), 0
+    pieces: list[Column] = []
+    start = 0
     while start < items:
         query = urlencode({"column": name, "start": start}, errors="replace")
-        pieces.append(piece := _fetch(client, f"/columns?{query}", "values"))
+        piece = _fetch(client, f"/columns?{query}", "values")
+        pieces.append(piece)
         is_alike = (piece.dtype, piece.shape[1:]) == (pieces[0].dtype, pieces[0].shape[1:])
         if not (is_alike and 0 < len(piece) <= items - start):
             raise ServiceError(f"the service's column {name!r} does not fit its catalog")

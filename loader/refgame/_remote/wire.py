@@ -12,7 +12,7 @@ FINGERPRINT_HEADER = "Refgame-Fingerprint"
 CHECKSUM_HEADER = "Refgame-Checksum"
 """The ETag again, since proxies feel free to change or drop that."""
 STAND_IN_HEADER = "Refgame-Stand-In"
-"""On a request for another replica's items, the number of replicas. Older services ignore it."""
+"""On a request for another replica's items, the number of replicas."""
 TYPE_NAMES = {
     **{getattr(torch, f"int{bits}"): f"I{bits}" for bits in (8, 16, 32, 64)},
     **{getattr(torch, f"uint{bits}"): f"U{bits}" for bits in (8, 16, 32, 64)},
@@ -23,6 +23,7 @@ TYPES = {name: dtype for dtype, name in TYPE_NAMES.items()}
 _LONGEST_HEADER = 1 << 20
 _LONGEST_UNANNOUNCED_BODY = 16 << 30
 _MOST_DIMENSIONS = 64
+_Layout = dict[str, tuple[tuple[int, ...], torch.dtype]]
 
 
 class Damaged(Exception):
@@ -32,18 +33,19 @@ class Damaged(Exception):
 def encode(tensors: Mapping[str, torch.Tensor], metadata: Mapping[str, str]) -> list[memoryview]:
     """The body in pieces, which keep the tensors alive."""
     header: dict[str, object] = {"__metadata__": dict(metadata)}
-    pieces, offset = [], 0
+    pieces = []
+    offset = 0
     # The widest types go first, so that each tensor is aligned.
     for name, tensor in sorted(tensors.items(), key=lambda pair: -pair[1].dtype.itemsize):
         pieces.append(_bytes_of(tensor.cpu().contiguous()))
-        span = [offset, offset := offset + tensor.nbytes]
         header[name] = {
             "dtype": TYPE_NAMES[tensor.dtype],
             "shape": tensor.shape,
-            "data_offsets": span,
+            "data_offsets": [offset, offset + tensor.nbytes],
         }
+        offset += tensor.nbytes
     text = json.dumps(header, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % 8)
+    text += b" " * (-len(text) % 8)  # The tensors then start at a multiple of 8.
     return [memoryview(struct.pack("<Q", len(text)) + text), *pieces]
 
 
@@ -70,19 +72,25 @@ def decode(
     """Reads a body, of `length` bytes if known. Tensors named in `into` go there, and must fit."""
     pieces: list[memoryview] = []
 
-    def read(buffer: memoryview) -> memoryview:
-        pieces.append(buffer)
+    def read(buffer: memoryview) -> None:
         read_into(buffer)
-        return buffer
+        pieces.append(buffer)
+
+    def read_bytes(count: int) -> bytearray:
+        data = bytearray(count)
+        read(memoryview(data))
+        return data
 
     room = (_LONGEST_UNANNOUNCED_BODY if length is None else length) - 8
-    size = int.from_bytes(read(memoryview(bytearray(8))), "little")
-    if size > min(room, _LONGEST_HEADER):
+    header_size = int.from_bytes(read_bytes(8), "little")
+    if header_size > min(room, _LONGEST_HEADER):
         raise Damaged("its header is too long")
-    layout, metadata, data_size = _parse_header(bytes(read(memoryview(bytearray(size)))))
-    if size + data_size > room or (length is not None and size + data_size < room):
+    layout, metadata, data_size = _parse_header(read_bytes(header_size))
+    size = header_size + data_size
+    if size > room or (length is not None and size < room):
         raise Damaged("its tensors do not have the size of its body")
-    if missing := into.keys() - layout.keys():
+    missing = into.keys() - layout.keys()
+    if missing:
         raise Damaged(f"it has no {min(missing)}")
     tensors = {}
     for name, (shape, dtype) in layout.items():
@@ -99,26 +107,26 @@ def decode(
     return tensors, metadata
 
 
-def _parse_header(
-    text: bytes,
-) -> tuple[dict[str, tuple[tuple[int, ...], torch.dtype]], dict[str, str], int]:
+def _parse_header(text: bytearray) -> tuple[_Layout, dict[str, str], int]:
     """Each tensor's shape and type in the body's order, the metadata, and the tensors' bytes."""
-    layout, offset = {}, 0
+    layout = {}
+    offset = 0
     try:
         header = json.loads(text)
         metadata = dict(header.pop("__metadata__", {}))
         if not all(isinstance(value, str) for value in metadata.values()):
             raise ValueError("metadata must be text")
         for name, entry in sorted(header.items(), key=lambda pair: pair[1]["data_offsets"]):
-            dtype, shape = TYPES[entry["dtype"]], tuple(entry["shape"])
-            if len(shape) > _MOST_DIMENSIONS or not all(
-                type(side) is int and 0 <= side < 2**63 for side in shape
-            ):
+            dtype = TYPES[entry["dtype"]]
+            shape = tuple(entry["shape"])
+            are_counts = all(type(side) is int and 0 <= side < 2**63 for side in shape)
+            if len(shape) > _MOST_DIMENSIONS or not are_counts:
                 raise ValueError("a shape must be a few counts")
-            span = [offset, offset := offset + math.prod(shape) * dtype.itemsize]
-            if entry["data_offsets"] != span:
+            end = offset + math.prod(shape) * dtype.itemsize
+            if entry["data_offsets"] != [offset, end]:
                 raise ValueError("tensors must lie end to end")
             layout[name] = shape, dtype
+            offset = end
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise Damaged(f"its header is malformed ({error!r:.200})") from error
     return layout, metadata, offset
