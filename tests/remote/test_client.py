@@ -164,7 +164,8 @@ JOB = """
 import json, pathlib, sys
 import torch.distributed as dist
 import refgame as rg
-from support.clients import UNCACHED, games_of, make
+from support.clients import UNCACHED, make
+from support.playing import games_of
 
 dist.init_process_group("gloo")
 loader = make(rg.Catalog.connect(sys.argv[1], "toy", **UNCACHED), games=203)

@@ -129,6 +129,19 @@ def test_refusals_are_read_and_an_unknown_encoding_is_named(proxy):
         connect(proxy)
 
 
+def test_a_service_without_the_checksum_header_is_refused_at_once(proxy):
+    replies = []
+
+    def without_checksum(headers, body):
+        replies.append(headers.pop("refgame-checksum"))
+        return body
+
+    proxy.changes = [without_checksum]
+    with pytest.raises(rg.ServiceError, match=r"is too old.*upgrade its refgame to 0\.2"):
+        rg.Catalog.connect(proxy.url, "toy", **UNCACHED)
+    assert len(replies) == 1
+
+
 def paced(size):
     def pieces(_, body):
         for at in range(0, len(body), size):

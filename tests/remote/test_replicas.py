@@ -15,7 +15,7 @@ from refgame._remote.fetching import first_choices
 from refgame._remote.replica import Replica
 from refgame._rows.tiers.memory import Budget, MemoryTier
 from refgame._rows.tiers.spare import SpareRoom
-from support.clients import UNCACHED, make, meddler  # noqa: F401
+from support.clients import UNCACHED, make
 from support.helpers import assert_same_batches, write_images
 from support.serving import service
 
@@ -105,7 +105,7 @@ def test_three_small_replicas_hold_everything_and_outlive_one(tmp_path):
 
 
 @pytest.mark.parametrize("is_brief", [True, False])
-def test_a_busy_replica_is_waited_for_only_a_moment(meddler, server, catalog, is_brief):  # noqa: F811
+def test_a_busy_replica_is_waited_for_only_a_moment(meddler, server, catalog, is_brief):
     meddler.change = bytes
     remote = rg.Catalog.connect([meddler.url, server.url], "toy", **UNCACHED)
     ours = remote._pipeline.source.client

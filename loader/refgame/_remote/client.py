@@ -271,6 +271,11 @@ class Client:
                 "have the proxy send gzip, or leave replies as they are"
             )
         checksum = response.getheader(CHECKSUM_HEADER)
+        if checksum is None and response.getheader(FINGERPRINT_HEADER):
+            raise Refused(
+                f"{replica.url} is too old, as it sends no {CHECKSUM_HEADER}: upgrade its refgame "
+                "to 0.2 or later, or have a proxy in front of it pass that header on"
+            )
         if checksum is None:
             raise Damaged(f"it has no {CHECKSUM_HEADER}")
         reply = decode(response.fill, response.body_length, checksum.strip(), into)
