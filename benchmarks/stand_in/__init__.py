@@ -28,8 +28,8 @@ class StandInDriver:
     The process must not have loaded the real one. `device` and `stream` are the current ones.
     """
 
-    ARCHITECTURES = (90, 80, 75)
-    """Each device's."""
+    ARCHITECTURES = (90, 80, 75, 100, 120)
+    """The compute capability of each of its devices."""
 
     def __init__(self, folder: Path) -> None:
         library, source = folder / "libcuda.so.1", Path(__file__).with_name("libcuda.c")
@@ -54,10 +54,33 @@ class StandInDriver:
 
 def instructions(compiled: Any) -> list[str]:
     """The names of a compiled kernel's SASS instructions, padding included."""
+    return _disassembled(compiled.asm["cubin"])
+
+
+def fused_multiply_adds(compiled: Any) -> tuple[int, int]:
+    """How many of them, in float32, a kernel's PTX asks for, and how many `ptxas` makes.
+
+    `ptxas` builds each exact division from a varying number of them, and its line numbers do not
+    tell those from the rest. So the PTX is assembled again with a `max` for each division.
+    """
+    from triton.compiler import make_backend
+
+    ptx = re.sub(r"\bdiv\.rn(\.ftz)?\.f32", "max.f32", compiled.asm["ptx"])
+    target = compiled.metadata.target
+    cubin = make_backend(target).make_cubin(ptx, {}, compiled.metadata, target.arch)
+    asked = re.findall(r"\bfma\.\S+", ptx)
+    made = [name for name in _disassembled(cubin) if "FFMA" in name]
+    # Newer cards also have instructions that work on two values at once.
+    asked_pairs = [name for name in asked if name.endswith("f32x2")]
+    made_pairs = [name for name in made if "FFMA2" in name]
+    return len(asked) + len(asked_pairs), len(made) + len(made_pairs)
+
+
+def _disassembled(code: bytes) -> list[str]:
     import triton
 
     disassembler = Path(triton.__file__).parent / "backends/nvidia/bin/nvdisasm"
     with tempfile.NamedTemporaryFile() as cubin:
-        Path(cubin.name).write_bytes(compiled.asm["cubin"])
+        Path(cubin.name).write_bytes(code)
         listing = subprocess.check_output([disassembler, "--print-code", cubin.name], text=True)
     return re.findall(r"^\s+/\*[0-9a-f]{4,}\*/\s+(?:@\S+ )?([\w.]+)", listing, re.MULTILINE)

@@ -11,6 +11,7 @@ import pytest
 from refgame._kernels.located import RowType
 from support.helpers import run_python
 from support.kernels import CASES
+from support.triton_rehearsal import FUSION_ARCHITECTURES
 
 pytestmark = pytest.mark.triton
 
@@ -51,7 +52,6 @@ def test_blur_takes_three_launches_and_the_last_writes_the_output(found):
         out, _, first, draws, *_ = launch["parameters"]
         assert (launch["count"], out, first, draws) == (3, "out", 64 * step, "draws")
         assert launch["grid"] == [64 * 3 * 4, 1, 1]
-    assert found["blurred"]["fused"] == [False] * 3
 
 
 def test_an_unaligned_output_gets_a_kernel_of_its_own(found):
@@ -112,6 +112,10 @@ def test_normalised_bfloat16_takes_few_instructions(found):
     assert len(found["bfloat16"]["sass"]) <= 256
 
 
-def test_augmenting_fuses_no_arithmetic(found):
-    assert not any(found[name]["fused"] for name in CASES if name.startswith(("aug", "crop")))
-    assert found["bfloat16"]["fused"]
+@pytest.mark.parametrize("architecture", FUSION_ARCHITECTURES)
+def test_no_product_is_fused_with_a_sum_unless_we_ask(found, architecture):
+    counts = found[f"sm_{architecture}"]
+    # The augmenting kernel, and both passes of the blur.
+    assert counts["augmented"] == [[0, 0]] * 3
+    # Each thread has 16 values, and divides each of them twice by multiplying.
+    assert counts["normalised"] == [[32, 32]]

@@ -3,9 +3,12 @@
 import json
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[2]))
+
+FUSION_ARCHITECTURES = (80, 90, 100, 120)
 
 
 def launch_on_the_stand_in(folder):
@@ -41,12 +44,9 @@ def launch_on_the_stand_in(folder):
         found[name]["target"] = re.search(r"\.target sm_(\d+)", compiled.asm["ptx"])[1]
         header = re.search(r"tt.func public.*", compiled.asm["ttir"])[0]
         found[name]["taken_as_aligned"] = header.count("tt.divisibility")
-        found[name]["fused"] = "fma." in compiled.asm["ptx"]
 
     launcher = Launcher(BLURRED)
     found["blurred"] = {"launches": [launch(launcher, step, launcher.out) for step in (1, 2)]}
-    plans = [launcher.kernel.plan, *launcher.kernel.blurs]
-    found["blurred"]["fused"] = ["fma." in plan.compiled[True].asm["ptx"] for plan in plans]
 
     launcher = Launcher(CASES["float32"][0])
     shifted = torch.empty(launcher.out.numel() + 1)[1:]
@@ -54,7 +54,31 @@ def launch_on_the_stand_in(folder):
     found["alignments"] = [launch(launcher, 0, out)["function"] for out in outs]
     found["unaligned"] = instructions(launcher.kernel.plan.compiled[False])
     found["params"] = _launch_an_argument_named_params(launcher.out)
+    for architecture in FUSION_ARCHITECTURES:
+        driver.device = driver.ARCHITECTURES.index(architecture)
+        found[f"sm_{architecture}"] = _count_fused_multiply_adds()
     print(json.dumps(found))
+
+
+def _count_fused_multiply_adds():
+    """Between them, these two outputs have every product of floats in our kernels."""
+    import refgame as rg
+    from benchmarks.launch import Launcher
+    from benchmarks.stand_in import fused_multiply_adds
+    from support.kernels import CASES, EVERYTHING
+
+    augment = replace(EVERYTHING, blur=0.5)
+    outputs = {
+        "augmented": rg.Pixels(64, color="gray", mean=0.4, std=0.3, augment=augment),
+        "normalised": CASES["bfloat16"][0],
+    }
+    counts = {}
+    for name, output in outputs.items():
+        launcher = Launcher(output)
+        launcher.ours()
+        plans = [launcher.kernel.plan, *launcher.kernel.blurs]
+        counts[name] = [fused_multiply_adds(plan.compiled[True]) for plan in plans]
+    return counts
 
 
 def _launch_an_argument_named_params(out):
@@ -79,31 +103,31 @@ def _launch_an_argument_named_params(out):
 
 
 def check_values_in_the_interpreter():
-    import test_augment
-    import test_kernels
     import torch
 
     import refgame as rg
     from refgame._kernels.devices.device import HOST
+    from refgame._kernels.located import RowType
     from refgame._kernels.triton.launch import TritonKernel
-    from refgame._rows.producers.producer import RowType
+    from support import kernels
 
     _make_fma_round_once()
-    for row_type in [*test_kernels.ROW_TYPES, RowType((64,), torch.float32)]:
-        test_kernels.assert_copies(TritonKernel(row_type, HOST))
+    _interpret_inline_products()
+    for row_type in [*kernels.ROW_TYPES, RowType((64,), torch.float32)]:
+        kernels.assert_copies(TritonKernel(row_type, HOST))
     # The interpreter is slow. A fifth of the floats still has each type, colour, layout and scale.
-    plain = list(test_kernels.every_pixels((13, 21)))
+    plain = list(kernels.every_pixels((13, 21)))
     for pixels in [*plain[:-6:5], *plain[-6:], rg.Pixels((47, 45), mean=0.5, std=0.2)]:
-        test_kernels.assert_matches_reference(TritonKernel(pixels, HOST))
-    test_kernels.assert_matches_reference(TritonKernel(rg.Pixels(40, channels_last=True), HOST))
-    test_kernels.assert_every_level_is_exact(lambda pixels: TritonKernel(pixels, HOST), 6)
+        kernels.assert_matches_reference(TritonKernel(pixels, HOST))
+    kernels.assert_matches_reference(TritonKernel(rg.Pixels(40, channels_last=True), HOST))
+    kernels.assert_every_level_is_exact(lambda pixels: TritonKernel(pixels, HOST), 6)
 
     # These have several programs for each image, and some of those take two blocks.
-    shared = [rg.Pixels(67, augment=test_augment.EVERYTHING)]
+    shared = [rg.Pixels(67, augment=kernels.EVERYTHING)]
     shared += [rg.Pixels(24, dtype=torch.bfloat16, augment=rg.Augment(stored_size=9, flip=0.5))]
     shared += [rg.Pixels(33, augment=rg.Augment(stored_size=40, contrast=0.5, crop=(0.1, 1)))]
-    for pixels in [*list(test_augment.every_augmented_pixels())[3::2], *shared]:
-        test_augment.assert_equals_plain_torch(TritonKernel(pixels, HOST))
+    for pixels in [*list(kernels.every_augmented_pixels())[3::2], *shared]:
+        kernels.assert_equals_plain_torch(TritonKernel(pixels, HOST))
 
     check_packed_values()
     check_blurred_values()
@@ -111,28 +135,25 @@ def check_values_in_the_interpreter():
     rows = torch.empty((90_000, 3, 128, 128), dtype=torch.uint8)
     rows[-1] = 7
     kernel = TritonKernel(rg.Pixels(dtype=torch.uint8), HOST)
-    assert (test_kernels.run(kernel, rows, [89_999]) == 7).all()
+    assert (kernels.run(kernel, rows, [89_999]) == 7).all()
 
 
 def check_packed_values():
     """`checked` unpacks arbitrary bytes, which clip at both ends as no packed image does."""
-    from dataclasses import replace
-
-    import test_augment
-    import test_kernels
     import torch
 
     import refgame as rg
     from refgame._kernels.choose import checked
     from refgame._kernels.devices.device import HOST
     from refgame._kernels.triton.launch import TritonKernel
+    from support import kernels
 
-    cases = [*test_kernels.every_pixels((13, 21))][::7]
+    cases = [*kernels.every_pixels((13, 21))][::7]
     sizes = [1, (1, 9), (9, 2), 8, (16, 28), (47, 45)]
     cases += [rg.Pixels(size, dtype=torch.uint8) for size in sizes]
     cases += [rg.Pixels(11, dtype=torch.uint8, color="gray")]
-    cases += [*test_augment.every_augmented_pixels()][::5]
-    cases += [rg.Pixels(35, augment=test_augment.EVERYTHING)]
+    cases += [*kernels.every_augmented_pixels()][::5]
+    cases += [rg.Pixels(35, augment=kernels.EVERYTHING)]
     for pixels in cases:
         checked(TritonKernel(replace(pixels, packed=True), HOST))
 
@@ -164,3 +185,17 @@ def _make_fma_round_once():
         return TensorHandle(exact.astype("float32"), z.dtype.scalar)
 
     InterpreterBuilder.create_fma = fma
+
+
+def _interpret_inline_products():
+    """The interpreter runs no assembly, so it is taught the one instruction that we use."""
+    import triton.language as tl
+
+    def multiply(assembly, constraints, operands, dtype, is_pure, pack):
+        assert assembly == "mul.rn.f32 $0, $1, $2;"
+        left, right = operands
+        result = left * right
+        assert left.dtype == result.dtype == dtype
+        return result
+
+    tl.inline_asm_elementwise = multiply

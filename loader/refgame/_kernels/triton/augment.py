@@ -8,7 +8,7 @@ the whole crop first. Each program works that out for itself, which saves a seco
 import triton
 import triton.language as tl
 
-from .code import kernel, row_at, write_pixels
+from .code import kernel, product, row_at, write_pixels
 from .packed import unpacked
 
 
@@ -19,12 +19,12 @@ def _clamp(value: tl.tensor, least: tl.tensor, most: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _luma(red: tl.tensor, green: tl.tensor, blue: tl.tensor) -> tl.tensor:
-    return red * 0.299 + green * 0.587 + blue * 0.114
+    return product(red, 0.299) + product(green, 0.587) + product(blue, 0.114)
 
 
 @triton.jit
 def _between(start: tl.tensor, end: tl.tensor, weight: tl.tensor) -> tl.tensor:
-    return start + (end - start) * weight
+    return start + product(end - start, weight)
 
 
 @triton.jit
@@ -34,14 +34,15 @@ def _blend(start: tl.tensor, level: tl.tensor, factor: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _brightened(levels: tl.tensor, brightness: tl.tensor) -> tl.tensor:
-    return _clamp(levels.to(tl.float32) * brightness, 0.0, 255.0)
+    return _clamp(product(levels.to(tl.float32), brightness), 0.0, 255.0)
 
 
 @triton.jit
 def _position(index: tl.tensor, line: tl.tensor, bounds: tl.tensor):  # type: ignore[no-untyped-def]
     """`line` points at an origin and a step, and `bounds` at the crop's first and last pixel."""
     last = tl.load(bounds + 1)
-    exact = _clamp(index.to(tl.float32) * tl.load(line + 1) + tl.load(line), tl.load(bounds), last)
+    exact = product(index.to(tl.float32), tl.load(line + 1)) + tl.load(line)
+    exact = _clamp(exact, tl.load(bounds), last)
     before = tl.floor(exact)
     return before.to(tl.int32), tl.minimum(before + 1.0, last).to(tl.int32), exact - before
 
@@ -82,8 +83,8 @@ def _along_line(  # type: ignore[no-untyped-def]
 
 @triton.jit
 def _hue_channel(most: tl.tensor, chroma: tl.tensor, angle: tl.tensor) -> tl.tensor:
-    angle = angle - tl.floor(angle * (1 / 6)) * 6.0
-    return most - chroma * _clamp(tl.minimum(angle, angle * -1.0 + 4.0), 0.0, 1.0)
+    angle = angle - product(tl.floor(product(angle, 1 / 6)), 6.0)
+    return most - product(chroma, _clamp(tl.minimum(angle, 4.0 - angle), 0.0, 1.0))
 
 
 @triton.jit
@@ -116,7 +117,7 @@ def _mean_luma(
         blue = _brightened(blue, brightness)
         total += tl.where(inside, tl.floor(_luma(red, green, blue) + 0.5).to(tl.int32), 0)
         block += 1
-    count = (bottom - top + 1.0) * (right - left + 1.0)
+    count = product(bottom - top + 1.0, right - left + 1.0)
     return tl.div_rn(tl.sum(total.to(tl.int64)).to(tl.float32), count)
 
 
@@ -183,8 +184,11 @@ def augment_images(
         if HUE:
             most = tl.maximum(tl.maximum(red, green), blue)
             chroma = most - tl.minimum(tl.minimum(red, green), blue)
-            away = tl.where(most > green, red - green + chroma * 4.0, blue - red + chroma * 2.0)
-            hue = tl.div_rn(tl.where(most > red, away, green - blue), _clamp(chroma, 1e-6, 255.0))
+            near_blue = red - green + product(chroma, 4.0)
+            near_green = blue - red + product(chroma, 2.0)
+            hue = tl.where(most > red, tl.where(most > green, near_blue, near_green), green - blue)
+            chroma_above_zero = _clamp(chroma, 1e-6, 255.0)
+            hue = tl.div_rn(hue, chroma_above_zero)
             hue += tl.load(draws + 11)
             red = _hue_channel(most, chroma, hue + 5.0)
             green = _hue_channel(most, chroma, hue + 3.0)

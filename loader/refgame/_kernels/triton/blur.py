@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 
 from ..augmenting import Params
-from .code import finish, kernel
+from .code import finish, kernel, product
 
 PARAMS = tl.constexpr(len(Params._fields))
 
@@ -41,13 +41,13 @@ def blur_images(
     line = planes + plane.to(tl.int64) * AREA + (pixel - place * STRIDE)
     draws += (first + image) * DRAWS
 
-    total = tl.load(line + place * STRIDE, inside, 0.0) * tl.load(draws + PARAMS)
+    total = product(tl.load(line + place * STRIDE, inside, 0.0), tl.load(draws + PARAMS))
     offset, tap = tl.full([], 1, tl.int32), tl.load(draws + PARAMS + 1)
     # Taps only fall, and those of 0 change no bit. So an image that is not blurred is just copied.
     while tap > 0.0:
         before = tl.load(line + _reflected(place - offset, LENGTH) * STRIDE, inside, 0.0)
         after = tl.load(line + _reflected(place + offset, LENGTH) * STRIDE, inside, 0.0)
-        total += (before + after) * tap
+        total += product(before + after, tap)
         offset += 1
         tap = tl.load(draws + PARAMS + offset, PARAMS + offset < DRAWS, 0.0)
 

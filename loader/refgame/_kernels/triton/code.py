@@ -4,15 +4,34 @@
 A kernel is given the addresses of many steps, and `first`, the place of its step's first row.
 """
 
+import torch
 import triton
 import triton.language as tl
 
 from ..kernel import GRAY_WEIGHTS
 
 RED, GREEN, BLUE = (tl.constexpr(weight) for weight in GRAY_WEIGHTS)
+# ROCm's torch also calls its cards "cuda", but they have no PTX.
+HAS_PTX = tl.constexpr(torch.version.hip is None)
 
 # A compiled kernel is launched again with no check by Triton, so it may assume nothing of these.
 kernel = triton.jit(do_not_specialize=["addresses", "first", "count", "draws"])
+
+
+@triton.jit
+def product(left: tl.tensor, right: tl.tensor) -> tl.tensor:
+    """`left * right` in float32, rounded before anything is added to it, as on the CPU.
+
+    Use it for every product of floats. On sm_100 and sm_120, Triton 3.5 and 3.6 multiply in pairs,
+    and `ptxas` fuses a pair with the sum that follows even when fusion is off.
+    """
+    if HAS_PTX:
+        result = tl.inline_asm_elementwise(
+            "mul.rn.f32 $0, $1, $2;", "=f,f,f", [left, right], tl.float32, is_pure=True, pack=1
+        )
+    else:
+        result = left * right
+    return result
 
 
 @triton.jit
@@ -31,7 +50,8 @@ def _divide(values: tl.tensor, channel: tl.tensor, BY: tl.constexpr) -> tl.tenso
         values = tl.div_rn(values, _by_channel(channel, BY, 0).broadcast_to(values.shape))
     else:
         high = _by_channel(channel, BY, 3).broadcast_to(values.shape)
-        values = tl.fma(values, high, values * _by_channel(channel, BY, 6))
+        correction = product(values, _by_channel(channel, BY, 6))
+        values = tl.fma(values, high, correction)
     return values
 
 
