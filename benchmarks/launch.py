@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 import refgame as rg
-from refgame._kernels.blurring import draw_count
+from refgame._kernels.augmenting import draw_count
 from refgame._kernels.devices.device import HOST
 from refgame._kernels.kernel import KernelInput, Output
 from refgame._kernels.located import LocatedRows, RowBlock, RowType

@@ -8,12 +8,11 @@ import torch
 
 from .._arrays import Floats
 from .._errors import BackendError, warn
-from .decoder import Decoder
+from .decoder import Decoder, sample_jpeg
 from .header import probe
 from .opencv import OpenCVDecoder
 from .pillow import PillowDecoder
 from .row_format import RowFormat
-from .sample import sample_jpeg
 
 DecoderName = Literal["auto", "dali", "opencv", "pillow"]
 DECODERS: tuple[DecoderName, ...] = ("auto", "dali", "opencv", "pillow")

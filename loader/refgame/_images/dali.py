@@ -16,10 +16,9 @@ from .._arrays import Bytes
 from .._errors import BackendError
 from .._runtime.faults import lacks_memory
 from .._runtime.locks import Lock
-from .decoder import Decoder
+from .decoder import Decoder, sample_jpeg
 from .header import Encoded, probe
 from .row_format import RowFormat
-from .sample import sample_jpeg
 
 # One decodes while the other is fed or read out. Each more would cost its own working memory.
 _LANES = 2

@@ -1,13 +1,16 @@
 """The interface of all decoders, and the part that those on the host share."""
 
+import io
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import partial
 from typing import ClassVar
 
 import cv2
+import numpy as np
 import PIL
 import torch
+from PIL import Image
 
 from .._arrays import Bytes
 from .failures import Unreadable, confirmed
@@ -17,6 +20,7 @@ from .row_format import Placement, RowFormat
 
 # Raised whenever a change to this package alters any pixel, so that cached rows are not reused.
 _REVISION = 1
+_LONGEST_SAMPLE_SIDE = 1024
 
 
 class Decoder(ABC):
@@ -70,3 +74,13 @@ class HostDecoder(Decoder):
             write_crops(rows, self.row_format, picture, image.boxes, self.channel_order)
         else:
             raise Unreadable("the picture's size is not the one in its header")
+
+
+def sample_jpeg(row_format: RowFormat) -> bytes:
+    """A known picture, for checking decoders."""
+    height, width = (min(side, _LONGEST_SAMPLE_SIDE) for side in row_format.shape[1:])
+    y, x = np.mgrid[: height * 3 // 2 + 16, : width * 3 // 2 + 24]
+    waves = np.dstack([np.sin(x / 11), np.cos(y / 7), np.sin((x + y) / 17)])
+    file = io.BytesIO()
+    Image.fromarray((128 + 100 * waves).astype(np.uint8)).save(file, "JPEG", quality=90)
+    return file.getvalue()

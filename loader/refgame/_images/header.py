@@ -24,9 +24,8 @@ from PIL import (
 )
 
 from .failures import Undecodable, Unreadable as Unreadable, confirmed
-from .png import only_the_picture, with_end_chunk
+from .repairs import only_the_picture, with_end_chunk, with_end_marker
 from .tiff import TiffLayout, tiff_layout
-from .unended_jpeg import with_end_marker
 
 # The largest cameras reach about 400 million.
 MOST_PIXELS = 500_000_000

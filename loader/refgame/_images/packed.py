@@ -1,16 +1,49 @@
 """The format in plain torch. All other code must give these bits, in every release."""
 
+from typing import NamedTuple
+
 import torch
 
-from .packed_layout import (
-    CHROMA_STEPS,
-    LUMA_BLOCK_WIDTH,
-    LUMA_STEPS,
-    RECIPROCAL_BITS,
-    TILE,
-    Band,
-    padded,
-)
+VERSION = 1
+TILE = 8
+"""An image is packed in bands of this many lines, and padded to whole tiles."""
+LUMA_BLOCK_WIDTH = 4
+LUMA_STEPS, CHROMA_STEPS = 15, 3
+RECIPROCAL_BITS = 12
+
+
+def padded(side: int) -> int:
+    return side + -side % TILE
+
+
+def packed_bytes(height: int, width: int) -> int:
+    return padded(height) // TILE * Band.of(width).end
+
+
+class Chroma(NamedTuple):
+    codes: int
+    low: int
+    span: int
+
+
+class Band(NamedTuple):
+    """The offsets within one band. Luma's codes come first, in four lines of `width` bytes."""
+
+    width: int
+    luma_low: int
+    luma_span: int
+    red: Chroma
+    blue: Chroma
+    end: int
+
+    @classmethod
+    def of(cls, width: int) -> "Band":
+        tiles = padded(width) // TILE
+        red, blue = (
+            Chroma(36 * tiles, 40 * tiles, 41 * tiles),
+            Chroma(42 * tiles, 46 * tiles, 47 * tiles),
+        )
+        return cls(TILE * tiles, 32 * tiles, 34 * tiles, red, blue, 48 * tiles)
 
 
 def pack(images: torch.Tensor) -> torch.Tensor:

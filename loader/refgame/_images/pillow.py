@@ -9,7 +9,7 @@ from .._arrays import Bytes
 from .decoder import HostDecoder
 from .failures import Undecodable, Unreadable
 from .header import Encoded, has_alpha, pillow_reader
-from .png import only_the_picture
+from .repairs import only_the_picture
 from .resize import FILTERS, RGB, resize
 from .row_format import Placement
 

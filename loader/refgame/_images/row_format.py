@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from . import packed_layout as layout
+from .packed import VERSION, packed_bytes
 
 Resample = Literal["antialias", "linear", "bicubic", "lanczos", "nearest"]
 Fit = Literal["stretch", "crop", "pad"]
@@ -52,7 +52,7 @@ class RowFormat:
         if self.center != "round":
             words["center"] = self.center
         if self.packed:
-            words["packed"] = str(layout.VERSION)
+            words["packed"] = str(VERSION)
         return words
 
     @property
@@ -65,7 +65,7 @@ class RowFormat:
 
     @property
     def kept_bytes(self) -> int:
-        return layout.packed_bytes(self.height, self.width) if self.packed else self.nbytes
+        return packed_bytes(self.height, self.width) if self.packed else self.nbytes
 
     @property
     def padding(self) -> tuple[int, int, int]:

@@ -7,8 +7,7 @@ import torch
 
 from .._errors import BackendError, warn
 from .._pixels import Pixels, row_format
-from .augmenting import Params
-from .blurring import blur_radius, gaussian_taps
+from .augmenting import Params, blur_radius, gaussian_taps
 from .devices.device import HOST, Device
 from .kernel import Draws, Kernel, KernelInput, Output
 from .located import LocatedRows, RowBlock

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ Output = Pixels | RowType
 Draws = NDArray[np.float32] | None
 """The `Params` of each image's augmentation and any blur's taps, along a last axis."""
 Finish = Callable[[], torch.Tensor]
+Reciprocal = tuple[list[float], list[float]]
 
 
 class KernelInput:
@@ -93,3 +94,20 @@ class Scaling(NamedTuple):
     def of(cls, pixels: Pixels) -> "Scaling":
         mean, std = (v if isinstance(v, tuple) else None for v in (pixels.mean, pixels.std))
         return cls(None if pixels.max_value == 255 else 255 / pixels.max_value, mean, std)
+
+
+def exact_reciprocal(values: NDArray[np.float32], divisors: Sequence[float]) -> Reciprocal | None:
+    """`(high, low)`, if `fma(x, high, x * low)` is `x / divisor` for each x in its column.
+
+    Division is so slow that it, and not the memory, would set the speed of a normalised batch.
+    """
+    with np.errstate(all="ignore"):
+        divisor = np.array(divisors, np.float32)
+        reciprocal = 1 / divisor.astype(np.float64)
+        high = reciprocal.astype(np.float32)
+        low = (reciprocal - high).astype(np.float32)
+        fused = values.astype(np.float64) * high + values * low
+        # That sum was rounded, and the CPU's is not, so anything as close must agree too.
+        bounds = (np.nextafter(fused, side).astype(np.float32) for side in (-np.inf, np.inf))
+        is_exact = all(np.array_equal(bound, values / divisor) for bound in bounds)
+    return (high.tolist(), low.tolist()) if is_exact else None

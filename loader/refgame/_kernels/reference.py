@@ -8,8 +8,17 @@ import torch
 from .._augment import Augment
 from .._images.packed import unpack
 from .._pixels import Pixels, row_format
-from .augmenting import Color, Params, between, counted_luma, luma, position, recolor
-from .blurring import blur_radius, filtered
+from .augmenting import (
+    Color,
+    Params,
+    between,
+    blur_radius,
+    counted_luma,
+    filtered,
+    luma,
+    position,
+    recolor,
+)
 from .kernel import GRAY_WEIGHTS, Kernel, KernelInput, Scaling
 from .located import LocatedRows, RowType
 

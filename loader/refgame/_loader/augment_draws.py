@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from .._arrays import Floats, Ints
 from .._augment import Augment
 from .._games.dice import Dice
-from .._kernels.augmenting import Params
-from .._kernels.blurring import blur_radius, gaussian_taps
+from .._kernels.augmenting import Params, blur_radius, gaussian_taps
 from .._pixels import Pixels, row_format
 
 _CROP_ATTEMPTS = 10

@@ -1,13 +1,13 @@
 """The CPU kernel's code for one augmented image."""
 
+from collections.abc import Callable, Iterator
 from typing import cast
 
 from ..._augment import Augment
 from ..._pixels import Pixels, row_format
 from .. import compiler as simd
-from ..augmenting import Color, Params, counted_luma, luma, recolor
+from ..augmenting import Color, Params, between, counted_luma, luma, position, recolor
 from ..compiler import F32, I32, I64, U8, Function, Value
-from .resample import Strips, resampled_strips
 
 _LANES_OF_A_SUM = 32
 
@@ -43,3 +43,129 @@ def _mean_luma(code: Function, planes: list[Value], stored_width: int, params: P
             total.store(total.load(I64) + simd.where(outside, 0.0, counted).to(I32).sum().to(I64))
     area: Value = height * (params.right - params.left + 1.0)
     return total.load(I64).to(F32) / area
+
+
+Strips = Iterator[tuple[Value, Value, list[Value]]]
+"""Each strip's line and first column, and its levels in each channel."""
+_Reader = Callable[[Value], tuple[Value, Value]]
+"""From a line's address to the levels of some columns, and of the columns after them."""
+
+_LANES, _WORD, _CACHE_LINE = 8, 4, 64
+_WINDOW, _LANES_PER_WINDOW = 16, 4
+# In a shuffle's order, a set top bit gives a zero. This widens each picked byte to a word.
+_THREE_ZEROS = 0x80808000
+_LINES_AHEAD = 4
+
+
+def resample_room(pixels: Pixels) -> int:
+    """Bytes for the table's three columns, and for two lines of three planes."""
+    return 9 * _pitch(pixels) if pixels.augment else 0
+
+
+def resampled_strips(
+    code: Function, pixels: Pixels, planes: list[Value], params: Params, room: Value, lanes: int
+) -> Strips:
+    """Loops over the output, with a strip from each of these stored planes."""
+    (_, height, width), pitch = pixels.shape, _pitch(pixels)
+    table = _ColumnTable(code, pixels, params, room)
+
+    def kept(line: Value) -> list[Value]:
+        return [
+            room + (line & 1) * (3 * pitch) + (3 + plane) * pitch for plane in range(len(planes))
+        ]
+
+    newest = code.variable(-1)
+    with code.each(height) as y:
+        exact, down = position(
+            simd, y.to(F32), params.y_origin, params.y_step, params.top, params.bottom
+        )
+        above = exact.to(I64)
+        below = simd.minimum(above + 1, params.bottom.to(I64))
+        with code.each(2) as offset:
+            line = simd.minimum(above + offset, below)
+            with code.when(line > newest.load(I64)):
+                table.resize_line(planes, line, kept(line))
+                newest.store(line)
+        pairs = list(zip(kept(above), kept(below), strict=True))
+        for x, count in code.strips(width, lanes):
+            ends = ([(end + x * _WORD).load(F32, count) for end in pair] for pair in pairs)
+            yield y, x, [between(upper, lower, down) for upper, lower in ends]
+
+
+def _pitch(pixels: Pixels) -> int:
+    return -(-pixels.shape[2] * _WORD // _CACHE_LINE) * _CACHE_LINE
+
+
+class _ColumnTable:
+    """For each output column: where its read starts, its pixel in that, and the next one's weight.
+
+    Columns past the output's end repeat the crop's last, so that every strip is whole.
+    """
+
+    def __init__(self, code: Function, pixels: Pixels, params: Params, room: Value) -> None:
+        self._code, self._columns = code, _pitch(pixels) // _WORD
+        self._stored_width = stored_width = row_format(pixels).shape[2]
+        self._starts, self._places, self._weights = (room + n * _pitch(pixels) for n in range(3))
+        # 4 samples and their next pixels then lie within 16 bytes, unless wide lines round badly.
+        is_narrow = _WINDOW <= stored_width <= min(4 * pixels.shape[2], 4096)
+        self._has_windows = is_narrow and simd.can_pick()
+        with code.each(self._columns, _LANES) as x:
+            columns = x.to(F32).spread(_LANES) + range(_LANES)
+            left, across = position(
+                simd, columns, params.x_origin, params.x_step, params.left, params.right
+            )
+            starts = self._read_starts(left)
+            (self._starts + x * _WORD).store(starts.to(I32))
+            places = (left - starts).to(I32)
+            (self._places + x * _WORD).store(
+                places | _THREE_ZEROS if self._has_windows else places * 8
+            )
+            (self._weights + x * _WORD).store(across)
+
+    def resize_line(self, planes: list[Value], line: Value, targets: list[Value]) -> None:
+        code, width = self._code, self._stored_width
+        sources = [plane + line * width for plane in planes]
+        with code.each(self._columns * _WORD, _LANES * _WORD) as at:
+            read = self._window_reader(at) if self._has_windows else self._word_reader(at)
+            across = (self._weights + at).load(F32, _LANES)
+            ahead = (self._starts + at).load(I32).to(I64) + _LINES_AHEAD * width
+            for source, target in zip(sources, targets, strict=True):
+                (source + ahead).prefetch()
+                (target + at).store(between(*read(source), across))
+
+    def _read_starts(self, columns: Value) -> Value:
+        """A read starts early at a line's end, so that it stays inside the row."""
+        if not self._has_windows:
+            return simd.minimum(columns, float(self._stored_width - _WORD))
+        # A flip reverses the columns, so either end of a window may be the lowest.
+        firsts = [lane - lane % _LANES_PER_WINDOW for lane in range(_LANES)]
+        ends = (
+            columns.shuffle(columns, [first + end for first in firsts])
+            for end in (0, _LANES_PER_WINDOW - 1)
+        )
+        return simd.minimum(simd.minimum(*ends), float(self._stored_width - _WINDOW))
+
+    def _word_reader(self, at: Value) -> _Reader:
+        """One 4-byte read gives a pixel and the next."""
+        offsets, shift = ((table + at).load(I32, _LANES) for table in (self._starts, self._places))
+
+        def read(line: Value) -> tuple[Value, Value]:
+            words = line.gather(offsets) >> shift
+            return (words & 255).to(F32), ((words >> 8) & 255).to(F32)
+
+        return read
+
+    def _window_reader(self, at: Value) -> _Reader:
+        """One 16-byte read serves 4 columns, which is faster than a read for each."""
+        lanes = range(0, _LANES, _LANES_PER_WINDOW)
+        starts = [(self._starts + at + lane * _WORD).load(I32).to(I64) for lane in lanes]
+        here = (self._places + at).load(I32, _LANES)
+        # A line's last pixel has no next one. Its weight is 0, so any byte will do.
+        following = here + 1
+
+        def read(line: Value) -> tuple[Value, Value]:
+            first, second = ((line + start).load(U8, _WINDOW) for start in starts)
+            windows = first.shuffle(second, range(2 * _WINDOW))
+            return windows.pick(here).to(F32), windows.pick(following).to(F32)
+
+        return read

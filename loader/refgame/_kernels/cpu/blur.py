@@ -3,10 +3,9 @@
 from collections.abc import Callable
 
 from ..._pixels import Pixels
-from ..augmenting import Params
-from ..blurring import blur_radius, filtered
+from ..augmenting import Params, blur_radius, filtered
 from ..compiler import F32, Function, Value
-from .resample import Strips
+from .augment import Strips
 
 _LANES, _FLOAT = 16, 4
 

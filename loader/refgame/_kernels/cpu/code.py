@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..._pixels import Pixels, row_format
 from ..._runtime.forks import LIBRARIES
-from ..blurring import blur_radius, draw_count
+from ..augmenting import blur_radius, draw_count
 from ..compiler import (
     F16,
     F32,
@@ -28,13 +28,11 @@ from ..compiler import (
     minimum,
     where,
 )
-from ..division import exact_reciprocal
-from ..kernel import GRAY_WEIGHTS, Output, Scaling
+from ..kernel import GRAY_WEIGHTS, Output, Scaling, exact_reciprocal
 from ..located import RowType
-from .augment import augmented_strips, load_params
+from .augment import augmented_strips, load_params, resample_room, resampled_strips
 from .blur import blur_room, blurred_strips
 from .packed import unpack_lines
-from .resample import resample_room, resampled_strips
 
 CACHE_LINE = 64
 # The CPU's own prefetcher falls behind while the stores take most of the memory's time.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import lru_cache, reduce
 
-from ..._images.packed_layout import (
+from ..._images.packed import (
     CHROMA_STEPS,
     LUMA_BLOCK_WIDTH,
     LUMA_STEPS,

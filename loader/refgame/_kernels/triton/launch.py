@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 from triton import next_power_of_2
 
 from ..._pixels import Pixels, row_format
-from ..blurring import blur_radius, draw_count
+from ..augmenting import blur_radius, draw_count
 from ..devices.device import Device
-from ..division import exact_reciprocal
-from ..kernel import Kernel, KernelInput, Output, Scaling
+from ..kernel import Kernel, KernelInput, Output, Scaling, exact_reciprocal
 from ..located import RowType
 from .augment import augment_images
 from .blur import blur_images

@@ -8,7 +8,7 @@ import torch
 from ..._arrays import Bytes, Ints
 from ..._errors import warn
 from ..._images import packed as reference
-from ..._images.packed_layout import VERSION, packed_bytes, padded
+from ..._images.packed import VERSION, packed_bytes, padded
 from ..._kernels.located import RowType
 from ..._runtime.forks import LIBRARIES
 from .producer import Filled, Producer
