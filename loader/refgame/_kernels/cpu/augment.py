@@ -9,6 +9,16 @@ from .. import compiler as simd
 from ..augmenting import Color, Params, between, counted_luma, luma, position, recolor
 from ..compiler import F32, I32, I64, U8, Function, Value
 
+Strips = Iterator[tuple[Value, Value, list[Value]]]
+"""Each strip's line and first column, and its levels in each channel."""
+_Reader = Callable[[Value], tuple[Value, Value]]
+"""From a line's address to the levels of some columns, and of the columns after them."""
+
+_LANES, _WORD, _CACHE_LINE = 8, 4, 64
+_WINDOW, _LANES_PER_WINDOW = 16, 4
+# In a shuffle's order, a set top bit gives a zero. This widens each picked byte to a word.
+_THREE_ZEROS = 0x80808000
+_LINES_AHEAD = 4
 _LANES_OF_A_SUM = 32
 
 
@@ -43,18 +53,6 @@ def _mean_luma(code: Function, planes: list[Value], stored_width: int, params: P
             total.store(total.load(I64) + simd.where(outside, 0.0, counted).to(I32).sum().to(I64))
     area: Value = height * (params.right - params.left + 1.0)
     return total.load(I64).to(F32) / area
-
-
-Strips = Iterator[tuple[Value, Value, list[Value]]]
-"""Each strip's line and first column, and its levels in each channel."""
-_Reader = Callable[[Value], tuple[Value, Value]]
-"""From a line's address to the levels of some columns, and of the columns after them."""
-
-_LANES, _WORD, _CACHE_LINE = 8, 4, 64
-_WINDOW, _LANES_PER_WINDOW = 16, 4
-# In a shuffle's order, a set top bit gives a zero. This widens each picked byte to a word.
-_THREE_ZEROS = 0x80808000
-_LINES_AHEAD = 4
 
 
 def resample_room(pixels: Pixels) -> int:
