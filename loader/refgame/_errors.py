@@ -8,7 +8,14 @@ from itertools import islice
 
 
 class RefgameError(Exception):
-    """The base of every error that refgame raises."""
+    """The base of every error that refgame raises.
+
+    Example:
+        try:
+            rg.Catalog.open("no/such/folder")
+        except rg.RefgameError as error:
+            print(error)
+    """
 
 
 class OptionError(RefgameError, ValueError):
@@ -16,7 +23,10 @@ class OptionError(RefgameError, ValueError):
 
 
 class TooLarge(OptionError, MemoryError, OverflowError):
-    """An argument is past a limit. It is also what Python would raise for that further on."""
+    """An argument is past a limit.
+
+    It is also a `MemoryError` and an `OverflowError`, which going on with it would have raised.
+    """
 
 
 class DataError(RefgameError):
@@ -36,11 +46,11 @@ class ResourceError(RefgameError):
 
 
 class OutOfMemory(ResourceError, MemoryError):
-    pass
+    """The machine has too little memory just now."""
 
 
 class ReadFault(ResourceError, DataError):
-    """Not an `OSError`, which readers take for a bad file."""
+    """Storage fails just now. This is no `OSError`, as readers take those for a bad file."""
 
 
 class OutputError(RefgameError, OSError):
@@ -54,8 +64,10 @@ class OutputError(RefgameError, OSError):
 
 
 def output_error(number: int | None, reason: str, path: str) -> OutputError:
-    kind = type(OSError(number, reason))  # Python picks the subclass by the number.
-    error: OutputError = type("OutputError", (OutputError, kind), {})(number, reason, path)
+    """An `OutputError` that is also the subclass of `OSError` that Python has for this number."""
+    system_type = type(OSError(number, reason))
+    both = type("OutputError", (OutputError, system_type), {})
+    error: OutputError = both(number, reason, path)
     return error
 
 
@@ -72,15 +84,23 @@ class ServiceError(RefgameError, RuntimeError):
 
 
 class RefgameWarning(UserWarning):
-    """Something was left out or replaced, and the work went on."""
+    """Something was left out or replaced, and the work went on.
+
+    Example:
+        import warnings
+
+        warnings.simplefilter("error", rg.RefgameWarning)  # Stop there instead.
+    """
 
 
 def warn(message: str) -> None:
     """Warns at the first caller outside this package."""
     package = os.path.dirname(__file__) + os.sep
-    frame, level = sys._getframe(), 1
+    frame = sys._getframe()
+    level = 1
     while frame.f_back and frame.f_code.co_filename.startswith(package):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level += 1
     warnings.warn(message, RefgameWarning, stacklevel=level)
 
 

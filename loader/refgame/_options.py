@@ -34,7 +34,8 @@ def whole(name: str, value: object, least: int, most: int | None = None) -> int:
 
 def count(name: str, value: object, most: int = 2**63 - 1) -> int:
     """A positive number of things, which by default must fit NumPy's integers."""
-    if (number := whole(name, value, 1)) > most:
+    number = whole(name, value, 1)
+    if number > most:
         raise TooLarge(f"{name} may be at most {most:,}; got {number}")
     return number
 
@@ -57,10 +58,12 @@ def instance_of(name: str, value: object, kind: type) -> None:
 def byte_count(name: str, value: object) -> int:
     """Reads a number of bytes, or a text such as "2GB" or "512MiB"."""
     if isinstance(value, str):
-        if match := _SIZE.fullmatch(value):
+        match = _SIZE.fullmatch(value)
+        if match:
             number, prefix, binary = match.groups()
+            base = 1024 if binary else 1000
             power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
-            return int(finite(name, float(number) * (1024 if binary else 1000) ** power))
+            return int(finite(name, float(number) * base**power))
     elif isinstance(value, Real) and finite(name, value) >= 0:
         return int(float(value))
     raise OptionError(f"{name} must be a number of bytes or a size such as '2GB'; got {value!r}")
@@ -73,7 +76,8 @@ def set_fields(frozen: object, **values: object) -> None:
 
 
 def probability(name: str, value: object) -> float:
-    if not 0 <= (number := finite(name, value)) <= 1:
+    number = finite(name, value)
+    if not 0 <= number <= 1:
         raise OptionError(f"{name} must be a probability from 0 to 1; got {value!r}")
     return number
 
@@ -114,6 +118,7 @@ def item_numbers(name: str, given: Any, count: int) -> Ints:
             f"{name} must be item numbers, or a mask of shape [{count}]; "
             f"got {array.dtype} of shape {list(array.shape)}"
         )
-    if (outside := array[(array < 0) | (array >= count)]).size:
+    outside = array[(array < 0) | (array >= count)]
+    if outside.size:
         raise OptionError(f"{name} holds {outside[0]}, but items are from 0 to {count - 1}")
     return array.astype(np.int64)

@@ -1,6 +1,7 @@
-"""Reads the text files that people write."""
+"""Reads the text files that people write, and words text for them to read."""
 
 import csv
+import io
 import json
 import os
 import re
@@ -12,8 +13,17 @@ PathLike = str | os.PathLike[str]
 _CONTROLS = re.compile(r"[\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16")
+# These decode without an error, and would then pass for part of a name.
+_STRAYS = {
+    "\0": "a zero byte, as UTF-16 without a byte order mark has",
+    "\ufeff": "a byte order mark inside it, as files that were joined have",
+    "\x1a": "Ctrl-Z, which old Windows tools put at a file's end",
+}
+
+
 def read_lines(path: PathLike, errors: str = "strict") -> list[str]:
-    """The file's lines, whatever its Unicode encoding and line ends."""
+    """The lines of a file on this machine, as `lines_of` reads them."""
     try:
         data = Path(path).expanduser().read_bytes()
     except ValueError as error:  # The path holds a zero byte.
@@ -24,19 +34,26 @@ def read_lines(path: PathLike, errors: str = "strict") -> list[str]:
 
 
 def lines_of(data: bytes, path: PathLike, errors: str = "strict") -> list[str]:
-    # The call needs a byte order mark or a Latin character, and unmarked UTF-16 may have one later.
-    telling = re.search(rb"^\xff\xfe|^\xfe\xff|\0", data[:64])
-    encoding = json.detect_encoding(data[telling.start() & ~1 :] if telling else data)
+    """Reads UTF-8, or UTF-16 with its byte order mark, with any line ends.
+
+    With `errors="surrogateescape"`, names keep whatever bytes they hold.
+    """
+
+    def refusal(line: int, cause: str) -> DataError:
+        return DataError(f"{os.fspath(path)}, line {line}: the text {cause}; save it as UTF-8")
+
+    encoding = json.detect_encoding(data)
+    if encoding not in _ENCODINGS:
+        raise refusal(1, "looks like UTF-32, or UTF-16 without a byte order mark")
     try:
-        text = data.decode(encoding, errors)
+        text = io.TextIOWrapper(io.BytesIO(data), encoding, errors).read()
     except UnicodeDecodeError as error:
-        line, kind = data.count(b"\n", 0, error.start) + 1, error.encoding.upper()
-        raise DataError(
-            f"{os.fspath(path)}, line {line}: the text is not {kind}; save it as UTF-8"
-        ) from None
-    # Joined files have byte order marks inside, and DOS ends a file with Ctrl-Z.
-    *ended, last = text.replace("\ufeff", "").rstrip("\x1a").split("\n")
-    return "\r".join([*(line.rstrip("\r") for line in ended), last]).split("\r")
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise refusal(line, f"is not {error.encoding.upper()}") from None
+    for character, stray in _STRAYS.items():
+        if errors == "strict" and character in text:
+            raise refusal(text.count("\n", 0, text.index(character)) + 1, f"has {stray}")
+    return text.split("\n")
 
 
 def printable(text: str) -> str:
@@ -45,11 +62,13 @@ def printable(text: str) -> str:
 
 
 def readable_size(size: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if size < 1000:
-            return f"{size:.0f} {unit}" if unit == "B" else f"{size:.1f} {unit}"
+    if size < 1000:
+        return f"{size:.0f} B"
+    for unit in ("kB", "MB", "GB"):
         size /= 1000
-    return f"{size:.1f} TB"
+        if size < 1000:
+            return f"{size:.1f} {unit}"
+    return f"{size / 1000:.1f} TB"
 
 
 SEPARATORS = ",;\t|"

@@ -9,7 +9,7 @@ from ._files import as_file, encodings
 
 _CLASSES = ["cat", "café", "a/b", "# 1"]
 _TABLE = rg.Catalog.from_arrays([[0.0]] * len(_CLASSES), _CLASSES)._table
-SEEDS = encodings("cat\ncafé\n", '# kept\r\n "cat",\r\na\\b\\\r\n# 1\x1a', "cta")
+SEEDS = encodings("cat\ncafé\n", '# kept\r\n "cat",\r\na\\b\\\r\n# 1', "cat\x1a", "cta")
 
 
 def one_input(data: bytes) -> None:

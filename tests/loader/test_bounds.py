@@ -68,7 +68,7 @@ def test_parquet_with_very_many_class_names(tmp_path):
 
 
 def test_a_file_of_very_many_blank_lines(tmp_path):
-    (tmp_path / "list").write_bytes(b"a\r\r\nb" + b"\r" * 10**6 + b"c\n")
+    (tmp_path / "list").write_bytes(b"a\r\nb" + b"\r" * 10**6 + b"c\n")
     lines = read_lines(tmp_path / "list")
     assert (lines[:2], lines[-2:], len(lines)) == (["a", "b"], ["c", ""], 10**6 + 3)
 

@@ -68,6 +68,16 @@ def test_without_a_cache_nothing_is_written(root, cache_dir):
     assert not list(cache_dir.iterdir())
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="macOS has another folder")
+@pytest.mark.parametrize(("variable", "folder"), [("HOME", ".cache"), ("XDG_CACHE_HOME", "")])
+def test_the_default_folder(root, tmp_path, monkeypatch, variable, folder):
+    monkeypatch.delenv("REFGAME_CACHE_DIR")
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    monkeypatch.setenv(variable, str(tmp_path))
+    rg.Catalog.open(root)
+    assert only(tmp_path / folder / "refgame", "scan")
+
+
 def test_all_that_affects_pixels_is_in_the_key(root):
     play(root)
     for change in ({"fit": "pad"}, {"resample": "antialias"}, {"background": 3}, {"size": 31}):

@@ -16,7 +16,7 @@ import refgame as rg
 from refgame._rows.disk_cache import lease
 from refgame._runtime.stamps import stamp_of, wait_a_tick
 from refgame._serving import Served
-from refgame._sources import files, scan_cache as archives
+from refgame._sources import files, scan_cache
 from refgame._sources.storage import tree
 from support.helpers import assert_opencv_pixels, opencv_image, picture, start_python, write_images
 
@@ -26,7 +26,7 @@ KEYS = [f"{name}/{n}.bmp" for name in ("cat", "dog") for n in range(4)]
 
 
 def patch_stamps(monkeypatch, change):
-    for module in (tree, archives):
+    for module in (tree, scan_cache):
         monkeypatch.setattr(module, "stamp_of", lambda file: change(stamp_of(file)))
 
 

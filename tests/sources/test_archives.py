@@ -1,4 +1,4 @@
-"""Zip files, compressed tar files and packed folders, against the same files unpacked."""
+"""Zip files, compressed tar files and tarred folders, against the same files extracted."""
 
 import gzip
 import io
@@ -10,7 +10,6 @@ import subprocess
 import tarfile
 import time
 import zipfile
-import zlib
 
 import pytest
 import torch
@@ -37,7 +36,7 @@ LAYOUTS = {
     "paired": [f"c{c}/{i}_{end}.png" for c in (0, 1) for i in (0, 1) for end in ("img", "ske")],
     "sketchy": [f"photo/{key}" for key in PETS] + ["sketch/cat/0-1.png", "sketch/dog/2-1.png"],
 }
-PACKERS = {
+ARCHIVERS = {
     "a.zip": zipped,
     "stored.ZIP": lambda files: zipped(files, zipfile.ZIP_STORED),
     "a.tar": tarred,
@@ -56,12 +55,12 @@ def pets(tmp_path_factory):
 
 
 @pytest.mark.parametrize("wrapper", ["", "data/", "./home/data/"])
-@pytest.mark.parametrize("name", PACKERS)
+@pytest.mark.parametrize("name", ARCHIVERS)
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_an_archive_opens_as_its_folder_does(tmp_path, layout, name, wrapper):
     folder = opened(tmp_path / "folder", images(LAYOUTS[layout]))
     files = images(LAYOUTS[layout][::-1], wrapper) | {"__MACOSX/x/._0.png": b"?", "README": b"?"}
-    assert_same_items(opened(tmp_path, {name: PACKERS[name](files)}, name), folder)
+    assert_same_items(opened(tmp_path, {name: ARCHIVERS[name](files)}, name), folder)
 
 
 def test_paths_go_on_into_an_archive(tmp_path, pets):
@@ -92,22 +91,22 @@ def test_zip64_and_threads(tmp_path, monkeypatch):
     assert_same_items(catalog, opened(tmp_path / "folder", files))
 
 
-def renamed(raw, extra=b""):
+def renamed(raw):
     """A zip file whose second class has these bytes for a name, with no word on their encoding."""
-    stand_in = zipfile.ZipInfo("#" * len(raw) + "/1.png")
-    stand_in.extra = extra
-    return zipped({"ant/1.png": png("a"), stand_in: png("b")}).replace(
-        b"#" * len(raw) + b"/", raw + b"/"
-    )
+    stand_in = b"#" * len(raw) + b"/"
+    data = zipped({"ant/1.png": png("a"), f"{stand_in.decode()}1.png": png("b")})
+    return data.replace(stand_in, raw + b"/")
 
 
-def test_names_in_older_encodings(tmp_path):
-    assert opened(tmp_path, {"a.zip": renamed("café".encode())}, "a.zip").classes[1] == "café"
-    with pytest.warns(rg.RefgameWarning, match="code page 437.*café"):
-        assert opened(tmp_path, {"b.zip": renamed(b"caf\x82")}, "b.zip").classes[1] == "café"
-    raw, name = "кот".encode("cp866"), "кот/1.png".encode()
-    extra = struct.pack("<HHBI", 0x7075, 5 + len(name), 1, zlib.crc32(raw + b"/1.png")) + name
-    assert opened(tmp_path, {"c.zip": renamed(raw, extra)}, "c.zip").classes[1] == "кот"
+def test_names_in_utf8_read_whether_or_not_the_zip_file_says_so(tmp_path):
+    marked = zipped({"ant/1.png": png("a"), "café/1.png": png("b")})
+    for name, data in {"marked.zip": marked, "unmarked.zip": renamed("café".encode())}.items():
+        assert opened(tmp_path, {name: data}, name).classes == ["ant", "café"]
+
+
+def test_names_in_a_code_page_are_refused(tmp_path):
+    with pytest.raises(rg.DataError, match=r"caf\\x82/1.png' is not UTF-8: extract it"):
+        opened(tmp_path, {"a.zip": renamed("café".encode("cp437"))}, "a.zip")
 
 
 def test_windows_separators(tmp_path, pets):
@@ -124,9 +123,9 @@ def test_members_that_cannot_be_read_are_named(tmp_path):
         opened(tmp_path, {"b.zip": zipped(images(PETS), zipfile.ZIP_LZMA)}, "b.zip")
 
 
-@pytest.mark.parametrize("name", PACKERS)
+@pytest.mark.parametrize("name", ARCHIVERS)
 def test_a_cut_archive_is_refused(tmp_path, name):
-    data = PACKERS[name](images(PETS))
+    data = ARCHIVERS[name](images(PETS))
     with pytest.raises(rg.DataError, match=r"truncated|unexpected end"):
         opened(tmp_path, {name: data[: len(data) // 2]}, name)
 
@@ -139,12 +138,12 @@ def test_a_damaged_member_of_a_zip_file_gives_no_pixels(tmp_path):
         catalog.load(PIXELS)
 
 
-@pytest.mark.parametrize("name", PACKERS)
+@pytest.mark.parametrize("name", ARCHIVERS)
 def test_a_replaced_archive_gives_its_new_images(tmp_path, name, pets):
     others = {key: png(key + "!") for key in reversed(PETS)}
-    early = opened(tmp_path, {name: PACKERS[name](others)}, name)
+    early = opened(tmp_path, {name: ARCHIVERS[name](others)}, name)
     assert not torch.equal(rg.Catalog.open(tmp_path / name).load(PIXELS), pets.load(PIXELS))
-    assert_same_items(opened(tmp_path, {name: PACKERS[name](images(PETS))}, name), pets)
+    assert_same_items(opened(tmp_path, {name: ARCHIVERS[name](images(PETS))}, name), pets)
     assert_same_items(early, pets)
 
 
@@ -169,9 +168,11 @@ def test_a_shard_in_both_forms_counts_once(tmp_path):
     )
 
 
-def of_each_class(pack, suffix, wrapped=False):
+def of_each_class(archive, suffix, wrapped=False):
     return {
-        name + suffix: pack({key[0 if wrapped else 4 :]: png(key) for key in PETS if name in key})
+        name + suffix: archive(
+            {key[0 if wrapped else 4 :]: png(key) for key in PETS if name in key}
+        )
         for name in ("cat", "dog", "fox")
     }
 
@@ -179,7 +180,7 @@ def of_each_class(pack, suffix, wrapped=False):
 ARRANGEMENTS = {
     "class tars": lambda: of_each_class(tarred, ".tar"),
     "class tars with folders": lambda: of_each_class(tarred, ".tar", wrapped=True),
-    "compressed class tars": lambda: of_each_class(PACKERS["a.tgz"], ".tar.gz"),
+    "compressed class tars": lambda: of_each_class(ARCHIVERS["a.tgz"], ".tar.gz"),
     "class zips": lambda: of_each_class(zipped, ".zip", wrapped=True),
     "tar of tars": lambda: {"all.tar": tarred(of_each_class(tarred, ".tar"))},
     "zip of tars": lambda: {"all.zip": zipped(of_each_class(tarred, ".tar"))},
@@ -189,7 +190,7 @@ ARRANGEMENTS = {
 
 
 @pytest.mark.parametrize("name", ARRANGEMENTS)
-def test_archives_of_classes_and_a_second_run_that_unpacks_nothing(
+def test_archives_of_classes_and_a_second_run_that_extracts_nothing(
     tmp_path, name, pets, monkeypatch
 ):
     write(tmp_path, ARRANGEMENTS[name]())
@@ -206,7 +207,7 @@ def test_archives_of_splits(tmp_path):
     files = {"train.zip": zipped(images(PETS, "train/")), "val.tar": tarred(images(PETS))}
     keys = [f"{split}/{key}" for split in ("train", "val") for key in PETS]
     expected = opened(tmp_path / "folder", {key: png(key.partition("/")[2]) for key in keys})
-    assert_same_items(opened(tmp_path / "packed", files), expected)
+    assert_same_items(opened(tmp_path / "archives", files), expected)
 
 
 @pytest.mark.filterwarnings("ignore::refgame.RefgameWarning")
@@ -258,7 +259,7 @@ def test_a_hard_linked_label(tmp_path):
     assert rg.Catalog.open(tmp_path / "a.tar").labels.tolist() == [0, 1, 0, 1]
 
 
-def test_a_repeated_member_counts_as_when_unpacked(tmp_path, pets):
+def test_a_repeated_member_counts_as_when_extracted(tmp_path, pets):
     data = tarred({"./cat/0.png": png("old")} | images(PETS))
     with pytest.warns(rg.RefgameWarning, match=r"'cat/0.png' more than once"):
         assert_same_items(opened(tmp_path, {"a.tar": data}, "a.tar"), pets)
@@ -284,7 +285,7 @@ def test_bombs_are_refused(tmp_path, monkeypatch):
     kept = []
     monkeypatch.setattr(scratch.Scratch, "_append", _counting(scratch.Scratch._append, kept))
     for name, data in bombs.items():
-        with pytest.raises(rg.DataError, match=r"unpacks to more than the limit of 1 MiB plus 200"):
+        with pytest.raises(rg.DataError, match=r"expands to more than the limit of 1 MiB plus 200"):
             opened(tmp_path, {name: data}, name)
     assert sum(kept) < 64 << 20
 
@@ -293,7 +294,7 @@ def _counting(append, sizes):
     return lambda self, chunk, path: (sizes.append(len(chunk)), append(self, chunk, path))
 
 
-def test_a_member_that_understates_its_size_is_not_unpacked(tmp_path):
+def test_a_member_that_understates_its_size_is_not_extracted(tmp_path):
     data = bytearray(zipped({"a/1.png": png("1") + bytes(9 << 20)}))
     struct.pack_into("<I", data, data.rindex(b"PK\1\2") + 24, 100)
     with pytest.raises(rg.ImageError, match="damaged"):

@@ -4,6 +4,7 @@ import io
 import logging
 import os
 import pickle
+import random
 import threading
 import time
 import traceback
@@ -99,7 +100,8 @@ def running_store():
 
 @pytest.fixture
 def store(running_store, monkeypatch):
-    monkeypatch.setattr(bucket, "_PAUSES", (0.01, 0.01))
+    monkeypatch.setattr(bucket, "_TRIES", 3)
+    monkeypatch.setattr(bucket, "_FIRST_PAUSE", 0.01)
     running_store.bucket, running_store.trouble = f"b{time.time_ns()}", None
     running_store.client.create_bucket(Bucket=running_store.bucket)
     return running_store
@@ -170,7 +172,7 @@ FORMS = {
     "folder": ("", lambda: images(PETS)),
     "manifest": ("lists/a.csv", lambda: images(PETS) | {"lists/a.csv": LISTING}),
     "zip": ("a.zip", lambda: {"a.zip": zipped(images(PETS, "pets/"))}),
-    "packed folder": ("a.tar", lambda: {"a.tar": tarred(images(PETS))}),
+    "tarred folder": ("a.tar", lambda: {"a.tar": tarred(images(PETS))}),
     "shards": ("", lambda: shards("")),
     "compressed shards": ("", lambda: shards("gz")),
     "parquet": ("a.parquet", parquet_file),
@@ -224,6 +226,15 @@ def test_passing_errors_are_retried(store, pets):
     store.trouble = lambda: failures and failures.pop()
     assert_same_items(rg.Catalog.open(url), pets)
     assert len(store.downloads) == len(PETS) + 2
+
+
+def test_retries_leave_the_users_random_numbers_alone(store):
+    catalog = rg.Catalog.open(store.put(images(PETS[:1])))
+    store.trouble = lambda: ("503 Slow", "SlowDown")
+    before = random.getstate()
+    with pytest.raises(rg.ResourceError, match="after 3 tries: SlowDown"):
+        catalog.load(PIXELS)
+    assert random.getstate() == before
 
 
 @pytest.mark.parametrize("failure", [("500 No", "InternalError"), ("403 No", "AccessDenied")])

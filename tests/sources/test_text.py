@@ -1,4 +1,4 @@
-"""The files on which detectors of encodings go wrong."""
+"""Text is UTF-8, or UTF-16 with its mark. Anything else is refused with its cause."""
 # ruff: noqa: RUF001
 
 import pytest
@@ -18,15 +18,33 @@ TEXTS = [
 ]
 
 
-@pytest.mark.parametrize("mark", ["", "\ufeff"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
-def test_unicode_files_read_alone_and_joined(tmp_path, encoding, mark):
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    ("encoding", "mark"),
+    [("utf-8", ""), ("utf-8", "\ufeff"), ("utf-16-le", "\ufeff"), ("utf-16-be", "\ufeff")],
+)
+def test_unicode_files_read(tmp_path, encoding, mark, line_end):
     for text in TEXTS:
-        saved = (mark + text).encode(encoding)
-        (tmp_path / "one").write_bytes(saved)
-        (tmp_path / "two").write_bytes(saved + "\r\n".encode(encoding) + saved)
-        assert read_lines(tmp_path / "one") == text.split("\n")
-        assert read_lines(tmp_path / "two") == text.split("\n") * 2
+        (tmp_path / "list").write_bytes((mark + text.replace("\n", line_end)).encode(encoding))
+        assert read_lines(tmp_path / "list") == text.split("\n")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32"])
+def test_other_forms_of_unicode_are_refused(tmp_path, encoding):
+    for text in TEXTS:
+        (tmp_path / "list").write_bytes(text.encode(encoding))
+        with pytest.raises(rg.DataError, match=r"UTF-16 without a byte order mark|is not UTF-8"):
+            read_lines(tmp_path / "list")
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [("cat\n".encode("utf-8-sig") * 2, "files that were joined"), (b"cat\ndog\x1a", "Ctrl-Z")],
+)
+def test_what_would_pass_for_part_of_a_name_is_refused(tmp_path, data, cause):
+    (tmp_path / "list").write_bytes(data)
+    with pytest.raises(rg.DataError, match=f"line 2: .*{cause}"):
+        read_lines(tmp_path / "list")
 
 
 @pytest.mark.parametrize(

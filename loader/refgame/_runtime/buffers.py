@@ -20,7 +20,7 @@ from .faults import passing_faults
 CPU = torch.device("cpu")
 # Below this size, malloc reuses its memory anyway.
 _SMALLEST_LEASE = 128 * 1024
-# A huge page is faulted in several times faster, but as a whole.
+# Huge pages are several times quicker to fault in, but would waste memory on a small buffer.
 _HUGE_PAGES_FROM = 4 << 20
 _NUMPY_TYPES = {
     torch.float32: "f4",
@@ -44,7 +44,7 @@ def fresh_pages(size: int) -> Bytes:
         with suppress(AttributeError, OSError):  # Only Linux has them, and not every build.
             pages.madvise(mmap.MADV_HUGEPAGE)
     array = np.frombuffer(pages, np.uint8, size)
-    if tracemalloc.is_tracing():  # It sees NumPy's own arrays, and should see these too.
+    if tracemalloc.is_tracing():  # Let it count this memory, as it counts NumPy's own arrays.
         block = np.lib.tracemalloc_domain, ctypes.c_size_t(array.ctypes.data)
         ctypes.pythonapi.PyTraceMalloc_Track(*block, ctypes.c_size_t(size))
         weakref.finalize(pages, ctypes.pythonapi.PyTraceMalloc_Untrack, *block)
@@ -64,17 +64,20 @@ class BufferPool:
         if size < _SMALLEST_LEASE:
             return torch.empty(shape, dtype=dtype, device=CPU)
         buffer = self._take(size)
-        # The tensor's storage holds this very array, so it outlives every view and export.
+        # NumPy lacks some of torch's types, such as bfloat16. Integers stand in for those.
         array = np.ndarray(shape, _NUMPY_TYPES.get(dtype) or f"i{dtype.itemsize}", buffer)
+        # The tensor's storage holds this very array, so it outlives every view and export.
         weakref.finalize(array, self._idle.append, buffer).atexit = False
         tensor = torch.from_numpy(array)
         return tensor if tensor.dtype is dtype else tensor.view(dtype)
 
     def _take(self, size: int) -> memoryview:
+        """An idle buffer or a new one. Idle ones that are too small are dropped on the way."""
         try:
-            while len(buffer := self._idle.pop()) < size:
-                pass
+            while True:
+                buffer = self._idle.pop()
+                if len(buffer) >= size:
+                    return buffer
         except IndexError:
             with passing_faults(f"hold {size:,} bytes of images"):
                 return fresh_pages(size).data
-        return buffer

@@ -8,11 +8,11 @@ import errno
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from .._errors import OptionError, OutOfMemory, ReadFault, RefgameError, ResourceError
 
-# What the system says of the file itself. `None` is the number of a library's own `OSError`.
+# Error numbers that blame the file itself. A library's own `OSError` has the number `None`.
 _ABOUT_THE_FILE = frozenset(
     {None, errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG}
     | {errno.EACCES, errno.EPERM}
@@ -28,16 +28,18 @@ _NO_MEMORY = re.compile(
 def lacks_memory(error: BaseException) -> bool:
     if isinstance(error, OSError) and error.errno:
         return error.errno == errno.ENOMEM
-    may_quote_names = isinstance(error, ValueError | RefgameError)
-    return isinstance(error, MemoryError) or (
-        not may_quote_names and bool(_NO_MEMORY.search(str(error)))
-    )
+    if isinstance(error, MemoryError):
+        return True
+    if isinstance(error, ValueError | RefgameError):
+        return False  # These may quote a file's name, which could hold any words.
+    return bool(_NO_MEMORY.search(str(error)))
 
 
 def is_passing(error: BaseException) -> bool:
-    return lacks_memory(error) or (
-        isinstance(error, OSError) and error.errno not in _ABOUT_THE_FILE
-    )
+    """Whether the machine caused the error, so that it may pass."""
+    if lacks_memory(error):
+        return True
+    return isinstance(error, OSError) and error.errno not in _ABOUT_THE_FILE
 
 
 def raise_if_passing(error: BaseException, action: str) -> None:
@@ -73,12 +75,13 @@ def mode_of(path: str, name: str = "", *, follow_links: bool = True) -> int:
 
 
 def require_mounted(root: str) -> None:
-    """A lost mount leaves no folder or an empty one, where each file seems to be deleted."""
-    with suppress(FileNotFoundError, NotADirectoryError):
-        try:
-            with passing_faults("list the data set's folder"), os.scandir(root) as entries:
-                if any(entries):
-                    return
-        except PermissionError:  # A folder may be entered but not listed.
-            return
-    raise ReadFault("the data set's folder is gone or empty: is it still mounted?")
+    """A lost mount leaves no folder or an empty one, so that each file would seem deleted."""
+    try:
+        with passing_faults("list the data set's folder"), os.scandir(root) as entries:
+            is_present = any(entries)
+    except (FileNotFoundError, NotADirectoryError):
+        is_present = False
+    except PermissionError:  # One may be allowed to enter a folder but not to list it.
+        is_present = True
+    if not is_present:
+        raise ReadFault("the data set's folder is gone or empty: is it still mounted?")

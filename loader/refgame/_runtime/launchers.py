@@ -1,4 +1,4 @@
-"""Reads how this process was started, and how many like it share the node."""
+"""Reads how this process was started: its rank, and how many like it share the node."""
 
 import os
 import re
@@ -13,7 +13,7 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class Launch(NamedTuple):
-    """A launcher's own account. Its tasks may be one job's ranks, or jobs of their own."""
+    """What a launcher says that it started. Its tasks may be one job's ranks, or separate jobs."""
 
     launcher: str | None = None
     task: int = 0
@@ -23,7 +23,7 @@ class Launch(NamedTuple):
 
 
 class Variables(NamedTuple):
-    """Where a launcher keeps the numbers of a `Launch`."""
+    """The environment variables in which a launcher gives the numbers of a `Launch`."""
 
     task: str
     tasks: str
@@ -41,7 +41,7 @@ _CLUSTER_LAUNCHERS = {
         "OMPI_COMM_WORLD_LOCAL_SIZE",
     ),
     "MPICH or Intel MPI": Variables("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
-    # A batch script is one process, but has SLURM_NTASKS and SLURM_PROCID too. It has no step.
+    # Only srun sets the step's variables. SLURM_NTASKS is also set in a one-process batch script.
     SRUN: Variables(
         "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE"
     ),
@@ -65,24 +65,30 @@ def process_group() -> tuple[int, int] | None:
     return None
 
 
+def _stated_rank() -> tuple[int, int]:
+    """The rank and world size, from torch's group or else from its variables."""
+    group = process_group()
+    if group:
+        return group
+    return environment_number(_TORCH.task, 0), environment_number(_TORCH.tasks, 1)
+
+
 def find_launch() -> Launch:
-    """Not kept, since Lightning's first rank launches the others only when training starts."""
-    rank, ranks = process_group() or (
-        environment_number(_TORCH.task, 0),
-        environment_number(_TORCH.tasks, 1),
-    )
-    stated = environment_number(_TORCH.local_tasks, 0)
-    # A cluster's task may be a launcher itself, as when srun starts one torchrun on each node.
-    outer = _cluster_launch()
-    if outer and ranks <= outer.tasks and stated in (0, outer.local_tasks):
-        return outer
-    local_rank = environment_number(_TORCH.local_task, 0)
-    if stated:
+    """Looks anew each time, as Lightning launches the other ranks only when training starts."""
+    rank, ranks = _stated_rank()
+    local_ranks = environment_number(_TORCH.local_tasks, 0)
+    cluster = _cluster_launch()
+    # If torch's numbers say more, the cluster's tasks are launchers themselves, as when srun
+    # starts one torchrun on each node.
+    if cluster and ranks <= cluster.tasks and local_ranks in (0, cluster.local_tasks):
+        return cluster
+    own_local_rank = environment_number(_TORCH.local_task, 0)
+    if local_ranks:
         name = "torchrun" if "TORCHELASTIC_RUN_ID" in os.environ else _TORCH.local_tasks
-        return Launch(name, rank, ranks, local_rank, stated)
+        return Launch(name, rank, ranks, own_local_rank, local_ranks)
     if ranks > 1:
-        name = "Lightning or another launcher"
-        return Launch(name, rank, ranks, local_rank, _unstated_local_ranks(ranks, local_rank))
+        local_ranks = _estimate_local_ranks(ranks, own_local_rank)
+        return Launch("Lightning or another launcher", rank, ranks, own_local_rank, local_ranks)
     return Launch()
 
 
@@ -93,13 +99,15 @@ def variables_of(launch: Launch) -> Variables:
 def launching_process(launch: Launch, root: Path = Path("/")) -> int:
     """The id of the nearest process, from this one up, that was not started as a task.
 
-    What it may use, all of its tasks share. A narrower limit on a task is that task's own.
+    A limit on that process is shared by all of its tasks. A narrower one is a task's own.
     """
-    mark, process = f"\0{variables_of(launch).local_task}=".encode(), os.getpid()
+    mark_of_a_task = f"\0{variables_of(launch).local_task}=".encode()
+    process = os.getpid()
     try:
-        while mark in b"\0" + (root / f"proc/{process}/environ").read_bytes():
+        while mark_of_a_task in b"\0" + (root / f"proc/{process}/environ").read_bytes():
             status = (root / f"proc/{process}/status").read_text().split()
-            if not (parent := int(status[status.index("PPid:") + 1])):
+            parent = int(status[status.index("PPid:") + 1])
+            if not parent:
                 break
             process = parent
     except OSError:  # Another user's process is no task of ours.
@@ -112,81 +120,93 @@ def _cluster_launch() -> Launch | None:
         if not os.environ.get(variables.local_tasks):
             continue
         if name == SRUN and "SLURM_PTY_PORT" in os.environ:
-            return None  # A shell from `srun --pty` is the only one of its tasks that works.
+            return None  # `srun --pty` gives a shell to one task, and the others sit idle.
+        local_tasks = (
+            _step_tasks() if name == SRUN else environment_number(variables.local_tasks, 1)
+        )
         return Launch(
             name,
             environment_number(variables.task, 0),
             environment_number(variables.tasks, 1),
             environment_number(variables.local_task, 0),
-            max(1, _step_tasks() if name == SRUN else environment_number(variables.local_tasks, 1)),
+            max(1, local_tasks),
         )
     return None
 
 
 def _step_tasks() -> int:
-    """Slurm lists every node's count: "4(x2),3" is two nodes of four tasks, and one of three."""
+    """This node's tasks. In Slurm's list, "4(x2),3" is two nodes of four, and one of three."""
     name = _CLUSTER_LAUNCHERS[SRUN].local_tasks
-    node, tasks = environment_number("SLURM_NODEID", 0), 1
+    nodes_to_skip = environment_number("SLURM_NODEID", 0)
+    tasks = 1
     for entry in os.environ[name].split(","):
-        if not (match := re.fullmatch(r"(\d+)(?:\(x(\d+)\))?", entry.strip())):
+        match = re.fullmatch(r"(?P<tasks>\d+)(?:\(x(?P<nodes>\d+)\))?", entry.strip())
+        if not match:
             raise OptionError(
                 f"the environment variable {name} must be like '4(x2),3'; got {os.environ[name]!r}"
             )
-        tasks, node = int(match[1]), node - int(match[2] or 1)
-        if node < 0:
+        tasks = int(match["tasks"])
+        nodes_to_skip -= int(match["nodes"] or 1)
+        if nodes_to_skip < 0:
             break
     return tasks
 
 
-def _unstated_local_ranks(ranks: int, local_rank: int) -> int:
+def _estimate_local_ranks(ranks: int, own_local_rank: int) -> int:
     """Lightning says how many ranks there are, but not on how many nodes."""
-    has_local_rank = _TORCH.local_task in os.environ
-    address = os.environ.get("MASTER_ADDR", _LOOPBACK[0] if has_local_rank else None)
+    address = os.environ.get("MASTER_ADDR")
     if address in _LOOPBACK:  # No other node could reach that.
         return ranks
-    return max(local_rank + 1, min(ranks, _visible_gpus())) if has_local_rank else 1
+    if _TORCH.local_task not in os.environ:
+        return 1
+    if address is None:  # Ranks on several nodes would need an address.
+        return ranks
+    return max(own_local_rank + 1, min(ranks, _visible_gpus()))
 
 
 def _visible_gpus() -> int:
     """Counted without CUDA, which must not start before a launcher forks."""
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is not None:
         return len(re.findall(r"[^,\s]+", visible))
     return len(list(Path("/dev").glob("nvidia[0-9]*")))
 
 
 def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    if rank is None or world_size is None:
-        found = process_group() or (
-            environment_number("RANK", 0),
-            environment_number("WORLD_SIZE", 1),
-        )
-        if rank is None:
-            if world_size not in (None, 1) and found[1] == 1 and "RANK" not in os.environ:
-                raise OptionError(f"world_size={world_size} needs a rank: pass one, or set RANK")
-            rank = 0 if world_size == 1 else found[0]
-        if world_size is None:
-            world_size = found[1]
+    """Fills in whichever of the two the user left out."""
+    if rank is None:
+        rank = _rank_among(world_size)
+    if world_size is None:
+        _, world_size = _stated_rank()
     if rank >= world_size:
         raise OptionError(f"rank must be below world_size; got {rank} and {world_size}")
     return rank, world_size
 
 
+def _rank_among(world_size: int | None) -> int:
+    if world_size == 1:
+        return 0
+    rank, stated_size = _stated_rank()
+    if world_size is not None and stated_size == 1 and _TORCH.task not in os.environ:
+        raise OptionError(f"world_size={world_size} needs a rank: pass one, or set RANK")
+    return rank
+
+
 def local_rank() -> int | None:
     """This rank's number on its node. A task that may be a job of its own has none."""
-    if "LOCAL_RANK" in os.environ:
-        return environment_number("LOCAL_RANK", 0)
-    launch = find_launch()
-    is_rank = (process_group() or (0, environment_number("WORLD_SIZE", 1)))[1] > 1
-    return launch.local_task if is_rank else None
+    if _TORCH.local_task in os.environ:
+        return environment_number(_TORCH.local_task, 0)
+    _, world_size = _stated_rank()
+    return find_launch().local_task if world_size > 1 else None
 
 
 def doubt_about_rank() -> str | None:
-    """What to tell a task that srun or mpirun started among others, and nothing gave a rank."""
-    if process_group() or "RANK" in os.environ:
+    """A warning for a task that srun or mpirun started among others, if nothing gave it a rank."""
+    if process_group() or _TORCH.task in os.environ:
         return None
     launch = find_launch()
     variables = variables_of(launch)
-    if launch.tasks == 1 or variables.task == "RANK":
+    if launch.tasks == 1 or variables == _TORCH:
         return None
     return (
         f"{launch.launcher} started {launch.tasks} tasks, but there is no process group and no "
@@ -199,5 +219,7 @@ def doubt_about_rank() -> str | None:
 
 
 def warn_of_doubtful_rank(rank: int | None, world_size: int | None) -> None:
-    if rank is None and world_size != 1 and (doubt := doubt_about_rank()):
-        warn(doubt)
+    if rank is None and world_size != 1:
+        doubt = doubt_about_rank()
+        if doubt:
+            warn(doubt)

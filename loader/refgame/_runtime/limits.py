@@ -1,4 +1,7 @@
-"""This process's fair share of the node's cores and memory."""
+"""This process's fair share of the node's cores and memory.
+
+`root` is where `/proc` and `/sys` are found. "Version" 1 and 2 are those of Linux's cgroups.
+"""
 
 import math
 import os
@@ -13,7 +16,7 @@ _ASSUMED_FREE_MEMORY = 8 * 2**30
 _ASSUMED_CPU_CACHE = 32 * 2**20
 # Past memory.high, the kernel slows a process almost to a halt.
 _MEMORY_LIMITS = ("memory.max", "memory.high", "memory.limit_in_bytes")
-# What the kernel cannot take back, as it can the page cache.
+# Memory that is really in use. The page cache is left out, as the kernel can take it back.
 _HELD_IN_VERSION_1 = ("total_rss", "total_shmem")
 _HELD_IN_VERSION_2 = ("anon", "shmem", "slab_unreclaimable", "pagetables")
 
@@ -22,8 +25,9 @@ def default_threads(root: Path = Path("/")) -> int:
     launch = find_launch()
     if hasattr(os, "sched_getaffinity"):
         own = len(os.sched_getaffinity(0))
-        # A rank that is bound to its share of the cores keeps them all.
-        cores = min(own, max(own, _cores_of_all_tasks(launch, root)) // launch.local_tasks)
+        shared = max(own, _cores_of_all_tasks(launch, root))
+        # If the launcher has bound this rank to its share already, that is not divided again.
+        cores = min(own, shared // launch.local_tasks)
     else:
         cores = (os.cpu_count() or 1) // launch.local_tasks
     sharers = _sharers(launch, root, "cpu")
@@ -47,7 +51,8 @@ def require_memory(size: int, what: str) -> None:
     limits = [2 * _half_of_all_memory()]
     for group in _cgroups(Path("/"), "memory"):
         limits += _numbers(group / "memory.max") or _numbers(group / "memory.limit_in_bytes")
-    if size > (most := min(limits)):
+    most = min(limits)
+    if size > most:
         raise TooLarge(
             f"{what} would take {size // 10**6:,} MB, and the limit is the {most // 10**6:,} MB "
             "of memory that there is"
@@ -72,15 +77,18 @@ def cpu_quotas(root: Path) -> Iterator[tuple[Path, int]]:
 
 def _free_memory(root: Path) -> Iterator[tuple[Path | None, int]]:
     """The room under each limit, with its cgroup if that can be seen."""
-    yield None, _field(root / "proc/meminfo", "MemAvailable:") * 1024 or _half_of_all_memory()
+    available = _field(root / "proc/meminfo", "MemAvailable:") * 1024
+    yield None, available or _half_of_all_memory()
     for group in _cgroups(root, "memory"):
         stat = group / "memory.stat"
         held = _HELD_IN_VERSION_1 if "total_rss" in _read(stat) else _HELD_IN_VERSION_2
         used = sum(_field(stat, name) for name in held)
         limits = [limit for name in _MEMORY_LIMITS for limit in _numbers(group / name)]
-        yield from ((group, max(0, limit - used)) for limit in limits)
+        for limit in limits:
+            yield group, max(0, limit - used)
         # Version 1 also tells the limits of ancestors that a container cannot see.
-        if (inherited := _field(stat, "hierarchical_memory_limit")) and inherited not in limits:
+        inherited = _field(stat, "hierarchical_memory_limit")
+        if inherited and inherited not in limits:
             yield None, max(0, inherited - used)
 
 
@@ -98,12 +106,14 @@ def _cores_of_all_tasks(launch: Launch, root: Path) -> int:
 
 def _sharers(launch: Launch, root: Path, controller: str) -> Callable[[Path | None], int]:
     """Tells how many of the node's tasks live under a cgroup's limit."""
-    own: set[Path | None] = set()
-    if launch.launcher == SRUN:  # Its daemon is in none of the tasks' cgroups.
+    own: set[Path] = set()
+    if launch.launcher == SRUN:
+        # Slurm's daemon is in none of the tasks' cgroups, so only their names tell whose they are.
         own = {group for group in _cgroups(root, controller) if group.name.startswith("task_")}
     elif launch.local_tasks > 1:
         shared = set(_cgroups(root, controller, launching_process(launch, root)))
-        own = {group for group in _cgroups(root, controller) if shared and group not in shared}
+        if shared:
+            own = set(_cgroups(root, controller)) - shared
     return lambda group: 1 if group in own else launch.local_tasks
 
 
@@ -111,10 +121,15 @@ def _cgroups(root: Path, controller: str, process: int | str = "self") -> Iterat
     """A process's cgroup folders and their ancestors, each of which may set a limit."""
     for line in _read(root / f"proc/{process}/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
-        if not controllers or controller in controllers.split(","):
-            group = Path(path.lstrip("/"))
-            for level in (group, *group.parents):
-                yield root / "sys/fs/cgroup" / (controller if controllers else "") / level
+        if not controllers:  # Version 2 has one tree for all controllers.
+            top = root / "sys/fs/cgroup"
+        elif controller in controllers.split(","):
+            top = root / "sys/fs/cgroup" / controller
+        else:
+            continue
+        group = Path(path.lstrip("/"))
+        for level in (group, *group.parents):
+            yield top / level
 
 
 def _half_of_all_memory() -> int:

@@ -15,6 +15,8 @@ Value = TypeVar("Value")
 
 
 class Hold(Protocol):
+    """Anything that a thread takes and must give back, such as a lock or a file's lease."""
+
     def let_go(self) -> None:
         """Gives up what the calling thread holds of it, if anything."""
 
@@ -28,19 +30,23 @@ def track(hold: Hold) -> None:
 
 
 def let_go_of_all() -> None:
-    """For where an interrupt leaves the library, as it may have skipped a release on its way."""
+    """Call this where Ctrl-C leaves the library, as it may have skipped a release on its way."""
     for reference in _holds.copy():
-        if hold := reference():
+        hold = reference()
+        if hold is not None:
             hold.let_go()
 
 
 class Lock(_thread.RLock):  # type: ignore[misc]
-    """Free in a forked child, and open to a signal handler that runs on its owner's thread."""
+    """A lock that a forked child finds free.
+
+    It is reentrant, so that a signal handler cannot deadlock with the thread that it interrupts.
+    """
 
     is_mine: Callable[[], bool] = _thread.RLock._is_owned  # type: ignore[attr-defined]
 
     is_kept = False
-    """Whether it is held around the user's own code, and so outlasts an interrupt there."""
+    """Set while it is held around the user's own code, so that `let_go` leaves it held."""
 
     def __init__(self) -> None:
         track(self)
@@ -60,7 +66,8 @@ class cached_property(functools.cached_property[Value]):
 
 def _free_in_child() -> None:
     for reference in _holds.copy():
-        if isinstance(lock := reference(), Lock) and not lock.is_mine():
+        lock = reference()
+        if isinstance(lock, Lock) and not lock.is_mine():
             lock.is_kept = False
             lock._at_fork_reinit()  # type: ignore[attr-defined]
 

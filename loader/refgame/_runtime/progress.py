@@ -10,8 +10,8 @@ from tqdm import tqdm
 class ProgressBar(tqdm):  # type: ignore[type-arg]
     """A tqdm bar that closes itself at its total, and writes whole lines to a log."""
 
-    # tqdm's own would start a thread, and fix the start method of multiprocessing.
-    monitor_interval, _lock = 0, threading.RLock()
+    monitor_interval = 0  # Or tqdm would start a thread.
+    _lock = threading.RLock()  # Making tqdm's own would fix the start method of multiprocessing.
 
     total: int
 
@@ -19,7 +19,8 @@ class ProgressBar(tqdm):  # type: ignore[type-arg]
         if self.n + count < self.total:
             self.update(count)
         else:
-            self.n, self.delay = self.n + count, 0
+            self.n += count
+            self.delay = 0  # Or a bar that ends within its delay would never show.
             self.close()
 
     def display(self, msg: str | None = None, pos: int | None = None) -> None:
@@ -36,7 +37,14 @@ def progress_bar(title: str, total: int, **options: Any) -> ProgressBar:
     """Shows twice a second on a terminal, else every 10 s, and at its end. Options are tqdm's."""
     is_terminal = sys.stderr.isatty()
     seconds = 0.5 if is_terminal else 10
-    pace: dict[str, Any] = {"delay": seconds, "mininterval": seconds, "miniters": 0}
-    # Without `nrows`, a terminal that reports no size would show nothing.
-    place: dict[str, Any] = {"position": 0, "nrows": 20, "leave": is_terminal}
-    return ProgressBar(desc=title, total=total, **pace, **place, **options)
+    return ProgressBar(
+        desc=title,
+        total=total,
+        delay=seconds,
+        mininterval=seconds,
+        miniters=0,
+        position=0,
+        nrows=20,  # Without it, a terminal that reports no size would show nothing.
+        leave=is_terminal,
+        **options,
+    )

@@ -14,12 +14,12 @@ def handlers_deferred() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():  # They never run here.
         yield
         return
-    handlers = {
-        int(number): handler
-        for number in signal.valid_signals()
-        if callable(handler := signal.getsignal(number))
-        and handler is not signal.default_int_handler
-    }
+    handlers = {}
+    for number in map(int, signal.valid_signals()):
+        handler = signal.getsignal(number)
+        if callable(handler) and handler is not signal.default_int_handler:
+            handlers[number] = handler
+    # A child that is forked inside the block may never reach its end, so it defers nothing.
     deferring_in: int | None = os.getpid()
 
     def defer(number: int, frame: FrameType | None) -> None:

@@ -17,13 +17,18 @@ from typing import NamedTuple
 
 _SECOND = 10**9
 # File times come from a clock that ticks every few milliseconds, or on some disks every 2 s.
-_FINE_TICK, _COARSE_TICK = _SECOND // 50, 2 * _SECOND
-_NEVER = 2**63 - 1
-# From Linux's statx(2): the flags, and where its reply holds the time of birth.
-_AT_FDCWD, _STATX_BTIME, _BIRTH_OFFSET = -100, 0x800, 80
+_FINE_TICK = _SECOND // 50
+_COARSE_TICK = 2 * _SECOND
+_LARGEST_INT64 = 2**63 - 1
+# From Linux's statx(2): two arguments, and where its reply holds the time of birth.
+_AT_FDCWD = -100
+_STATX_BTIME = 0x800
+_BIRTH_OFFSET = 80
 
 
 class Stamp(NamedTuple):
+    """What the file system says of a file. Times are in nanoseconds."""
+
     size: int
     modified: int
     changed: int
@@ -33,7 +38,8 @@ class Stamp(NamedTuple):
     def is_settled(self, now: int | None = None) -> bool:
         """Whether any later write is sure to give another stamp."""
         age = (time.time_ns() if now is None else now) - self.changed
-        return abs(age) > (_FINE_TICK if self.changed % _SECOND else _COARSE_TICK)
+        has_whole_seconds = self.changed % _SECOND == 0
+        return abs(age) > (_COARSE_TICK if has_whole_seconds else _FINE_TICK)
 
 
 MISSING = Stamp(-1, 0, 0)
@@ -45,11 +51,11 @@ class Version(NamedTuple):
     text: str
     """Changes whenever the record may have."""
     inode: int = 0
-    moved_at: Callable[[], int] = int
+    moved_at: Callable[[], int] = lambda: 0
     """The latest time at which another file may have taken this one's place."""
 
     def was_seen(self, inode: int, at: int) -> bool:
-        """Whether this is what had the same text and that inode at that time."""
+        """Whether this is the same file as one with equal `text` that had `inode` at that time."""
         return inode == self.inode or self.moved_at() <= at
 
 
@@ -58,7 +64,21 @@ def stamp_of(file: int | str | os.PathLike[str]) -> Stamp:
         status = os.stat(file)
     except OSError:
         return MISSING
-    return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino & _NEVER)
+    inode = status.st_ino & _LARGEST_INT64  # Stamps are kept in arrays of signed integers.
+    return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns, inode)
+
+
+def file_version(path: str | os.PathLike[str], stamp: Stamp | None = None) -> Version | None:
+    """The version of a file that may lie anywhere, or `None` if it is missing or still changing.
+
+    The inode is part of its text, as there is no root under which to look for renames.
+    """
+    stamp = stamp or stamp_of(path)
+    if not stamp.is_settled():
+        wait_a_tick()
+    if stamp == MISSING or not stamp.is_settled():
+        return None
+    return Version("\0".join(map(str, (os.fspath(path), *stamp))))
 
 
 def file_clock() -> int:
@@ -67,16 +87,19 @@ def file_clock() -> int:
 
 
 def wait_a_tick() -> None:
+    """Lets the stamps of files that were just written settle."""
     time.sleep(1.1 * _FINE_TICK / _SECOND)
 
 
 def first_written(path: os.PathLike[str]) -> int:
     """When the file was made, or where that is not recorded, when it was last written."""
-    modified, reply = stamp_of(path).modified, ctypes.create_string_buffer(256)
+    modified = stamp_of(path).modified
+    reply = ctypes.create_string_buffer(256)
     with suppress(AttributeError):  # Only Linux has this call, and Python does not offer it.
         ctypes.CDLL(None).statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, reply)
     seconds, nanoseconds = struct.unpack_from("qI", reply, _BIRTH_OFFSET)
-    return min(modified, int(seconds * _SECOND + nanoseconds) or modified)
+    born: int = seconds * _SECOND + nanoseconds
+    return min(born, modified) if born else modified
 
 
 class Renames:
@@ -87,38 +110,38 @@ class Renames:
         self._known: dict[str, int] = {}
 
     def latest(self, path: str) -> int:
+        """The time of the last rename along the path. If that is unknown, it is far ahead."""
         folder = os.path.dirname(path)
         if folder == path:
             return 0
-        if (known := self._known.get(path)) is not None:
-            return known
+        if path in self._known:
+            return self._known[path]
         try:
-            own, latest = os.lstat(path), self.latest(folder)
+            own = os.lstat(path)
+            latest = self.latest(folder)
             if stat.S_ISREG(own.st_mode):  # Renaming a file changes its own stamp.
                 return latest
-            # A rename changes both what it moves and the folder that receives it.
-            moved = min(own.st_ctime_ns, os.stat(folder).st_ctime_ns)
-            if stat.S_ISLNK(own.st_mode):
-                os.stat(path)  # Raises for a loop.
-                target = os.path.join(os.path.realpath(folder), os.readlink(path))
-                moved = max(moved, self.latest(target))
-            elif own.st_ctime_ns == own.st_mtime_ns and self._is_above_root(path):
-                moved = 0  # These are always busy, and this one's last change was to its entries.
+            latest = max(latest, self._moved_at(path, own))
         except OSError:
-            return _NEVER
+            return _LARGEST_INT64
         if os.path.isdir(path):
-            self._known[path] = max(latest, moved)
-        return max(latest, moved)
+            self._known[path] = latest
+        return latest
+
+    def _moved_at(self, path: str, own: os.stat_result) -> int:
+        """When a folder, or a link or its target, may last have been put in its place."""
+        folder = os.path.dirname(path)
+        # A rename changes both what it moves and the folder that receives it.
+        moved = min(own.st_ctime_ns, os.stat(folder).st_ctime_ns)
+        if stat.S_ISLNK(own.st_mode):
+            os.stat(path)  # Raises for a loop of links.
+            target = os.path.join(os.path.realpath(folder), os.readlink(path))
+            return max(moved, self.latest(target))
+        # Folders above the data, such as /tmp, gain and lose entries all the time. Equal times
+        # show that the last change was of that kind, and no rename.
+        if own.st_ctime_ns == own.st_mtime_ns and self._is_above_root(path):
+            return 0
+        return moved
 
     def _is_above_root(self, folder: str) -> bool:
         return not f"{os.path.realpath(folder)}{os.sep}".startswith(self._root + os.sep)
-
-
-def file_version(path: str | os.PathLike[str], stamp: Stamp | None = None) -> Version | None:
-    """With the inode in its text, as no root is known under which to look for renames."""
-    stamp = stamp or stamp_of(path)
-    if not stamp.is_settled():
-        wait_a_tick()
-    if stamp == MISSING or not stamp.is_settled():
-        return None
-    return Version("\0".join(map(str, (os.fspath(path), *stamp))))

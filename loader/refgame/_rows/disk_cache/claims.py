@@ -34,6 +34,8 @@ class Claims:
         try:
             os.lseek(file, byte, os.SEEK_SET)
             os.lockf(file, command, 1)
-        except OSError as error:
-            return not isinstance(error, BlockingIOError | PermissionError)
+        except (BlockingIOError, PermissionError):  # Another process holds it.
+            return False
+        except OSError:  # This file system has no locks.
+            return True
         return True

@@ -13,6 +13,7 @@ from pathlib import Path
 from types import EllipsisType
 from typing import NamedTuple
 
+import platformdirs
 import xxhash
 
 from ..._errors import OptionError
@@ -39,6 +40,7 @@ class Entry(NamedTuple):
     last_used: float
 
     def about(self) -> dict[str, str]:
+        """What the entry is of, or nothing if its description is missing or damaged."""
         with suppress(OSError, ValueError, AttributeError, RecursionError):
             about = json.loads(self.files[0].with_name(f"{self.name}.json").read_bytes())
             return {name: str(value) for name, value in about.items()}
@@ -51,6 +53,8 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class CacheFolder:
+    """A folder of entries, which may take up `limit` bytes."""
+
     path: Path
     limit: int
     patience: float = 0.25
@@ -60,13 +64,14 @@ class CacheFolder:
     def chosen(
         cls, cache_dir: PathLike | EllipsisType | None = ..., limit: int | str | None = None
     ) -> "CacheFolder | None":
+        """The user's cache. `...` asks for the default folder, and `None` for no cache."""
         if limit is None:
             limit = os.environ.get("REFGAME_CACHE_LIMIT") or _DEFAULT_LIMIT
         size = byte_count("the cache's limit", limit)
-        if cache_dir is ...:
-            cache_dir = os.environ.get("REFGAME_CACHE_DIR") or _user_cache()
         if cache_dir is None or sys.platform == "win32":  # The format relies on flock.
             return None
+        if cache_dir is ...:
+            cache_dir = os.environ.get("REFGAME_CACHE_DIR") or _default_folder()
         if not isinstance(cache_dir, str | os.PathLike) or not os.fspath(cache_dir):
             raise OptionError(f"cache_dir must be a path or None; got {cache_dir!r}")
         return cls(Path(os.path.abspath(os.path.expanduser(cache_dir))), size)
@@ -85,15 +90,11 @@ class CacheFolder:
         found: dict[str, list[tuple[Path, os.stat_result]]] = {}
         for name, file, status in self._own_files():
             found.setdefault(name, []).append((file, status))
-        entries = (
-            Entry(
-                name,
-                [file for file, _ in files],
-                sum(status.st_size for _, status in files),
-                max(status.st_mtime for _, status in files),
-            )
-            for name, files in found.items()
-        )
+        entries = []
+        for name, files in found.items():
+            size = sum(status.st_size for _, status in files)
+            last_used = max(status.st_mtime for _, status in files)
+            entries.append(Entry(name, [file for file, _ in files], size, last_used))
         return sorted(entries, key=lambda entry: entry.last_used)
 
     def make_room(self, needed: int) -> int:
@@ -106,14 +107,16 @@ class CacheFolder:
                 used -= entry.size
         if used + needed > self.limit:
             raise OSError(f"it has reached its limit of {self.limit:,} bytes (REFGAME_CACHE_LIMIT)")
-        if (free := shutil.disk_usage(self.path).free - _FREE_DISK_TO_LEAVE) < needed:
+        free = shutil.disk_usage(self.path).free - _FREE_DISK_TO_LEAVE
+        if free < needed:
             raise OSError("its disk is almost full")
         return min(self.limit - used, free)
 
     def _own_files(self) -> Iterator[tuple[str, Path, os.stat_result]]:
         with suppress(FileNotFoundError), os.scandir(self.path) as scan:
             for file in scan:
-                if match := _OWN_FILE.fullmatch(file.name):
+                match = _OWN_FILE.fullmatch(file.name)
+                if match:
                     with suppress(FileNotFoundError):  # Another process may be evicting it.
                         yield match["entry"], Path(file.path), file.stat(follow_symlinks=False)
 
@@ -122,6 +125,10 @@ def _canonical(about: dict[str, str]) -> bytes:
     return json.dumps(about, sort_keys=True).encode()
 
 
-def _user_cache() -> str:
-    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
-    return os.path.join(os.environ.get("XDG_CACHE_HOME") or usual, "refgame")
+def _default_folder() -> str:
+    try:
+        return platformdirs.user_cache_dir("refgame")
+    except RuntimeError as error:
+        raise OptionError(
+            "this user has no home folder for the cache: set REFGAME_CACHE_DIR, or pass cache_dir"
+        ) from error

@@ -12,6 +12,8 @@ import xxhash
 from ..._runtime.locks import Lock
 
 ENTRY = np.dtype([("key", "<u8"), ("checksum", "<u8")])
+# New entries go into a dict, which is quick to add to, but too large for a million rows. Past this
+# many, all entries are read again into sorted arrays.
 _MOST_UNSORTED = 50_000
 
 
@@ -32,6 +34,7 @@ class Index:
     """What this process has read of the file. It is only ever a hint: checksums decide."""
 
     _recent: dict[int, tuple[int, int]]
+    """The slot and checksum of each key that was added since the last sorting."""
     _sorted: Sequence[Sequence[int]]
     """Keys, slots and checksums, which are only ever replaced together."""
 
@@ -43,21 +46,24 @@ class Index:
     def find(self, key: int) -> tuple[int, int] | None:
         """The slot and checksum of the key's latest row."""
         with self._lock:
-            if found := self._recent.get(key):
-                return found
+            if key in self._recent:
+                return self._recent[key]
             keys, slots, checksums = self._sorted
             at = bisect_right(keys, key) - 1  # NumPy's search would hand the GIL over each time.
-            return (slots[at], checksums[at]) if at >= 0 and keys[at] == key else None
+            if at < 0 or keys[at] != key:
+                return None
+            return slots[at], checksums[at]
 
     def refresh(self) -> None:
         """Reads what has been added since."""
         with self._lock:
             try:
                 status = os.stat(self._path)
-                if status.st_ino != self._inode or status.st_size < self.count * ENTRY.itemsize:
+                count = status.st_size // ENTRY.itemsize
+                if status.st_ino != self._inode or count < self.count:  # Replaced, or cut short.
                     self._forget(status.st_ino)
-                if (new := status.st_size // ENTRY.itemsize - self.count) > 0:
-                    # A dict is quick to add to, but too large for a million rows.
+                new = count - self.count
+                if new > 0:
                     self._read(0 if len(self._recent) + new > _MOST_UNSORTED else self.count)
             except OSError:
                 self._forget(None)
@@ -72,14 +78,14 @@ class Index:
                 self._recent[key] = slot, checksum
         else:
             slots = np.argsort(entries["key"], kind="stable")
-            keys, checksums = (
-                entries[name][slots].astype(np.uint64) for name in ("key", "checksum")
-            )
+            keys = entries["key"][slots].astype(np.uint64)
+            checksums = entries["checksum"][slots].astype(np.uint64)
             self._sorted = keys.data, slots.data, checksums.data
             self._recent = {}
         self.count = start + len(entries)
 
     def _forget(self, inode: int | None) -> None:
-        self._inode, self.count = inode, 0
+        self.count = 0
+        self._inode = inode
         self._recent = {}
         self._sorted = (), (), ()

@@ -22,8 +22,10 @@ class Lease:
     def __init__(self, path: Path) -> None:
         self.file = os.open(path, os.O_RDONLY)
         weakref.finalize(self, os.close, self.file)
-        self.stamp, self.process = stamp_of(self.file), os.getpid()
-        self._readers, self._lock = set[int](), Lock()
+        self.stamp = stamp_of(self.file)
+        self.process = os.getpid()
+        self._readers: set[int] = set()
+        self._lock = Lock()
         track(self)
 
     def is_current(self) -> bool:
@@ -41,9 +43,11 @@ class Lease:
                 # The kernel tells of a waiting writer by a signal. This one is ignored by default.
                 fcntl.fcntl(self.file, fcntl.F_SETSIG, signal.SIGURG)
                 fcntl.fcntl(self.file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-                if self.is_current():
-                    return True
-            elif fcntl.fcntl(self.file, fcntl.F_GETLEASE) == fcntl.F_RDLCK and self.is_current():
+                is_held = True
+            else:
+                # Once a writer waits, the kernel reports the lease as ending.
+                is_held = fcntl.fcntl(self.file, fcntl.F_GETLEASE) == fcntl.F_RDLCK
+            if is_held and self.is_current():
                 return True
         self.let_go()
         return False

@@ -10,11 +10,16 @@ from ..._runtime.stamps import Version, first_written
 
 ORIGIN = struct.Struct("<QQq")
 """A row's checksum, its file's inode, and a time before that file was read."""
-_MAGIC, _VERSION = int.from_bytes(b"rgorigin", "little"), 1
+_MAGIC = int.from_bytes(b"rgorigin", "little")
+_VERSION = 1
 
 
 class Origins:
-    """Entry i + 1 is row i's. Entry 0 has the time that counts for rows without one."""
+    """Entry i + 1 is the origin of row i.
+
+    Entry 0 is the head. It tells when the file of rows was begun, which stands in as the time of
+    any row that has no entry, such as one from refgame 0.1.
+    """
 
     def __init__(self, file: int | None, rows: Path) -> None:
         self._file = file
@@ -23,6 +28,7 @@ class Origins:
         self._began = began if self._has_head else first_written(rows)
 
     def vouch_for(self, slot: int, checksum: int, version: Version) -> bool:
+        """Whether the row in this slot was made from the very file that `version` is of."""
         own_checksum, inode, time = self._entry(slot + 1)
         if own_checksum == checksum:
             return version.was_seen(inode, time)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import tenacity
 import xxhash
 
 from ..._arrays import Bytes, Ints
@@ -37,6 +38,8 @@ class Miss(NamedTuple):
 
 
 class Reading(NamedTuple):
+    """What `read` found, and the state of the file at that moment."""
+
     slots: Ints
     """Each row's place in the file, or -1."""
     known_rows: int
@@ -56,6 +59,10 @@ class _NewRow(NamedTuple):
         key, seed = Identity.of(miss.version.text)
         return cls(miss, row, key, xxhash.xxh3_64_intdigest(row.data, seed))
 
+    @property
+    def origin(self) -> tuple[int, int, int]:
+        return self.checksum, self.miss.version.inode, self.miss.time
+
 
 class RowFile:
     """Rows that are only ever appended, and an index to them. Only a checksum makes a row good."""
@@ -63,14 +70,20 @@ class RowFile:
     def __init__(
         self, cache: CacheFolder, about: dict[str, str], row_bytes: int, records: int
     ) -> None:
-        self._cache, self._about, self._records = cache, {"kind": "rows", **about}, records
+        self._cache = cache
+        self._about = {"kind": "rows", **about}
+        self._records = records
         base = cache.base(self._about)
-        self.path, self._index_path = base.with_suffix(".rows"), base.with_suffix(".index")
+        self.path = base.with_suffix(".rows")
+        self._index_path = base.with_suffix(".index")
         self._row_bytes = row_bytes
         self._index = Index(self._index_path)
         self.problem: str | None = None
         """Why no more rows are written."""
-        self._allowance, self._is_blocked = 0, False
+        self._allowance = 0
+        """The bytes that may be written before the folder is measured again."""
+        self._is_blocked = False
+        """Whether another process was in the way for all of the last write."""
         self._marked_at = -math.inf
         self._lock = Lock()
         self._drop_if_mostly_stale()
@@ -78,30 +91,40 @@ class RowFile:
     def read(self, versions: Sequence[Version | None], out: Bytes) -> Reading:
         """Copies the sound rows to the front of `out`."""
         self._index.refresh()
-        known_rows, stamp, is_settled = self._index.count, MISSING, False
-        slots, count = np.full(len(versions), -1), 0
+        known_rows = self._index.count
+        stamp = MISSING
+        is_settled = False
+        slots = np.full(len(versions), -1)
+        copied = 0
         with (
             suppress(OSError),
             open(self.path, "rb", buffering=0) as file,
             origins_of(self.path) as origins,
         ):
-            is_settled = (stamp := stamp_of(file.fileno())).is_settled()
+            stamp = stamp_of(file.fileno())
+            is_settled = stamp.is_settled()
             for place, version in enumerate(versions):
-                key, seed = Identity.of(version.text if version else "")
-                if (
-                    version
-                    and (entry := self._index.find(key))
-                    and origins.vouch_for(*entry, version)
-                    and self._copy(file.fileno(), seed, *entry, out[count])
-                ):
-                    slots[place], count = entry[0], count + 1
+                if version is None:
+                    continue
+                key, seed = Identity.of(version.text)
+                entry = self._index.find(key)
+                if entry is None:
+                    continue
+                slot, checksum = entry
+                if not origins.vouch_for(slot, checksum, version):
+                    continue
+                if self._copy(file.fileno(), seed, slot, checksum, out[copied]):
+                    slots[place] = slot
+                    copied += 1
             self.mark_used()
         return Reading(slots, known_rows, stamp, is_settled)
 
     def write(self, misses: Sequence[Miss | None], rows: Bytes) -> bool:
         """Adds `rows[i]` for each `misses[i]`, if it can. A failure sets `problem` for good."""
-        pairs = zip(misses, rows, strict=True)
-        if self.problem or not (new := [_NewRow.of(miss, row) for miss, row in pairs if miss]):
+        if self.problem:
+            return False
+        new = [_NewRow.of(miss, row) for miss, row in zip(misses, rows, strict=True) if miss]
+        if not new:
             return False
         try:
             with self._lock:
@@ -113,6 +136,7 @@ class RowFile:
         return not (self.problem or self._is_blocked)
 
     def mark_used(self) -> None:
+        """Keeps other processes from evicting this entry."""
         if time.monotonic() - self._marked_at > IN_USE_SECONDS / 10:
             self._marked_at = time.monotonic()
             with suppress(OSError):
@@ -131,31 +155,39 @@ class RowFile:
         self._allowance -= size
 
     def _append_when_free(self, new: list[_NewRow]) -> None:
-        """Whoever is in the way may be stopped for good. Then rows are dropped without a wait."""
-        give_up_at = -math.inf if self._is_blocked else time.monotonic() + self._cache.patience
-        while True:
-            try:
-                self._append(new)
-            except BlockingIOError:
-                self._is_blocked = time.monotonic() > give_up_at
-                if self._is_blocked:
-                    return
-                time.sleep(_SECONDS_BETWEEN_TRIES)
-            else:
-                self._is_blocked = False
-                return
+        """Waits a little for other processes.
+
+        One that outlasts the wait may be stopped for good, so later writes try only once.
+        """
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_result(lambda is_done: not is_done),
+            wait=tenacity.wait_fixed(_SECONDS_BETWEEN_TRIES),
+            stop=tenacity.stop_after_delay(0 if self._is_blocked else self._cache.patience),
+            retry_error_callback=lambda _: False,
+        )
+        self._is_blocked = not retrying(self._append_if_free, new)
+
+    def _append_if_free(self, new: list[_NewRow]) -> bool:
+        # tenacity would keep an error in a reference cycle, and with it the rows' memory.
+        try:
+            self._append(new)
+        except BlockingIOError:
+            return False
+        return True
 
     def _append(self, new: list[_NewRow]) -> None:
         """Raises `BlockingIOError` while another process writes, or reads under a lease."""
         with _open_to_write(self._index_path) as index, _locked(index.fileno()):
             self._index.refresh()
-            if not (new := [added for added in new if not self._added_meanwhile(added)]):
+            new = [added for added in new if not self._added_meanwhile(added)]
+            if not new:
                 return
             with _open_to_write(self.path) as file, origins_of(self.path, _WRITING) as origins:
-                # Past both ends, so that nothing is ever overwritten, whichever was cut short.
-                ends = file.seek(0, os.SEEK_END) / self._row_bytes, self._index.count
-                slot = math.ceil(max(ends))
-                origins.write(slot, [(a.checksum, a.miss.version.inode, a.miss.time) for a in new])
+                # Start past the ends of both files. Either may have been cut short, and nothing
+                # must ever be overwritten.
+                rows_in_file = math.ceil(file.seek(0, os.SEEK_END) / self._row_bytes)
+                slot = max(rows_in_file, self._index.count)
+                origins.write(slot, [added.origin for added in new])
                 _write_at(file.fileno(), [added.row.data for added in new], slot * self._row_bytes)
             entries = np.array([(added.key, added.checksum) for added in new], ENTRY)
             _write_at(index.fileno(), [memoryview(entries.tobytes())], slot * ENTRY.itemsize)
@@ -174,9 +206,11 @@ class RowFile:
 
 
 def _open_to_write(path: Path) -> FileIO:
-    # Chained by `map`, so that Ctrl-C cannot come between the two calls. It would leave the file
-    # open for good, and then no process would get a lease on it.
-    return next(map(partial(FileIO, mode="w"), map(os.open, [path], [_WRITING], [0o666])))
+    # This is `FileIO(os.open(...))`. Lazy `map`s make both calls from C, so Ctrl-C cannot come
+    # between them. That would leave the file open for good, and no process could lease it.
+    descriptors = map(os.open, [path], [_WRITING], [0o666])
+    files = map(partial(FileIO, mode="w"), descriptors)
+    return next(files)
 
 
 @contextmanager
@@ -191,6 +225,7 @@ def _locked(file: int) -> Iterator[None]:
 def _write_at(file: int, buffers: list[memoryview], offset: int) -> None:
     for start in range(0, len(buffers), _BUFFERS_PER_CALL):
         some = buffers[start : start + _BUFFERS_PER_CALL]
-        if os.pwritev(file, some, offset) != (size := sum(buffer.nbytes for buffer in some)):
+        size = sum(buffer.nbytes for buffer in some)
+        if os.pwritev(file, some, offset) != size:
             raise OSError("its disk is full")
         offset += size

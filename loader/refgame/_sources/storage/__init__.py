@@ -1,1 +1,1 @@
-"""What holds files, other than a folder on this machine: archives and buckets."""
+"""Where files are: on a disk, in archives or in buckets. Each is a `Tree`."""

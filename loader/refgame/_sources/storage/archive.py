@@ -12,15 +12,19 @@ from .tree import Kind
 
 SUFFIX = r"\.(?:zip|tar|tgz|tbz2?|txz|tzst|tar\.(?:gz|bz2|xz|zstd?))"
 _ENDING = re.compile(rf"(?<=[^/]){SUFFIX}\Z", re.IGNORECASE)
-MOST_MEMBERS, _MOST_FOLDER_DEPTH, _MOST_LINK_HOPS = 5_000_000, 100, 8
+_LONGEST_ENDING = len("x.tar.zstd")
+MOST_MEMBERS = 5_000_000
+_MOST_FOLDER_DEPTH = 100
+_MOST_LINK_HOPS = 8
 Member = TypeVar("Member")
 Keep = Callable[[Iterator[bytes]], Blob]
-"""Stores what has to be unpacked before it can be read at any place."""
+"""Stores the chunks of an extracted member, so that it can be read at any place."""
 
 
 def archive_suffix(name: str) -> str:
     """Such as `.zip` or `.tar.gz`, or nothing for another file."""
-    return found[0].lower() if (found := _ENDING.search(name[-10:])) else ""
+    found = _ENDING.search(name[-_LONGEST_ENDING:])
+    return found[0].lower() if found else ""
 
 
 def is_tar(name: str) -> bool:
@@ -32,17 +36,19 @@ def archive_stem(name: str) -> str:
 
 
 def too_many_members(path: str) -> DataError:
-    return DataError(f"{path} has more than the limit of {MOST_MEMBERS:,} members: unpack it")
+    return DataError(f"{path} has more than the limit of {MOST_MEMBERS:,} members: extract it")
 
 
 class Archive(ABC, Generic[Member]):
-    """An archive's index, with names as unpacking would give them."""
+    """An archive's index, with names as extracting it would give them."""
 
     def __init__(self, path: str, blob: Blob) -> None:
-        self.path, self.blob = path, blob
+        self.path = path
+        self.blob = blob
         self.members: dict[str, Member] = {}
         self.folders: dict[str, dict[str, Kind]] = {"": {}}
         self.notes: list[str] = []
+        """What the user should be warned of."""
 
     @abstractmethod
     def size(self, name: str) -> int: ...
@@ -56,12 +62,15 @@ class Archive(ABC, Generic[Member]):
         return blob.read(0, blob.size)
 
     def kind(self, name: str) -> Kind | None:
+        if not name:
+            return "folder"
         folder, _, last = name.rpartition("/")
-        return self.folders.get(folder, {}).get(last) if name else "folder"
+        return self.folders.get(folder, {}).get(last)
 
     def index(self, listed: Iterable[tuple[str, Member | str]]) -> None:
         """Takes each file's name with its member, or with the name that it links to."""
-        links, repeated = {}, []
+        links = {}
+        repeated = []
         for written, member in listed:
             name = _inside(written)
             if self.kind(name):
@@ -82,7 +91,7 @@ class Archive(ABC, Generic[Member]):
         if repeated:
             self.notes.append(
                 f"{self.path} holds {some(repeated)} more than once: the last counts, "
-                "as when it is unpacked"
+                "as when it is extracted"
             )
 
     def _enter(self, name: str, kind: Kind) -> None:
@@ -94,7 +103,8 @@ class Archive(ABC, Generic[Member]):
         if folder not in self.folders:
             self.folders[folder] = {}
             self._enter(folder, "folder")
-        if (self.folders[folder].get(last, kind) == "folder") != (kind == "folder") or not last:
+        earlier = self.folders[folder].get(last, kind)
+        if not last or (earlier == "folder") != (kind == "folder"):
             raise DataError(f"{self.path} holds {name!r} both as a file and as a folder")
         self.folders[folder][last] = kind
 

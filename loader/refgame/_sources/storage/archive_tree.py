@@ -19,7 +19,9 @@ from .tree import Kind, Tree
 from .zips import Zip
 
 _ARCHIVE_END = re.compile(rf"{SUFFIX}(?=/)", re.IGNORECASE)
-_MOST_NESTING, _MOST_MEMBER_BYTES, _COPY_BYTES = 3, 2**31 - 1, 16 << 20
+_MOST_NESTING = 3
+_MOST_MEMBER_BYTES = 2**31 - 1
+_COPY_BYTES = 16 << 20
 _Value = TypeVar("_Value")
 
 
@@ -27,14 +29,18 @@ class ArchiveTree(Tree):
     """Adds the insides of archives to another tree, as in `/data/pets.zip/cat/1.jpg`.
 
     A compressed tar file reads as the plain one inside it. A member's stamp is that of the file on
-    the disk, so nothing is indexed or unpacked until some bytes are needed.
+    the disk, so nothing is indexed or extracted until some bytes are needed.
     """
 
     def __init__(self, base: Tree, aliases: dict[str, str] | None = None) -> None:
-        self.base, self.reads_at_once, self.aliases = base, base.reads_at_once, aliases or {}
+        self.base = base
+        self.reads_at_once = base.reads_at_once
+        self.aliases = aliases or {}
+        self._is_remote = base.reads_at_once > 1
         self._allowance = Allowance()
         self._scratch: dict[int, Scratch] = {}
         self._is_file: dict[str, bool] = {}
+        """For each path that is named like an archive, as a folder may be too."""
         self._made: dict[tuple[str, str], tuple[Stamp, Any]] = {}
         self._locks: dict[tuple[str, str], Lock] = defaultdict(Lock)
 
@@ -42,14 +48,16 @@ class ArchiveTree(Tree):
         return type(self), (self.base, self.aliases)
 
     def kind(self, path: str) -> Kind | None:
-        holder, name = self._split(path := self.describe(path))
+        path = self.describe(path)
+        holder, name = self._split(path)
         return self.archive(holder).kind(name) if holder else self.base.kind(path)
 
     def entries(self, folder: str) -> list[tuple[str, Kind]]:
         holder, name = self._split(self.describe(folder) + "/")
         if not holder:
             return self.base.entries(folder)
-        if (found := self.archive(holder).folders.get(name.rstrip("/"))) is None:
+        found = self.archive(holder).folders.get(name.rstrip("/"))
+        if found is None:
             raise NotADirectoryError(errno.ENOTDIR, "it is no folder in its archive")
         return list(found.items())
 
@@ -57,12 +65,15 @@ class ArchiveTree(Tree):
         return self.base.stamp(self._on_base(self.describe(path)))
 
     def open(self, path: str) -> IO[bytes]:
-        if self._is_plain(path := self.describe(path)):
+        path = self.describe(path)
+        is_remote_tar = self._is_remote and is_tar(path)
+        if not is_remote_tar and self._is_plain(path):
             return self.base.open(path)
         return self._contents(path).open()
 
     def read(self, path: str) -> bytes:
-        holder, name = self._split(path := self.describe(path))
+        path = self.describe(path)
+        holder, name = self._split(path)
         if not holder:
             return self.base.read(path)
         before = self.stamp(path)
@@ -76,16 +87,20 @@ class ArchiveTree(Tree):
 
     def read_range(self, path: str, offset: int, size: int) -> tuple[bytes, Stamp]:
         path = self.describe(path)
-        is_fetched = ("contents", path) in self._made and self.reads_at_once > 1
-        if not is_fetched and not self._split(path)[0] and not self._compression(path):
+        is_downloaded = self._is_remote and ("contents", path) in self._made
+        if not is_downloaded and self._is_plain(path):
             return self.base.read_range(path, offset, size)
         return self._contents(path).read(offset, size), self.stamp(path)
 
     def describe(self, path: str) -> str:
-        folder = path if self.aliases else ""
-        while folder and folder not in self.aliases:
+        if not self.aliases:
+            return path
+        folder = path
+        while folder:
+            if folder in self.aliases:
+                return self.aliases[folder] + path[len(folder) :]
             folder = folder.rpartition("/")[0]
-        return self.aliases[folder] + path[len(folder) :] if folder else path
+        return path
 
     def resolve(self, folder: str, written: str) -> str:
         return self.base.resolve(folder, written)
@@ -94,19 +109,18 @@ class ArchiveTree(Tree):
         return self.base.common_folder(paths)
 
     def identity(self, folder: str) -> Hashable:
-        is_inside = self._split(self.describe(folder) + "/")[0]
-        return folder if is_inside else self.base.identity(folder)
+        return folder if self._is_in_archive(folder) else self.base.identity(folder)
 
     def above(self, folder: str) -> frozenset[Hashable]:
-        is_inside = self._split(self.describe(folder) + "/")[0]
-        return frozenset() if is_inside else self.base.above(folder)
+        return frozenset() if self._is_in_archive(folder) else self.base.above(folder)
 
     def location(self, path: str) -> str:
         return self.base.location(path)
 
     def require_present(self, root: str) -> None:
         stored = self._on_base(root + "/")
-        self.base.require_present(root if stored.endswith("/") else os.path.dirname(stored))
+        is_folder = stored.endswith("/")
+        self.base.require_present(root if is_folder else os.path.dirname(stored))
 
     def archive(self, path: str) -> Archive[Any]:
         """The index of the archive at a path, which is made once."""
@@ -117,40 +131,54 @@ class ArchiveTree(Tree):
                     f"{path} is past the limit of {_MOST_NESTING} archives inside each other"
                 )
             blob = self._contents(path)
-            if self._depth(path) == 1 and not self._compression(path):
+            if self._is_plain(path):
                 self._allowance.earn(blob.size)
-            return (Tar if is_tar(path) else Zip)(path, blob, self._allowance)
+            if is_tar(path):
+                return Tar(path, blob, self._allowance)
+            return Zip(path, blob, self._allowance)
 
         return self._once("index", path, index)
 
     def _split(self, path: str) -> tuple[str, str]:
         """The innermost archive that holds the path, if any, and the name inside it."""
         for end in reversed([found.end() for found in _ARCHIVE_END.finditer(path)]):
-            if (holder := path[:end]) not in self._is_file and (kind := self.kind(holder)):
-                self._is_file[holder] = kind == "file"
+            holder = path[:end]
+            if holder not in self._is_file:
+                kind = self.kind(holder)
+                if kind:
+                    self._is_file[holder] = kind == "file"
             if self._is_file.get(holder):
                 return holder, path[end + 1 :]
         return "", path
 
+    def _holder(self, path: str) -> str:
+        return self._split(path)[0]
+
+    def _is_in_archive(self, folder: str) -> bool:
+        """An archive counts as its own top folder."""
+        return bool(self._holder(self.describe(folder) + "/"))
+
     def _on_base(self, path: str) -> str:
         """The outermost archive that holds the path, or else the path."""
         for found in _ARCHIVE_END.finditer(path):
-            if self._split(path[: found.end() + 1])[1] == "":
-                return path[: found.end()]
+            start = path[: found.end()]
+            if self._holder(start + "/") == start:
+                return start
         return path
 
     def _depth(self, path: str) -> int:
-        return 1 + self._depth(holder) if (holder := self._split(path)[0]) else 1
+        holder = self._holder(path)
+        return 1 + self._depth(holder) if holder else 1
 
     def _holding(self, holder: str, name: str) -> Archive[Any]:
-        if name not in (archive := self.archive(holder)).members:
+        archive = self.archive(holder)
+        if name not in archive.members:
             raise FileNotFoundError(errno.ENOENT, "its archive holds no such file")
         return archive
 
     def _is_plain(self, path: str) -> bool:
-        """Whether the base tree's own file will do."""
-        is_far_tar = is_tar(path) and self.reads_at_once > 1
-        return not (self._split(path)[0] or is_far_tar or self._compression(path))
+        """Whether the base tree has the file just as it is to be read."""
+        return not self._holder(path) and not self._compression(path)
 
     def _compression(self, path: str) -> str | None:
         if not is_tar(path):
@@ -158,42 +186,50 @@ class ArchiveTree(Tree):
         return self._once("compression", path, lambda: compression_of(self._stored(path)))
 
     def _stored(self, path: str) -> Blob:
+        """The file's own bytes, which for a compressed tar file are still compressed."""
         holder, name = self._split(path)
         if holder:
             keep = partial(self._keep, path=path)
             return self._once(
                 "stored", path, lambda: self._holding(holder, name).contents(name, keep)
             )
-        if (size := self.base.stamp(path).size) < 0:
-            self.base.open(path).close()  # Raises with the reason.
-        return Blob(size, lambda offset, size: self.base.read_range(path, offset, size)[0])
+        size = self.base.stamp(path).size
+        if size < 0:
+            self.base.open(path).close()  # Raises with the reason why it is missing.
+        return Blob(size, lambda offset, count: self.base.read_range(path, offset, count)[0])
 
     def _contents(self, path: str) -> Blob:
-        def unpack() -> Blob:
-            blob, is_stored = self._stored(path), not self._split(path)[0]
-            if compression := self._compression(path):
-                chunks = decompressed(blob, compression, path, self._allowance, is_stored=is_stored)
-                return self._keep(chunks, path)
-            # Listing a tar file reads all of it, so one from afar is kept where there is room.
-            if is_stored and is_tar(path) and self.reads_at_once > 1:
-                starts = range(0, blob.size, _COPY_BYTES)
-                if blob.size < self._own_scratch().room // 2:
-                    return self._keep((blob.read(at, _COPY_BYTES) for at in starts), path)
-            return blob
+        """The file's bytes, with a tar file's compression taken off."""
+        return self._once("contents", path, lambda: self._extract(path))
 
-        return self._once("contents", path, unpack)
+    def _extract(self, path: str) -> Blob:
+        blob = self._stored(path)
+        is_outermost = not self._holder(path)
+        compression = self._compression(path)
+        if compression:
+            chunks = decompressed(blob, compression, path, self._allowance, earns=is_outermost)
+            return self._keep(chunks, path)
+        # Listing a tar file reads all of it, so a remote one is downloaded once, if there is room.
+        is_remote_tar = is_outermost and self._is_remote and is_tar(path)
+        if is_remote_tar and blob.size < self._own_scratch().room // 2:
+            return self._keep(blob.chunks(_COPY_BYTES), path)
+        return blob
 
     def _keep(self, chunks: Iterator[bytes], path: str) -> Blob:
         return self._own_scratch().keep(chunks, path)
 
     def _own_scratch(self) -> Scratch:
-        """A forked child reads what its parent has unpacked, but must not write there."""
-        return self._scratch.get(os.getpid()) or self._scratch.setdefault(os.getpid(), Scratch())
+        """A forked child reads what its parent has extracted, but must not write there."""
+        process = os.getpid()
+        if process not in self._scratch:
+            self._scratch.setdefault(process, Scratch())  # Another thread may have been quicker.
+        return self._scratch[process]
 
     def _once(self, what: str, path: str, make: Callable[[], _Value]) -> _Value:
-        """Made again only when the file changes."""
+        """Keeps what `make` gives, until the file changes."""
+        key = what, path
         stamp = self.stamp(path)
-        with self._locks[key := (what, path)]:
+        with self._locks[key]:
             if key not in self._made or self._made[key][0] != stamp:
                 self._made[key] = stamp, make()
             value: _Value = self._made[key][1]

@@ -1,7 +1,7 @@
 """A run of bytes that any thread can read at any place."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import IO, Any, NamedTuple
 
 
@@ -15,6 +15,9 @@ class Blob(NamedTuple):
         size = min(size, self.size - offset)
         return self.fetch(offset, size) if size > 0 and offset >= 0 else b""
 
+    def chunks(self, size: int) -> Iterator[bytes]:
+        return (self.read(offset, size) for offset in range(0, self.size, size))
+
     def part(self, start: int, size: int) -> "Blob":
         if start < 0 or start + size > self.size:
             raise OSError("its archive is truncated or damaged")
@@ -26,7 +29,8 @@ class Blob(NamedTuple):
 
 class _Cursor(io.RawIOBase):
     def __init__(self, blob: Blob) -> None:
-        self._blob, self._position = blob, 0
+        self._blob = blob
+        self._position = 0
 
     def readable(self) -> bool:
         return True
@@ -35,7 +39,9 @@ class _Cursor(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        if (position := (0, self._position, self._blob.size)[whence] + offset) < 0:
+        starts = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._blob.size}
+        position = starts[whence] + offset
+        if position < 0:
             raise OSError("it is truncated or damaged")
         self._position = position
         return position

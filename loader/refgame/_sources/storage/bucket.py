@@ -5,12 +5,11 @@ import os
 import posixpath
 import random
 import secrets
-import time
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
-from itertools import count
-from typing import IO, Any, TypeVar
+from typing import IO, Any, Literal, TypeVar
 
+import tenacity
 import xxhash
 
 from ..._errors import BackendError, DataError, OptionError, ReadFault, some
@@ -20,10 +19,13 @@ from .blob import Blob
 from .tree import Kind, Tree
 
 _PACKAGES = {"s3": "s3fs", "s3a": "s3fs", "gs": "gcsfs", "gcs": "gcsfs", "hf": "huggingface_hub"}
-# What stores call the mark of an object's contents, with the most telling first.
+# The fields in which stores give an object's version, with the most reliable first.
 _VERSIONS = ("ETag", "etag", "generation", "blob_id", "md5Hash", "mtime", "LastModified", "created")
-_PAUSES = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4)
-_MOST_SINGLE_LOOKS, _BUFFER_BYTES = 16, 256 << 10
+_TRIES = 8
+_FIRST_PAUSE = 0.1
+# After looking at this many single objects, as for a manifest, listing their folders is quicker.
+_MOST_SINGLE_LOOKS = 16
+_BUFFER_BYTES = 256 << 10
 _CHANGED = "it has changed or gone since the catalog was opened"
 _Value = TypeVar("_Value")
 
@@ -39,9 +41,11 @@ class BucketTree(Tree):
 
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         super().__init__()
-        self._url, self._options = url, dict(options)
-        self._scheme = url[: url.index("://") + 3]
-        self._is_s3 = _PACKAGES.get(self._scheme[:-3]) == "s3fs"
+        self._url = url
+        self._options = dict(options)
+        self._protocol = url.partition("://")[0]
+        self._scheme = f"{self._protocol}://"
+        self._is_s3 = _PACKAGES.get(self._protocol) == "s3fs"
         self._files: dict[str, tuple[int, str]] = {}
         """Each object's size and version."""
         self._folders: dict[str, dict[str, Kind]] = {}
@@ -63,8 +67,8 @@ class BucketTree(Tree):
         if self._is_listed(path) or not path.startswith(self._scheme):
             return "folder" if self._folders.get(path) else None
         if path not in self._looked_at:
-            # For as many as a manifest names, listing their folders takes fewer requests.
-            if len(self._looked_at) >= _MOST_SINGLE_LOOKS and path.count("/") > 2:
+            has_folder = "/" in path.removeprefix(self._scheme)
+            if has_folder and len(self._looked_at) >= _MOST_SINGLE_LOOKS:
                 self._list(posixpath.dirname(path))
                 return self.kind(path)
             self._looked_at[path] = self._look_at(path)
@@ -75,17 +79,25 @@ class BucketTree(Tree):
         return list(self._folders.get(folder, {}).items())
 
     def stamp(self, path: str) -> Stamp:
-        if (kind := self.kind(path)) is None:
+        kind = self.kind(path)
+        if kind is None:
             return MISSING
-        size, version = self._files[path] if kind == "file" else (0, repr(self.entries(path)))
-        # With no time of change, it counts as settled: another write gives another version.
-        return Stamp(size, xxhash.xxh3_64_intdigest(version.encode(errors="replace")) >> 1, 0)
+        if kind == "file":
+            size, version = self._files[path]
+        else:
+            size = 0
+            version = repr(self.entries(path))
+        # The version stands in for the time of modification, as 63 bits. With no time of change,
+        # the stamp counts as settled, which is right: another write gives another version.
+        digest = xxhash.xxh3_64_intdigest(version.encode(errors="replace")) >> 1
+        return Stamp(size, modified=digest, changed=0)
 
     def open(self, path: str) -> IO[bytes]:
         return self._blob(path).open(_BUFFER_BYTES)
 
     def read(self, path: str) -> bytes:
-        return (blob := self._blob(path)).read(0, blob.size)
+        blob = self._blob(path)
+        return blob.read(0, blob.size)
 
     def read_range(self, path: str, offset: int, size: int) -> tuple[bytes, Stamp]:
         return self._blob(path).read(offset, size), self.stamp(path)
@@ -96,9 +108,10 @@ class BucketTree(Tree):
         return self._scheme + posixpath.normpath(written.removeprefix(self._scheme))
 
     def common_folder(self, paths: Sequence[str]) -> str:
-        if common := posixpath.commonpath([path.removeprefix(self._scheme) for path in paths]):
-            return self._scheme + common
-        raise DataError(f"{self._url} lists images in several buckets")
+        common = posixpath.commonpath([path.removeprefix(self._scheme) for path in paths])
+        if not common:
+            raise DataError(f"{self._url} lists images in several buckets")
+        return self._scheme + common
 
     def _blob(self, path: str) -> Blob:
         if self.kind(path) != "file":
@@ -108,7 +121,8 @@ class BucketTree(Tree):
 
         def fetch(offset: int, wanted: int) -> bytes:
             def attempt() -> bytes:
-                if len(data := get(path, version, offset, offset + wanted)) != wanted:
+                data = get(path, version, offset, offset + wanted)
+                if len(data) != wanted:
                     raise ConnectionError
                 return data
 
@@ -129,7 +143,8 @@ class BucketTree(Tree):
         return data
 
     def _get_from_s3(self, path: str, version: str, start: int, end: int) -> bytes:
-        if (reader := self._s3_readers.get(os.getpid())) is None:
+        reader = self._s3_readers.get(os.getpid())
+        if reader is None:
             from .s3 import S3Reader
 
             reader = self._s3_readers.setdefault(os.getpid(), S3Reader(self._client()))
@@ -143,12 +158,14 @@ class BucketTree(Tree):
             return None
         except Refused:
             # Scanners also look beside a data set, where its credentials may not reach.
-            if f"{path}/".startswith(f"{self._url}/") or self._url.startswith(f"{path}/"):
+            is_in_data_set = f"{path}/".startswith(f"{self._url}/")
+            is_above_data_set = self._url.startswith(f"{path}/")
+            if is_in_data_set or is_above_data_set:
                 raise
             return None
         if info["type"] != "file":
             return "folder"
-        self._files[path] = info["size"], _version(info) or secrets.token_hex()
+        self._files[path] = _size_and_version(info)
         return "file"
 
     def _is_listed(self, path: str) -> bool:
@@ -168,8 +185,8 @@ class BucketTree(Tree):
             for name, info in sorted(found.items()):
                 # Consoles make a folder as an empty object whose name ends in a slash.
                 if info["type"] == "file" and name[start:] and not name.endswith("/"):
-                    known = info["size"], _version(info) or secrets.token_hex()
-                    self._files.setdefault(path := folder + name[start:], known)
+                    path = folder + name[start:]
+                    self._files.setdefault(path, _size_and_version(info))
                     _enter(folders, path)
             self._folders.update(folders)
 
@@ -182,20 +199,21 @@ class BucketTree(Tree):
 
     def _client(self) -> Any:
         """One for each process, as a forked child cannot use its parent's connections."""
-        if (client := self._clients.get(os.getpid())) is None:
+        client = self._clients.get(os.getpid())
+        if client is None:
             with self._lock:
                 client = self._clients.get(os.getpid()) or self._connect()
                 self._clients[os.getpid()] = client
         return client
 
     def _connect(self) -> Any:
-        protocol = self._scheme[:-3]
+        protocol = self._protocol
         try:
             import fsspec
 
             options = fsspec.config.conf.get(protocol, {}) | self._options
             if self._is_s3:
-                # Three layers that each retry would multiply their waits.
+                # botocore and s3fs must not retry too, or the three layers' waits would multiply.
                 ours = {"max_pool_connections": self.reads_at_once, "retries": {"max_attempts": 0}}
                 options["config_kwargs"] = ours | options.get("config_kwargs", {})
             options["skip_instance_cache"] = True
@@ -216,55 +234,85 @@ class BucketTree(Tree):
 
     def _patiently(self, action: str, call: Callable[[], _Value]) -> _Value:
         """Raises `FileNotFoundError` if the store says so, and otherwise the package's errors."""
-        self._client()
-        for tries in count():
-            try:
-                return call()
-            except MemoryError:
-                raise
-            except Exception as error:  # Each store's client has errors of its own.
-                kind, code = type(error), _code(error)
-            if issubclass(kind, FileNotFoundError) or code in ("PreconditionFailed", "412"):
-                raise FileNotFoundError
-            why = code or kind.__name__
-            if issubclass(kind, PermissionError) or "Credential" in why:
-                raise Refused(
-                    f"the store refuses to {action} ({why}): give it credentials, or for public "
-                    "data on S3, storage_options={'anon': True}"
-                )
-            if issubclass(kind, TypeError | ValueError) or "Validation" in why:
-                raise OptionError(
-                    f"cannot {action} ({why}): check the URL, and the storage_options "
-                    f"({some(self._options) or 'none'})"
-                )
-            if tries == len(_PAUSES):
-                break
-            time.sleep(_PAUSES[tries] * random.SystemRandom().uniform(0.5, 1))
-        raise ReadFault(f"cannot {action} just now, after {tries + 1} tries: {why}")
+        self._client()  # A failure to make it is not worth another try.
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(lambda error: _verdict(error) == "passing"),
+            wait=_pause,
+            stop=tenacity.stop_after_attempt(_TRIES),
+            reraise=True,
+        )
+        try:
+            return retrying(call)
+        except MemoryError:
+            raise
+        except Exception as error:  # Each store's client has errors of its own.
+            verdict = _verdict(error)
+            why = _why(error)
+        # Raised out here, so that the client's error and its text are not chained to ours.
+        if verdict == "gone":
+            raise FileNotFoundError
+        if verdict == "refused":
+            raise Refused(
+                f"the store refuses to {action} ({why}): give it credentials, or for public "
+                "data on S3, storage_options={'anon': True}"
+            )
+        if verdict == "invalid":
+            raise OptionError(
+                f"cannot {action} ({why}): check the URL, and the storage_options "
+                f"({some(self._options) or 'none'})"
+            )
+        raise ReadFault(f"cannot {action} just now, after {_TRIES} tries: {why}")
 
 
 class Refused(ReadFault):
     """Credentials can expire in a run, so this never counts as a bad image."""
 
 
-def _version(info: Mapping[str, Any]) -> str | None:
-    mark = next((info[name] for name in _VERSIONS if info.get(name)), None)
-    # A store may give a time as a number in a listing, and as a date for one object.
-    return mark and str(mark.timestamp() if isinstance(mark, datetime) else mark)
+def _verdict(error: BaseException) -> Literal["gone", "refused", "invalid", "passing"] | None:
+    """What a client's error means, or `None` for one that is not about the request."""
+    if isinstance(error, MemoryError) or not isinstance(error, Exception):
+        return None
+    why = _why(error)
+    if isinstance(error, FileNotFoundError) or why in ("PreconditionFailed", "412"):
+        return "gone"
+    if isinstance(error, PermissionError) or "Credential" in why:
+        return "refused"
+    if isinstance(error, TypeError | ValueError) or "Validation" in why:
+        return "invalid"
+    return "passing"
 
 
-def _code(error: BaseException) -> str:
-    """S3's word for what went wrong, such as `AccessDenied`."""
+def _why(error: BaseException) -> str:
+    """S3's word for what went wrong, such as `AccessDenied`, or else the error's type."""
     reply = getattr(error.__cause__, "response", None)
-    return str(reply.get("Error", {}).get("Code", "")) if isinstance(reply, dict) else ""
+    code = reply.get("Error", {}).get("Code") if isinstance(reply, dict) else None
+    return str(code or type(error).__name__)
 
 
-def _enter(folders: dict[str, dict[str, Kind]], path: str) -> None:
-    kind: Kind = "file"
-    while True:
-        path, _, name = path.rpartition("/")
-        is_known = path in folders
-        folders.setdefault(path, {})[name] = kind
-        if is_known:
-            return
-        kind = "folder"
+def _pause(state: tenacity.RetryCallState) -> float:
+    """Doubles each time. tenacity's own jitter would draw from the user's seeded `random`."""
+    longest = _FIRST_PAUSE * 2.0 ** (state.attempt_number - 1)
+    return random.SystemRandom().uniform(longest / 2, longest)
+
+
+def _version(info: Mapping[str, Any]) -> str | None:
+    for name in _VERSIONS:
+        mark = info.get(name)
+        if mark:
+            # A store may give a time as a number in a listing, and as a date for one object.
+            return str(mark.timestamp() if isinstance(mark, datetime) else mark)
+    return None
+
+
+def _size_and_version(info: Mapping[str, Any]) -> tuple[int, str]:
+    """An object without a version gets a random one, so that no later run trusts its rows."""
+    return info["size"], _version(info) or secrets.token_hex()
+
+
+def _enter(folders: dict[str, dict[str, Kind]], path: str, kind: Kind = "file") -> None:
+    """Adds a path to its folder, and any new folder to the one above it."""
+    folder, _, name = path.rpartition("/")
+    is_new = folder not in folders
+    folders.setdefault(folder, {})[name] = kind
+    if is_new:
+        _enter(folders, folder, "folder")

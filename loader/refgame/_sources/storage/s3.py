@@ -9,7 +9,9 @@ from botocore.awsrequest import AWSRequest
 from botocore.utils import parse_timestamp
 from fsspec.asyn import sync
 
-_SOUND, _FIRST_SERVER_ERROR = 206, 500
+_PARTIAL_CONTENT = 206
+_FIRST_SERVER_ERROR = 500
+# The object is gone or has changed, or the store is busy. The whole client would hear the same.
 _NOT_ABOUT_THE_ROUTE = (404, 412, 429)
 
 
@@ -37,7 +39,7 @@ class S3Reader:
     def __init__(self, files: Any) -> None:
         self._files = files
         self._addresses: dict[str, str | None] = {}
-        """Of each bucket, or `None` where the short way does not work."""
+        """Each bucket's URL, or `None` where only the whole client works."""
 
     def get(self, path: str, version: str, start: int, end: int) -> bytes:
         bucket, _, key = path.partition("://")[2].partition("/")
@@ -53,8 +55,9 @@ class S3Reader:
         if self._addresses.get(bucket, "") is not None:
             with suppress(Exception):  # The whole client tells what is wrong, if anything.
                 reply = await self._send(bucket, key, {"Range": wanted, "If-Match": version})
-                status, data = reply.status_code, await reply.content
-                if status == _SOUND:
+                data = await reply.content
+                status = reply.status_code
+                if status == _PARTIAL_CONTENT:
                     return data, reply.headers["ETag"]
         asked = {"Bucket": bucket, "Key": key, "Range": wanted, "IfMatch": version}
         whole = await self._files._call_s3("get_object", **asked, **self._files.req_kw)
@@ -62,15 +65,18 @@ class S3Reader:
             data = await whole["Body"].read()
         finally:
             whole["Body"].close()
-        # As for a bucket in another region than the client's, or one whose readers pay.
-        if _SOUND < status < _FIRST_SERVER_ERROR and status not in _NOT_ABOUT_THE_ROUTE:
+        # The whole client succeeded where the short way was turned down, so keep to it. That
+        # happens for a bucket in another region, or one whose readers pay.
+        if _PARTIAL_CONTENT < status < _FIRST_SERVER_ERROR and status not in _NOT_ABOUT_THE_ROUTE:
             self._addresses[bucket] = None
         return data, whole["ETag"]
 
     async def _send(self, bucket: str, key: str, headers: dict[str, str]) -> Any:
-        if not (address := self._addresses.get(bucket)):
+        address = self._addresses.get(bucket)
+        if not address:
             example = await self._files._url(f"{bucket}/key")
-            address = self._addresses[bucket] = example.partition("?")[0].removesuffix("key")
+            address = example.partition("?")[0].removesuffix("key")
+            self._addresses[bucket] = address
         client = await self._files.get_s3(bucket)
         request = AWSRequest("GET", address + quote(key), headers)
         await client._request_signer.sign("GetObject", request)

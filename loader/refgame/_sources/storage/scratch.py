@@ -1,4 +1,4 @@
-"""Where archives are unpacked to, and how much they may unpack to."""
+"""Where archives are extracted to, and how much they may expand."""
 
 import os
 from collections.abc import Iterable
@@ -8,7 +8,8 @@ from ..._runtime.files import nameless_file
 from ..._runtime.locks import Lock
 from .blob import Blob
 
-FREE_BYTES, MOST_RATIO = 256 << 20, 200
+FREE_BYTES = 256 << 20
+MOST_RATIO = 200
 
 
 class Allowance:
@@ -17,25 +18,26 @@ class Allowance:
     def __init__(self) -> None:
         self._left = FREE_BYTES
 
-    def earn(self, packed_bytes: int) -> None:
-        """For bytes that are really stored, which those of an archive inside another are not."""
-        self._left += MOST_RATIO * packed_bytes
+    def earn(self, stored_bytes: int) -> None:
+        """Only for an outermost archive, or each level of nesting would multiply the limit."""
+        self._left += MOST_RATIO * stored_bytes
 
-    def spend(self, unpacked_bytes: int, path: str) -> None:
-        if unpacked_bytes > self._left:
+    def spend(self, extracted_bytes: int, path: str) -> None:
+        if extracted_bytes > self._left:
             raise DataError(
-                f"{path} unpacks to more than the limit of {FREE_BYTES >> 20} MiB plus "
-                f"{MOST_RATIO} times its size: if you trust it, unpack it and open the folder"
+                f"{path} expands to more than the limit of {FREE_BYTES >> 20} MiB plus "
+                f"{MOST_RATIO} times its size: if you trust it, extract it and open the folder"
             )
-        self._left -= unpacked_bytes
+        self._left -= extracted_bytes
 
 
 class Scratch:
     """One nameless file in `$TMPDIR`, which goes with its process however that ends."""
 
     def __init__(self) -> None:
-        self._file, self._limit = nameless_file(self, "unpack")
-        self._used, self._lock = 0, Lock()
+        self._file, self._limit = nameless_file(self, "extract")
+        self._used = 0
+        self._lock = Lock()
 
     @property
     def room(self) -> int:
@@ -48,7 +50,7 @@ class Scratch:
                 if len(chunk) > self.room:
                     raise ReadFault(
                         f"{path} does not fit into half of the free space in $TMPDIR: "
-                        "set that to a larger disk, or unpack the archive"
+                        "set that to a larger disk, or extract the archive"
                     )
                 self._append(chunk, path)
             return Blob(self._used, self._read).part(start, self._used - start)
@@ -57,10 +59,11 @@ class Scratch:
         try:
             self._file.seek(self._used)
             while chunk:
-                chunk = chunk[(written := self._file.write(chunk)) :]
+                written = self._file.write(chunk)
+                chunk = chunk[written:]
                 self._used += written
         except OSError as error:
-            raise ReadFault(f"cannot unpack {path} to $TMPDIR: {error.strerror}") from error
+            raise ReadFault(f"cannot extract {path} to $TMPDIR: {error.strerror}") from error
 
     def _read(self, offset: int, size: int) -> bytes:
         if hasattr(os, "pread"):  # It leaves the position alone, which a forked child shares.

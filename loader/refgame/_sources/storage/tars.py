@@ -16,7 +16,9 @@ from .walk import is_image
 
 _MAGIC = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ\0": "lzma", b"\x28\xb5\x2f\xfd": "zstd"}
 BY_NAME = -1
-_CHUNK_BYTES, _MOST_EMPTY_MEMBERS = 1 << 20, 50_000
+"""In place of a size: the member's bytes are not in one run, so it must be read by its name."""
+_CHUNK_BYTES = 1 << 20
+_MOST_EMPTY_MEMBERS = 50_000
 
 
 class _Member(NamedTuple):
@@ -46,24 +48,29 @@ class Tar(Archive[_Member]):
         return keep(self._with_holes(member))
 
     def _with_holes(self, member: _Member) -> Iterator[bytes]:
-        stored, done = member.offset, 0
-        for start, size in [*filter(lambda piece: piece[1], member.pieces or ()), (member.size, 0)]:
+        pieces = [(start, size) for start, size in member.pieces or () if size]
+        pieces.append((member.size, 0))  # So that a hole at the end is filled too.
+        offset = member.offset
+        done = 0
+        for start, size in pieces:
             if not done <= start <= start + size <= member.size:
                 raise OSError("it is damaged in its tar file")
             for at in range(done, start, _CHUNK_BYTES):
                 yield bytes(min(_CHUNK_BYTES, start - at))
-            piece = self.blob.part(stored, size)
-            yield from (piece.read(at, _CHUNK_BYTES) for at in range(0, size, _CHUNK_BYTES))
-            stored, done = stored + size, start + size
+            yield from self.blob.part(offset, size).chunks(_CHUNK_BYTES)
+            offset += size
+            done = start + size
 
     def _listed(self, file: IO[bytes], allowance: Allowance) -> Iterator[tuple[str, _Member | str]]:
         for info in members_of(file, self.path):
-            if info.islnk():  # To the member of that name so far, which a later one may replace.
+            if info.islnk():
+                # A hard link means the member that has that name now, even if another comes later.
                 yield info.name, self.members.get(info.linkname, info.linkname)
             elif info.issym():
                 yield info.name, posixpath.join(posixpath.dirname(info.name), info.linkname)
             elif info.isfile():
-                allowance.spend(info.size * info.issparse(), self.path)
+                if info.issparse():
+                    allowance.spend(info.size, self.path)
                 yield info.name, _Member(info.offset_data, info.size, info.sparse)  # type: ignore[arg-type]
 
 
@@ -71,10 +78,12 @@ def members_of(file: IO[bytes], path: str) -> Iterator[tarfile.TarInfo]:
     """Raises `ValueError` or `TarError` for a damaged file, and `DataError` past a limit."""
     file.seek(0)
     with tarfile.open(fileobj=file, mode="r:") as tar:
-        count = empty = 0
-        while info := tar.next():
+        empty = 0
+        for count, info in enumerate(iter(tar.next, None), start=1):
+            # tarfile would keep every header in memory.
             tar.members.clear()  # type: ignore[attr-defined]
-            count, empty = count + 1, empty + (not info.size and not info.linkname)
+            if not info.size and not info.linkname:
+                empty += 1
             if count > MOST_MEMBERS:
                 raise too_many_members(path)
             if empty > _MOST_EMPTY_MEMBERS + 10 * (count - empty):
@@ -95,9 +104,9 @@ def located_members(file: IO[bytes], path: str) -> Iterator[tarfile.TarInfo]:
     for info in members_of(file, path):
         if info.islnk():
             if info.linkname not in earlier:
-                raise ValueError(f"{info.name} links to nothing; pack it with --hard-dereference")
+                raise ValueError(f"{info.name} links to nothing; run tar with --hard-dereference")
             info.type = tarfile.REGTYPE
-            if is_image(info.name):  # An image keeps a place of its own, which identifies it.
+            if is_image(info.name):  # Its offset identifies an image, so two must not share one.
                 info.size = BY_NAME
             else:
                 info.offset_data, info.size = earlier[info.linkname]
@@ -108,7 +117,7 @@ def located_members(file: IO[bytes], path: str) -> Iterator[tarfile.TarInfo]:
 
 
 def compression_of(blob: Blob) -> str | None:
-    """From the first bytes, as browsers unpack a download, or don't, and keep its name."""
+    """Told by the first bytes, as a browser may decompress a download and keep its name."""
     head = blob.read(0, tarfile.BLOCKSIZE)
     if head[257:262] == b"ustar":
         return None
@@ -116,29 +125,33 @@ def compression_of(blob: Blob) -> str | None:
 
 
 def decompressed(
-    blob: Blob, compression: str, path: str, allowance: Allowance, *, is_stored: bool
+    blob: Blob, compression: str, path: str, allowance: Allowance, *, earns: bool
 ) -> Iterator[bytes]:
-    opener, read = _opener(compression, path), 0
+    """The plain tar file, in chunks. If it `earns`, its compressed bytes add to the allowance."""
+    opener = _opener(compression, path)
+    position = 0
     try:
-        with blob.open(_CHUNK_BYTES) as packed, opener(packed) as stream:
+        with blob.open(_CHUNK_BYTES) as file, opener(file) as stream:
             for chunk in iter(partial(stream.read, _CHUNK_BYTES), b""):
-                # As it goes, so that a bomb is known by its start.
-                allowance.earn((packed.tell() - read) * is_stored)
+                # Counted chunk by chunk, so that a file built to fill the disk is refused early.
+                if earns:
+                    allowance.earn(file.tell() - position)
+                    position = file.tell()
                 allowance.spend(len(chunk), path)
-                read = packed.tell()
                 yield chunk
     except RefgameError:
         raise
     except Exception as error:  # Each codec has errors of its own.
-        raise_if_passing(error, f"unpack {path}")
-        raise DataError(f"cannot unpack {path}, which may be truncated: {error}") from error
+        raise_if_passing(error, f"extract {path}")
+        raise DataError(f"cannot extract {path}, which may be truncated: {error}") from error
 
 
 def _opener(compression: str, path: str) -> Callable[[IO[bytes]], IO[bytes]]:
+    # Python has zstd from 3.14 on.
     modules = ("compression.zstd", "zstandard") if compression == "zstd" else (compression,)
     for module in modules:
         try:
             return import_module(module).open  # type: ignore[no-any-return]
         except ImportError:
             continue
-    raise BackendError(f"{path} needs the package `{modules[-1]}`: install it, or unpack the file")
+    raise BackendError(f"{path} needs the package `{modules[-1]}`: install it, or extract the file")

@@ -74,7 +74,7 @@ class Tree(ABC):
         return os.path.commonpath(paths)
 
     def identity(self, folder: str) -> Hashable:
-        """The same for all paths that links lead to one folder."""
+        """A value that is equal for all paths to one folder, whichever links they go through."""
         return folder
 
     def above(self, folder: str) -> frozenset[Hashable]:
@@ -98,8 +98,13 @@ class LocalTree(Tree):
     """This machine's file system."""
 
     def kind(self, path: str) -> Kind | None:
-        if mode := mode_of(path):
-            return "file" if S_ISREG(mode) else "folder" if S_ISDIR(mode) else "other"
+        mode = mode_of(path)
+        if S_ISREG(mode):
+            return "file"
+        if S_ISDIR(mode):
+            return "folder"
+        if mode:
+            return "other"
         return "dead link" if mode_of(path, follow_links=False) else None
 
     def entries(self, folder: str) -> list[tuple[str, Kind]]:
@@ -113,7 +118,7 @@ class LocalTree(Tree):
         return stamp_of(path)
 
     def read(self, path: str) -> bytes:
-        # Half the system calls of `open` and `read`, each of which hands the GIL over.
+        # This makes half as many system calls as `open` and `read`, and each hands the GIL over.
         file = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
         try:
             return b"".join(iter(partial(os.read, file, _READ_BYTES), b""))

@@ -40,7 +40,8 @@ def _walk(
     folder: str, prefix: str, above: frozenset[Hashable], findings: Findings
 ) -> Iterator[str]:
     try:
-        if (identity := findings.tree.identity(folder)) in above:  # A symbolic link leads back up.
+        identity = findings.tree.identity(folder)
+        if identity in above:  # A symbolic link leads back up.
             return
         findings.watch(folder)
         entries = sorted(
@@ -60,8 +61,8 @@ def _walk(
                     findings.account.litter += 1
                     continue
                 has_variant = True
-            inner = os.path.join(folder, name), f"{prefix}{name}/", above | {identity}
-            yield from _walk(*inner, findings)
+            inner = os.path.join(folder, name)
+            yield from _walk(inner, f"{prefix}{name}/", above | {identity}, findings)
         elif kind == "file" or (kind == "dead link" and is_image(name)):
             yield prefix + name
         elif kind == "dead link":

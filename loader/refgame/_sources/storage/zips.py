@@ -9,9 +9,8 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import suppress
 from stat import S_ISLNK
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from ..._errors import DataError, some
 from ..._runtime.faults import raise_if_passing
@@ -21,15 +20,17 @@ from .scratch import Allowance
 
 _HEADER = struct.Struct("<4s22xHH")
 """Before each member: a signature, and the lengths of the name and the extras that follow."""
-_USUAL_HEADER_BYTES, _CHUNK_BYTES, _MOST_LINK_BYTES = 512, 4 << 20, 4096
-_ENCRYPTED, _UTF8, _UNICODE_PATH = 0x1, 0x800, 0x7075
+_USUAL_HEADER_BYTES = 512
+_CHUNK_BYTES = 4 << 20
+_MOST_LINK_BYTES = 4096
+_ENCRYPTED = 0x1
 _MOST_DIRECTORY_BYTES = 200 * MOST_MEMBERS
 _DAMAGED = "it is damaged in its zip file"
 
 
 class _Member(NamedTuple):
     header: int
-    packed_size: int
+    stored_size: int
     size: int
     checksum: int
     is_deflated: bool
@@ -40,16 +41,13 @@ class Zip(Archive[_Member]):
         super().__init__(path, blob)
         infos = self._directory()
         allowance.spend(sum(info.file_size for info in infos), path)
-        names = list(map(_name, infos))
-        if guessed := [name for name, is_sure in names if not is_sure]:
-            self.notes.append(
-                f"{path} does not say how its names are encoded, so they are read as code page "
-                f"437: if {some(guessed, 3)} look wrong, pack it again with UTF-8 names"
-            )
-        # Some of Windows' own tools write its separator.
-        separator = "/" if any("/" in name.rstrip("/") for name, _ in names) else "\\"
-        paths = (name.replace(separator, "/") for name, _ in names)
-        files = [pair for pair in zip(paths, infos, strict=True) if not pair[0].endswith("/")]
+        # Some of Windows' own tools separate folders by backslashes.
+        has_slashes = any("/" in info.filename.rstrip("/") for info in infos)
+        files = []
+        for info in infos:
+            name = info.filename if has_slashes else info.filename.replace("\\", "/")
+            if not name.endswith("/"):
+                files.append((name, info))
         self._require_readable(files)
         self.index((name, self._member(name, info)) for name, info in files)
 
@@ -61,58 +59,86 @@ class Zip(Archive[_Member]):
 
     def contents(self, name: str, keep: Keep) -> Blob:
         member = self.members[name]
-        return keep(self._chunks(member)) if member.is_deflated else self._packed(member, 0)
+        if member.is_deflated:
+            return keep(self._chunks(member))
+        return self._stored(member, ahead=0)
 
     def _directory(self) -> list[zipfile.ZipInfo]:
         try:
             with self.blob.open() as file:
-                # The last record has the counts, which `ZipFile` tells only after listing all.
-                end = zipfile._EndRecData(file)  # type: ignore[attr-defined]
-                if end and (end[4] > MOST_MEMBERS or end[5] > _MOST_DIRECTORY_BYTES):
-                    raise too_many_members(self.path)
-                if end and end[1]:
-                    raise ValueError("it is the last of several parts; join them with `zip -s 0`")
-                with zipfile.ZipFile(file) as archive:
+                self._check_last_record(file)
+                # macOS and Linux write UTF-8 names without saying so.
+                with zipfile.ZipFile(file, metadata_encoding="utf-8") as archive:
                     return archive.infolist()
+        except UnicodeDecodeError as error:
+            raise DataError(
+                f"in {self.path}, the name {error.object!r} is not UTF-8: extract it and open "
+                "the folder, or zip it again with UTF-8 names"
+            ) from None
         except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile) as error:
             raise_if_passing(error, f"read {self.path}")
-            cut = ", or it is truncated" * ("not a zip" in str(error))
-            raise DataError(f"cannot read {self.path}: {error}{cut}") from error
+            message = f"cannot read {self.path}: {error}"
+            if "not a zip" in str(error):
+                message += ", or it is truncated"
+            raise DataError(message) from error
+
+    def _check_last_record(self, file: IO[bytes]) -> None:
+        """It has the counts, which `ZipFile` tells only after it has listed every member."""
+        record = zipfile._EndRecData(file)  # type: ignore[attr-defined]
+        if not record:
+            return
+        _, part_number, _, _, members, directory_bytes = record[:6]
+        if members > MOST_MEMBERS or directory_bytes > _MOST_DIRECTORY_BYTES:
+            raise too_many_members(self.path)
+        if part_number:
+            raise ValueError("it is the last of several parts; join them with `zip -s 0`")
 
     def _require_readable(self, files: list[tuple[str, zipfile.ZipInfo]]) -> None:
-        if locked := [name for name, info in files if info.flag_bits & _ENCRYPTED]:
-            raise DataError(f"in {self.path}, {some(locked)} are encrypted: unpack it first")
+        locked = [name for name, info in files if info.flag_bits & _ENCRYPTED]
+        if locked:
+            raise DataError(f"in {self.path}, {some(locked)} are encrypted: extract it first")
         known = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
-        if others := [name for name, info in files if info.compress_type not in known]:
+        others = [name for name, info in files if info.compress_type not in known]
+        if others:
             raise DataError(
                 f"in {self.path}, {some(others)} are neither stored nor deflated: "
-                "unpack it, or pack it again with `zip -r`"
+                "extract it, or make it again with `zip -r`"
             )
 
     def _member(self, name: str, info: zipfile.ZipInfo) -> _Member | str:
-        sizes = info.compress_size, info.file_size
-        member = _Member(info.header_offset, *sizes, info.CRC, bool(info.compress_type))
-        if S_ISLNK(info.external_attr >> 16) and member.size <= _MOST_LINK_BYTES:
+        """The member, or for a symbolic link, the name that it leads to."""
+        is_deflated = info.compress_type == zipfile.ZIP_DEFLATED
+        member = _Member(
+            info.header_offset, info.compress_size, info.file_size, info.CRC, is_deflated
+        )
+        unix_mode = info.external_attr >> 16
+        if S_ISLNK(unix_mode) and member.size <= _MOST_LINK_BYTES:
             target = b"".join(self._chunks(member)).decode(errors="surrogateescape")
             return posixpath.join(posixpath.dirname(name), target)
         return member
 
-    def _packed(self, member: _Member, ahead: int) -> Blob:
-        """The member as it is stored. Up to `ahead` bytes of it come with its header."""
-        first = self.blob.read(member.header, _USUAL_HEADER_BYTES + min(member.packed_size, ahead))
-        signature, *lengths = _HEADER.unpack_from(first.ljust(_HEADER.size))
+    def _stored(self, member: _Member, ahead: int) -> Blob:
+        """The member as it is stored. `ahead` bytes of it are read together with its header."""
+        first = self.blob.read(member.header, _USUAL_HEADER_BYTES + ahead)
+        signature, name_bytes, extra_bytes = _HEADER.unpack_from(first.ljust(_HEADER.size))
         if signature != b"PK\3\4":
             raise OSError(_DAMAGED)
-        if (start := _HEADER.size + sum(lengths)) + member.packed_size <= len(first):
-            return Blob(member.packed_size, lambda at, size: first[start + at : start + at + size])
-        return self.blob.part(member.header + start, member.packed_size)
+        start = _HEADER.size + name_bytes + extra_bytes
+        if start + member.stored_size <= len(first):
+            return Blob(member.stored_size, lambda at, size: first[start + at : start + at + size])
+        return self.blob.part(member.header + start, member.stored_size)
 
     def _chunks(self, member: _Member) -> Iterator[bytes]:
-        packed = self._packed(member, _CHUNK_BYTES * (member.packed_size <= _CHUNK_BYTES))
-        chunks = (packed.read(at, _CHUNK_BYTES) for at in range(0, packed.size, _CHUNK_BYTES))
+        """The member's real bytes. Raises at the end if their size or checksum is wrong."""
+        # A small member comes with its header, which saves a request to a bucket.
+        ahead = member.stored_size if member.stored_size <= _CHUNK_BYTES else 0
+        chunks = self._stored(member, ahead).chunks(_CHUNK_BYTES)
+        if member.is_deflated:
+            chunks = _inflated(chunks)
         size = checksum = 0
-        for chunk in _inflated(chunks) if member.is_deflated else chunks:
-            size, checksum = size + len(chunk), zlib.crc32(chunk, checksum)
+        for chunk in chunks:
+            size += len(chunk)
+            checksum = zlib.crc32(chunk, checksum)
             if size > member.size:
                 break
             yield chunk
@@ -130,18 +156,3 @@ def _inflated(chunks: Iterator[bytes]) -> Iterator[bytes]:
         yield stream.flush()
     except zlib.error as error:
         raise OSError(_DAMAGED) from error
-
-
-def _name(info: zipfile.ZipInfo) -> tuple[str, bool]:
-    """The member's name, and whether its encoding is known."""
-    if info.flag_bits & _UTF8 or info.orig_filename.isascii():
-        return info.filename, True
-    raw, extras = info.orig_filename.encode("cp437"), info.extra
-    while len(extras) >= 4:  # Some archivers add the name in UTF-8, after the old one's checksum.
-        kind, size = struct.unpack_from("<HH", extras)
-        if kind == _UNICODE_PATH and extras[5:9] == struct.pack("<I", zlib.crc32(raw)):
-            raw = extras[9 : 4 + size]
-        extras = extras[4 + size :]
-    with suppress(UnicodeDecodeError):  # macOS and Linux write UTF-8 without saying so.
-        return raw.decode(), True
-    return info.filename, False
