@@ -49,15 +49,13 @@ class Tree(ABC):
     def stamp(self, path: str) -> Stamp:
         """Changes whenever a file's bytes or a folder's names may have."""
 
+    @abstractmethod
     def read(self, path: str) -> bytes:
-        with self.open(path) as file:
-            return file.read()
+        """A whole file. Raises `OSError`."""
 
+    @abstractmethod
     def read_range(self, path: str, offset: int, size: int) -> tuple[bytes, Stamp]:
         """Those bytes, or as many as there are, and the stamp of the file that they came from."""
-        with self.open(path) as file:
-            file.seek(offset)
-            return file.read(size), self.stamp(path)
 
     def lines(self, path: str) -> list[str]:
         """A text file's lines. Raises `DataError`."""
