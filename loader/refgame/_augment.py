@@ -12,7 +12,9 @@ from ._options import finite, one_of, probability, set_fields, sides
 
 @dataclass(frozen=True, kw_only=True)
 class Augment:
-    """Applied in this order, by the kernel that writes the batch. Everything is off by default.
+    """Random crops, flips, colour changes and blur, drawn anew each time that an image is shown.
+
+    The kernel that writes the batch applies them in the order below. All are off by default.
 
     Args:
         stored_size: The size at which images are kept for cropping. By default, the output's.
@@ -21,14 +23,18 @@ class Augment:
         ratio: The range of that crop's width over its height.
         flip: The probability of mirroring left and right.
         jitter: The probability of the next four changes, together.
-        brightness: Scales by a factor within this much of 1.
-        contrast: Likewise.
-        saturation: Likewise.
+        brightness: Scales the brightness, by a factor within this much of 1.
+        contrast: Scales the contrast, by a factor within this much of 1.
+        saturation: Scales the saturation, by a factor within this much of 1.
         hue: Turns by up to this share of the colour circle, at most 0.5.
         gray: The probability of greyscale.
         blur: The probability of Gaussian blur, in a window of a tenth of the shorter side.
         sigma: The range of that blur's standard deviation, in the output's pixels.
         transform: Gets the finished images as `[N,C,H,W]`, and returns as many.
+
+    Example:
+        augment = rg.Augment(stored_size=160, crop=(0.3, 1.0), flip=0.5, brightness=0.4)
+        pixels = rg.Pixels(128, augment=augment)
     """
 
     stored_size: int | Sequence[int] | Literal["original"] | None = None
@@ -54,12 +60,13 @@ class Augment:
             set_fields(self, stored_size=sides("stored_size", self.stored_size))
         if self.crop is not None:
             set_fields(self, crop=_range("crop", self.crop, most=1))
-        for name in ("ratio", "sigma"):
-            set_fields(self, **{name: _range(name, getattr(self, name), most=float("inf"))})
+        set_fields(self, ratio=_range("ratio", self.ratio))
+        set_fields(self, sigma=_range("sigma", self.sigma))
         for name in ("flip", "jitter", "gray", "blur"):
             set_fields(self, **{name: probability(name, getattr(self, name))})
         for name in ("brightness", "contrast", "saturation", "hue"):
-            if (strength := finite(name, getattr(self, name))) < 0:
+            strength = finite(name, getattr(self, name))
+            if strength < 0:
                 raise OptionError(f"{name} must not be negative; got {strength}")
             set_fields(self, **{name: strength})
         if self.hue > 0.5:
@@ -68,7 +75,7 @@ class Augment:
             raise OptionError(f"transform must be callable; got {self.transform!r}")
 
 
-def _range(name: str, given: Sequence[float], most: float) -> tuple[float, float]:
+def _range(name: str, given: Sequence[float], most: float = float("inf")) -> tuple[float, float]:
     if isinstance(given, Sequence) and len(given) == 2:
         low, high = (finite(name, value) for value in given)
         if 0 < low <= high <= most:

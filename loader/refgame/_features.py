@@ -25,6 +25,12 @@ class Features:
             too. Any other callable is cached on disk only under a name.
         dtype: The type to keep and deliver features in. By default, the model's.
         batch_size: The images in one call of the model.
+
+    Example:
+        encoder = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 16, stride=16), torch.nn.Flatten())
+        features = rg.Features(encoder, rg.Pixels(64), dtype=torch.float16)
+        catalog = rg.Catalog.open("refgame-demo/data")
+        loader = rg.GameLoader(catalog, rg.Game(4), pixels=features)
     """
 
     model: Callable[[torch.Tensor], torch.Tensor] = field(repr=False)
@@ -51,7 +57,7 @@ class Features:
 
 
 def pixels_of(name: str, wanted: Pixels | Features) -> Pixels:
-    """Checks an option that takes either."""
+    """The `Pixels` of an option that may be either a `Pixels` or a `Features`."""
     if not isinstance(wanted, Pixels | Features):
         raise OptionError(f"{name} must be a Pixels or a Features; got {wanted!r}")
     return wanted.pixels if isinstance(wanted, Features) else wanted

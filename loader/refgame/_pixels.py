@@ -42,6 +42,10 @@ class Pixels:
         channels_last: Lay images out in torch's channels-last format. Shapes stay the same.
         augment: Random changes to each image.
         packed: Keep each image in a quarter of the bytes, with a small loss.
+
+    Example:
+        pixels = rg.Pixels(224, fit="crop", resize=256, mean=0.5, std=0.25)
+        assert pixels.shape == (3, 224, 224)
     """
 
     size: int | Sequence[int] = 128
@@ -65,17 +69,15 @@ class Pixels:
         one_of("dtype", self.dtype, DTYPES)
         one_of("resample", self.resample, get_args(Resample))
         one_of("center", self.center, get_args(Center))
-        one_of("fit", self.fit, ("stretch", "crop", "pad"))
+        one_of("fit", self.fit, get_args(Fit))
         one_of("channels_last", self.channels_last, (False, True))
         one_of("packed", self.packed, (False, True))
-        set_fields(
-            self,
-            size=sides("size", self.size),
-            max_value=finite("max_value", self.max_value),
-        )
+        set_fields(self, size=sides("size", self.size))
+        set_fields(self, max_value=finite("max_value", self.max_value))
         if self.augment is not None:
             instance_of("augment", self.augment, Augment)
-            if (width := _stored_size(self)[1]) < 4:  # The CPU kernel reads 4 bytes at a time.
+            _, width = _stored_size(self)
+            if width < 4:  # The CPU kernel reads 4 bytes at a time.
                 raise OptionError(f"augment needs a stored width of 4 or more; got {width}")
             if self.augment.blur and min(self.shape[1:]) < 2:
                 raise OptionError(f"blur needs a size of 2 or more; got {self.size}")
@@ -90,15 +92,13 @@ class Pixels:
         if self.background is not None:
             levels = spread("background", self.background, 3)
             set_fields(self, background=tuple(whole("background", n, 0, 255) for n in levels))
-        for name in ("mean", "std"):
-            if (given := getattr(self, name)) is None:
-                continue
-            if self.dtype == torch.uint8:
-                raise OptionError(f"uint8 output is always 0 to 255: drop {name}, or use floats")
-            values = tuple(finite(name, value) for value in spread(name, given, self.channels))
-            if name == "std" and min(values) <= 0:
-                raise OptionError(f"std must be above 0; got {given!r}")
-            set_fields(self, **{name: values})
+        if self.mean is not None:
+            set_fields(self, mean=_for_each_channel(self, "mean", self.mean))
+        if self.std is not None:
+            std = _for_each_channel(self, "std", self.std)
+            if min(std) <= 0:
+                raise OptionError(f"std must be above 0; got {self.std!r}")
+            set_fields(self, std=std)
 
     @classmethod
     def opencv(cls, size: int | Sequence[int] = 128, **overrides: Any) -> Self:
@@ -135,7 +135,7 @@ class Pixels:
 
 
 def row_format(pixels: Pixels) -> RowFormat:
-    """The options that act while decoding. All others act while assembling."""
+    """The options that shape a kept row. The kernel applies the others to each batch."""
     background = cast(tuple[int, int, int] | None, pixels.background)
     resize = cast(int | tuple[int, int] | None, pixels.resize)
     options = {name: getattr(pixels, name) for name in ("resample", "fit", "center", "packed")}
@@ -143,7 +143,7 @@ def row_format(pixels: Pixels) -> RowFormat:
 
 
 def for_kernel(pixels: Pixels) -> Pixels:
-    """Without the user's transform, and without `augment` if that leaves it nothing to do."""
+    """The options that the kernel applies: all but the user's own transform."""
     fused = pixels.augment and replace(pixels.augment, transform=None)
     return replace(pixels, augment=None if fused == Augment() else fused)
 
@@ -153,8 +153,15 @@ def crops_originals(pixels: Pixels) -> bool:
 
 
 def _stored_size(pixels: Pixels) -> tuple[int, int]:
-    stored = pixels.augment and not crops_originals(pixels) and pixels.augment.stored_size
-    return cast(tuple[int, int], stored or pixels.size)
+    if pixels.augment is None or crops_originals(pixels):
+        return cast(tuple[int, int], pixels.size)
+    return cast(tuple[int, int], pixels.augment.stored_size or pixels.size)
+
+
+def _for_each_channel(pixels: Pixels, name: str, given: object) -> tuple[float, ...]:
+    if pixels.dtype == torch.uint8:
+        raise OptionError(f"uint8 output is always 0 to 255: drop {name}, or use floats")
+    return tuple(finite(name, value) for value in spread(name, given, pixels.channels))
 
 
 def _checked_resize(pixels: Pixels) -> int | tuple[int, ...]:
@@ -173,13 +180,13 @@ def parse_pixels(text: str) -> Pixels:
         options: dict[str, Any] = dict(setting.split("=") for setting in settings)
         if options.keys() - {"resample", "fit", "background", "resize", "center", "packed"}:
             raise ValueError
-        if (levels := options.get("background")) is not None:
+        if "background" in options:
+            levels = options["background"]
             options["background"] = None if levels == "none" else list(map(int, levels.split("-")))
         options["packed"] = bool(("0", "1").index(options.get("packed", "0")))
-        for name, lengths in (("size", size), ("resize", options.get("resize"))):
-            if lengths is not None:
-                first, *more = map(int, lengths.split("x"))
-                options[name] = [first, *more] if more else first
+        options["size"] = _parse_size(size)
+        if "resize" in options:
+            options["resize"] = _parse_size(options["resize"])
     except ValueError:
         raise OptionError(
             "pixels are written as 128, opencv:128 or 96x128, and may go on with ,resample= ,fit= "
@@ -187,3 +194,7 @@ def parse_pixels(text: str) -> Pixels:
         ) from None
     make = Pixels.opencv if text.startswith("opencv:") else Pixels
     return make(**options)
+
+
+def _parse_size(text: str) -> int | list[int]:
+    return list(map(int, text.split("x"))) if "x" in text else int(text)

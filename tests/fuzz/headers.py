@@ -5,7 +5,8 @@ from contextlib import suppress
 
 from PIL import Image
 
-from refgame._images.header import MOST_PIXELS, Unreadable, probe
+from refgame._images.failures import Unreadable
+from refgame._images.header import MOST_PIXELS, probe
 
 _FRAME = Image.new("L", (3, 2), 9)
 

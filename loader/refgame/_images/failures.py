@@ -17,18 +17,25 @@ class Unreadable(Exception):
 
 
 class Undecodable(Unreadable):
-    """A codec gave up. Codecs report a failed allocation as damaged data, so see `confirmed`."""
+    """A codec gave up.
+
+    The file may still be sound, since codecs report a lack of memory as damaged data.
+    `confirmed` tells the two apart.
+    """
 
     @classmethod
     def of(cls, error: Exception, reason: str) -> "Undecodable":
-        """Raises the library's error again if that plainly blames the machine."""
+        """Wraps a library's error. One that is the machine's fault is raised as it is."""
         if is_passing(error):
             raise error
         return cls(reason)
 
 
 def confirmed(decode: Callable[[], Result], pixels: int) -> Result:
-    """Blames the file only if it fails twice with memory to spare. Else raises `MemoryError`."""
+    """Calls `decode`, and blames the file only if it fails twice while memory is to spare.
+
+    Where memory is short it raises `MemoryError`, so that a sound image is never skipped.
+    """
     try:
         return decode()
     except Undecodable:
@@ -41,4 +48,5 @@ def confirmed(decode: Callable[[], Result], pixels: int) -> Result:
 
 
 def _require_room(pixels: int) -> None:
-    np.empty(pixels * _BYTES_PER_PIXEL + _BYTES_PER_IMAGE, np.uint8)  # No page is touched.
+    """Raises `MemoryError` if a decode would not fit. Memory that is never written is free."""
+    np.empty(pixels * _BYTES_PER_PIXEL + _BYTES_PER_IMAGE, np.uint8)

@@ -6,7 +6,7 @@ JPEG and PNG are parsed here, since Pillow's parser holds the GIL for a tenth of
 import io
 import re
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -23,25 +23,26 @@ from PIL import (
     features,
 )
 
-from .failures import Undecodable, Unreadable as Unreadable, confirmed
+from .failures import Undecodable, Unreadable, confirmed
 from .repairs import only_the_picture, with_end_chunk, with_end_marker
 from .tiff import TiffLayout, tiff_layout
 
 # The largest cameras reach about 400 million.
 MOST_PIXELS = 500_000_000
-# As in libpng. Much further, the weights of a resampling filter round to nothing.
+# libpng's limit. For a much longer side, the weights of a resizing filter would round to zero.
 _LONGEST_SIDE = 1_000_000
 _ORIENTATION_TAG = 274
-_SHORT = 3
+_EXIF_SHORT = 3  # The type of a 16-bit value.
+_JPEG_SCAN, _JPEG_EXIF = 0xDA, 0xE1
 _JPEG_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 # Filler between segments, and the markers that have no length.
 _JPEG_BARE_MARKERS = frozenset({0x00, 0x01, 0xFF, *range(0xD0, 0xD8)})
-_PNG_ENDS = (b"IEND", bytes(4))  # The second is padding.
+_PNG_ENDS = (b"IEND", bytes(4))  # Some files end in zeros where that chunk should be.
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx")
 _NETPBM_NUMBER = re.compile(rb"(?:\s|#[^\r\n]*+)++(\d{1,10})(?=[\s#])")
 
 # `Image.open` would apply Pillow's own pixel limit, which is global and below some cameras'.
-PILLOW_READERS: dict[str, type[ImageFile.ImageFile]] = {
+_PILLOW_READERS: dict[str, type[ImageFile.ImageFile]] = {
     "JPEG": JpegImagePlugin.JpegImageFile,
     "PNG": PngImagePlugin.PngImageFile,
     "WebP": WebPImagePlugin.WebPImageFile,
@@ -53,6 +54,8 @@ PILLOW_READERS: dict[str, type[ImageFile.ImageFile]] = {
 
 
 class Encoded(NamedTuple):
+    """An image file, with what its header says."""
+
     data: bytes
     """The file, or a repaired copy."""
     kind: str
@@ -100,7 +103,7 @@ def pillow_reader(kind: str) -> type[ImageFile.ImageFile]:
         except ImportError:
             raise Unreadable("HEIC needs pillow-heif: install refgame's extra heic") from None
         return HeifImageFile
-    return PILLOW_READERS[kind]
+    return _PILLOW_READERS[kind]
 
 
 def has_alpha(image: Image.Image) -> bool:
@@ -137,49 +140,55 @@ def _kind(data: bytes) -> str:
             return "HEIC"
     if not data:
         raise Unreadable("the file is empty")
-    kinds = ", ".join([*PILLOW_READERS, "AVIF", "HEIC"])
+    kinds = ", ".join([*_PILLOW_READERS, "AVIF", "HEIC"])
     raise Unreadable(f"it is none of {kinds}: it starts with {data[:16]!r}")
 
 
 def _jpeg(data: bytes, kind: str) -> Encoded:
     at, exif = 2, b""
     bits = height = width = channels = 0
-    while (marker := data[at + 1]) != 0xDA or data[at] != 0xFF:
+    while data[at + 1] != _JPEG_SCAN or data[at] != 0xFF:
+        marker = data[at + 1]
         if data[at] != 0xFF or marker in _JPEG_BARE_MARKERS:
             at += 1
             continue
         end = at + 2 + (data[at + 2] << 8 | data[at + 3])
         if marker in _JPEG_FRAME_MARKERS:
             bits, height, width, channels = struct.unpack_from(">BHHB", data, at + 4)
-        elif marker == 0xE1 and not exif and data.startswith(b"Exif\0\0", at + 4):
+        elif marker == _JPEG_EXIF and not exif and data.startswith(b"Exif\0\0", at + 4):
             exif = data[at + 4 : end]
         at = end
     if bits > 8:
         raise Unreadable(f"{bits}-bit JPEG is not supported: convert it to PNG")
-    # Some decoders fill the missing part in silently. Scan data cannot hold an end marker.
+    # A file without its end marker may be cut short, and some decoders silently make up the rest.
+    # These two bytes never occur within the compressed pixels.
     if data.rfind(b"\xff\xd9", at) < 0:
         _require_within_limits(height, width)
         data = with_end_marker(data, height * width)
-    orientation, sound = _orientation(exif)
-    return Encoded(data, kind, height, width, False, sound and channels in (1, 3), orientation)
+    orientation, is_exif_whole = _orientation(exif)
+    plain = is_exif_whole and channels in (1, 3)
+    return Encoded(data, kind, height, width, False, plain, orientation)
 
 
 def _png(data: bytes, kind: str) -> Encoded:
     width, height, bits, color_type = struct.unpack_from(">IIBB", data, 16)
     at, alpha, exif, is_animated = 8, color_type in (4, 6), b"", False
     last = len(data) - 12
-    while at <= last and (chunk := struct.unpack_from(">I4s", data, at))[1] not in _PNG_ENDS:
-        length, name = chunk
-        if name != b"IDAT":
-            alpha |= name == b"tRNS"
-            is_animated |= name == b"acTL"
-            if name == b"eXIf":
-                exif = data[at + 8 : at + 8 + length]
+    while at <= last:
+        length, name = struct.unpack_from(">I4s", data, at)
+        if name in _PNG_ENDS:
+            break
+        if name == b"tRNS":
+            alpha = True
+        elif name == b"acTL":
+            is_animated = True
+        elif name == b"eXIf":
+            exif = data[at + 8 : at + 8 + length]
         at += 12 + length
     if at > last or not data.startswith(b"IEND\xaeB`\x82", at + 4):
         _require_within_limits(height, width)
         data = with_end_chunk(data, 8 * height * (width + 1))
-    if is_animated:  # OpenCV would pass over a default image that is no frame.
+    if is_animated:  # OpenCV would give the first frame, which need not be the still picture.
         data = only_the_picture(data, also=b"eXIf")
     plain = bits == 8 and color_type in (0, 2) and not alpha and not exif
     orientation, white = _orientation(exif)[0], 65535 if bits == 16 else 255
@@ -195,12 +204,15 @@ def _tiff(data: bytes, kind: str) -> Encoded:
 def _netpbm(data: bytes, kind: str) -> Encoded:
     at, numbers = 2, []
     for _ in range(2 if data[1] in b"14" else 3):  # Bitmaps name no highest level.
-        if not (found := _NETPBM_NUMBER.match(data, at)):
+        found = _NETPBM_NUMBER.match(data, at)
+        if not found:
             raise Unreadable("the Netpbm header is truncated or damaged")
         at = found.end()
         numbers.append(int(found[1]))
     width, height, white = [*numbers, 255][:3]
-    if data[1] in b"23" and (last := re.search(rb"\d+\Z", data[-5:])):
+    # Two kinds hold their levels as text. If one ends in a digit, more digits may be missing.
+    last = re.search(rb"\d+\Z", data[-5:])
+    if data[1] in b"23" and last:
         if 0 < int(last[0]) * 10 <= white:
             raise Unreadable("the Netpbm file may be truncated: no line break ends its last number")
         data += b"\n"
@@ -226,7 +238,7 @@ def _other(data: bytes, kind: str) -> Encoded:
     reader = pillow_reader(kind)
     try:
         with reader(io.BytesIO(data)) as image:
-            # The HEIC reader turns the picture itself. The AVIF reader tells its turn as EXIF.
+            # The HEIC reader turns the picture itself. The AVIF reader leaves that to us.
             exif = image.info.get("exif", b"") if kind in ("WebP", "AVIF") else b""
             size, orientation = (image.height, image.width), _orientation(exif)[0]
             return Encoded(data, kind, *size, has_alpha(image), orientation=orientation)
@@ -240,23 +252,22 @@ _PARSERS = {"JPEG": _jpeg, "PNG": _png, "TIFF": _tiff, "WebP": _webp, "Netpbm": 
 
 
 def _orientation(exif: bytes) -> tuple[int, bool]:
-    """The orientation, and whether the block is sound. Decoders differ on those that are not."""
-    orientation, sound = 1, True
+    """The orientation, and whether the block is whole. Decoders disagree about damaged ones."""
+    if not exif:
+        return 1, True
+    block = exif.removeprefix(b"Exif\0\0")
+    order = "<" if block.startswith(b"II") else ">"
+    orientation = 1
     try:
-        for tag, value in _first_directory(exif.removeprefix(b"Exif\0\0")) if exif else ():
+        (start,) = struct.unpack_from(f"{order}I", block, 4)
+        (count,) = struct.unpack_from(f"{order}H", block, start)
+        end = start + 2 + 12 * count
+        for at in range(start + 2, end, 12):
+            tag, kind = struct.unpack_from(f"{order}HH", block, at)
+            number = "H" if kind == _EXIF_SHORT else "I"
+            (value,) = struct.unpack_from(order + number, block, at + 8)
             if tag == _ORIENTATION_TAG and 1 <= value <= 8:
                 orientation = value
     except struct.error:
-        sound = False
-    return orientation, sound
-
-
-def _first_directory(tiff: bytes) -> Iterator[tuple[int, int]]:
-    """The tags of an EXIF block, with their values where those are one number."""
-    order = "<" if tiff.startswith(b"II") else ">"
-    (start,) = struct.unpack_from(f"{order}I", tiff, 4)
-    (count,) = struct.unpack_from(f"{order}H", tiff, start)
-    for at in range(start + 2, start + 2 + 12 * count, 12):
-        tag, kind = struct.unpack_from(f"{order}HH", tiff, at)
-        yield tag, struct.unpack_from(order + ("H" if kind == _SHORT else "I"), tiff, at + 8)[0]
-    struct.unpack_from(f"{order}I", tiff, start + 2 + 12 * count)  # The link to the next one.
+        return orientation, False
+    return orientation, end + 4 <= len(block)  # The tags are followed by a 4-byte link.

@@ -27,9 +27,11 @@ class OpenCVDecoder(HostDecoder):
             raise Unreadable(f"it leaves {image.kind} to Pillow")
         if image.kind == "Netpbm" and (image.white not in (255, 65535) or image.data[1] in b"123"):
             raise Unreadable("it reads only binary Netpbm files whose levels fill 8 or 16 bits")
-        if (tiff := image.tiff) and not tiff.suits_opencv:
+        tiff = image.tiff
+        if tiff and not tiff.suits_opencv:
             raise tiff.refusal()
-        # Release 4.12 garbles the edge tiles of 16-bit grey when it converts them itself.
+        # Two kinds of TIFF are read as stored, and brought to 8 bits here: floats, and tiled
+        # 16-bit grey, whose edge tiles OpenCV 4.12 garbles when it converts them itself.
         is_raw = tiff and (tiff.floats or (tiff.tiled and tiff.bits == 16 and tiff.colors <= GREY))
         flags = cv2.IMREAD_UNCHANGED if is_raw else cv2.IMREAD_COLOR
         try:
@@ -50,7 +52,7 @@ def _from_floats(picture: NDArray[Any]) -> Bytes:
     channels = np.atleast_3d(picture)
     if picture.dtype.kind != "f" or channels.shape[2] not in (1, 3):
         raise Unreadable("this kind of TIFF is not supported")
-    # Filters overshoot a little, and viewers clip that.
+    # Floats run from 0 to 1, but an earlier resizing may have overshot. Viewers clip that.
     if not (picture.min() > -1 and picture.max() < 2):
         raise Unreadable("floats far outside 0 to 1 have no agreed white level")
     levels: Bytes = np.rint(channels.clip(0, 1) * 255).astype(np.uint8)

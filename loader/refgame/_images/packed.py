@@ -1,4 +1,9 @@
-"""The format in plain torch. All other code must give these bits, in every release."""
+"""Packed rows, in plain torch. Every kernel must give these bits, in every release.
+
+An image becomes brightness (luma) for each pixel, and two colour differences (chroma) for each
+2 x 2 pixels. A small block keeps its lowest value and its span, and each value becomes a short code
+for a step within that span. docs/packed.md gives the layout.
+"""
 
 from typing import NamedTuple
 
@@ -21,6 +26,8 @@ def packed_bytes(height: int, width: int) -> int:
 
 
 class Chroma(NamedTuple):
+    """Where one colour difference's fields start within a band."""
+
     codes: int
     low: int
     span: int
@@ -39,20 +46,17 @@ class Band(NamedTuple):
     @classmethod
     def of(cls, width: int) -> "Band":
         tiles = padded(width) // TILE
-        red, blue = (
-            Chroma(36 * tiles, 40 * tiles, 41 * tiles),
-            Chroma(42 * tiles, 46 * tiles, 47 * tiles),
-        )
+        red = Chroma(36 * tiles, 40 * tiles, 41 * tiles)
+        blue = Chroma(42 * tiles, 46 * tiles, 47 * tiles)
         return cls(TILE * tiles, 32 * tiles, 34 * tiles, red, blue, 48 * tiles)
 
 
 def pack(images: torch.Tensor) -> torch.Tensor:
     """From uint8 `[N, 3, H, W]` to `[N, bytes]`."""
     count, _, height, width = images.shape
-    lines, columns = (
-        torch.arange(padded(side), device=images.device).clamp(max=side - 1)
-        for side in (height, width)
-    )
+    # Padding repeats the last line and the last column.
+    lines = torch.arange(padded(height), device=images.device).clamp(max=height - 1)
+    columns = torch.arange(padded(width), device=images.device).clamp(max=width - 1)
     bands = torch.unflatten(images[:, :, lines][..., columns].int(), 2, (-1, TILE))
     red, green, blue = bands.unbind(1)  # Each is [N, bands, 8, width].
 
@@ -61,7 +65,7 @@ def pack(images: torch.Tensor) -> torch.Tensor:
         quads = torch.unflatten(torch.unflatten(color - green + 256, 3, (-1, 2)), 2, (-1, 2))
         values = (quads.sum((3, 5)) + 2) >> 2
         least, most = _extremes(values, TILE // 2)
-        # With so few steps, most values are closer if the ends give way a little.
+        # With only four codes, most values come out closer if the span is a little narrower.
         inset = (most - least) >> 3
         low = (least + inset) >> 1
         span = (most - inset - 2 * low + 1) >> 1
@@ -69,7 +73,7 @@ def pack(images: torch.Tensor) -> torch.Tensor:
         chroma_parts += [sum(codes[:, :, line] << 2 * line for line in range(4)), low, span]
         chromas.append(_doubled(_levels(codes, 2 * low, 2 * span, CHROMA_STEPS)))
 
-    # The luma that suits the chroma as it will be unpacked.
+    # Luma is fitted to the chroma as it will be unpacked, which makes up for some of its error.
     both = chromas[0] + chromas[1]
     luma = ((red + green + blue + 1026 - both) // 3 + (both >> 2) - 299).clamp(0, 255)
     low, most = _extremes(luma, LUMA_BLOCK_WIDTH)
@@ -87,18 +91,13 @@ def unpack(rows: torch.Tensor, height: int, width: int) -> torch.Tensor:
     def field(start: int, columns_each: int) -> torch.Tensor:
         return bands[..., start : start + band.width // columns_each]
 
-    shifts = 2 * torch.arange(4, device=rows.device)[:, None]
-    red, blue = (
-        _doubled(
-            _levels(
-                field(at.codes, 2) >> shifts & 3,
-                2 * field(at.low, TILE),
-                2 * field(at.span, TILE),
-                CHROMA_STEPS,
-            )
-        )
-        for at in (band.red, band.blue)
-    )
+    def chroma(at: Chroma) -> torch.Tensor:
+        shifts = 2 * torch.arange(4, device=rows.device)[:, None]
+        codes = field(at.codes, 2) >> shifts & 3
+        low, span = 2 * field(at.low, TILE), 2 * field(at.span, TILE)
+        return _doubled(_levels(codes, low, span, CHROMA_STEPS))
+
+    red, blue = chroma(band.red), chroma(band.blue)
     pairs = torch.unflatten(bands[:, :, 0, : band.luma_low], 2, (4, -1))
     codes = torch.stack([pairs & 15, pairs >> 4], dim=3).flatten(2, 3)
     low, span = (field(at, LUMA_BLOCK_WIDTH) for at in (band.luma_low, band.luma_span))

@@ -30,7 +30,8 @@ class _WholeFile(io.BytesIO):
     reading_pixels = False
 
     def read(self, size: int | None = -1, /) -> bytes:
-        if not (data := super().read(size)) and size and self.reading_pixels:
+        data = super().read(size)
+        if not data and size and self.reading_pixels:
             raise Unreadable("the file is truncated")
         return data
 
@@ -44,17 +45,16 @@ class PillowDecoder(HostDecoder):
 
     def _opaque(self, image: Encoded) -> Image.Image:
         picture = upright_picture(image)
-        if picture.mode == "RGBA":
-            if (background := self.row_format.background) is not None:
-                picture = Image.alpha_composite(
-                    Image.new("RGBA", picture.size, background), picture
-                )
-            picture = picture.convert("RGB")
-        return picture
+        if picture.mode != "RGBA":
+            return picture
+        if self.row_format.background is not None:
+            ground = Image.new("RGBA", picture.size, self.row_format.background)
+            picture = Image.alpha_composite(ground, picture)
+        return picture.convert("RGB")
 
     def resized(self, image: Encoded) -> tuple[Bytes, Placement]:
         picture = self._opaque(image)
-        # Pillow has no filter that skips pixels as the linear one does.
+        # Pillow lacks OpenCV's linear filter, and a very thin image needs a way of its own.
         if self.row_format.resample == "linear" or self.row_format.is_sliver(*picture.size[::-1]):
             return resize(np.asarray(picture), self.row_format)
         placement = self.row_format.place(picture.height, picture.width)
@@ -70,7 +70,7 @@ def upright_picture(image: Encoded) -> Image.Image:
     data = only_the_picture(image.data) if image.kind == "PNG" else image.data
     try:
         picture = _loaded(data, image.kind)
-        # Not `exif_transpose`, which also heeds XMP, as neither browsers nor other decoders do.
+        # `exif_transpose` would also obey XMP, which browsers and the other decoders ignore.
         if image.orientation != 1:
             picture = picture.transpose(_UPRIGHT[image.orientation])
         if picture.mode.startswith("I"):
@@ -90,7 +90,8 @@ def _loaded(data: bytes, kind: str) -> Image.Image:
         from pillow_heif import open_heif
 
         return open_heif(io.BytesIO(data)).to_pillow()
-    picture = pillow_reader(kind)(file := _WholeFile(data))
+    file = _WholeFile(data)
+    picture = pillow_reader(kind)(file)
     file.reading_pixels = True
     picture.load()
     return picture
@@ -100,8 +101,8 @@ def _from_deep_grey(picture: Image.Image, bits: int) -> Image.Image:
     # `convert` would clip every level above 255 to white.
     levels = np.asarray(picture)
     grey = Image.fromarray((levels >> (bits - 8)).clip(0, 255).astype(np.uint8))
-    if (clear := picture.info.get("transparency")) is not None:
-        grey.putalpha(Image.fromarray(levels != clear).convert("L"))
+    if picture.info.get("transparency") is not None:
+        grey.putalpha(Image.fromarray(levels != picture.info["transparency"]).convert("L"))
     return grey
 
 

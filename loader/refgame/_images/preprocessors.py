@@ -15,18 +15,15 @@ from .._text import PathLike, read_lines
 Options = dict[str, Any]
 
 _FILES = ("preprocessor_config.json", "open_clip_config.json", "config.json")
-# By Pillow's numbers, and by their names.
-_FILTERS = {0: "nearest", 1: "lanczos", 2: "antialias", 3: "bicubic"}
-_FILTER_NAMES = {
-    "bilinear": "antialias",
-    **{name: name for name in ("nearest", "lanczos", "bicubic")},
-}
+# Configurations give a filter by Pillow's number for it, or by name.
+_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
+_FILTER_NAMES = ("bilinear", "nearest", "lanczos", "bicubic")
 
 _CLIP_COLORS = {
     "image_mean": (0.48145466, 0.4578275, 0.40821073),
     "image_std": (0.26862954, 0.26130258, 0.27577711),
 }
-# As Pillow's `convert("RGB")` does. Hugging Face lays an image on white, which is our default.
+# timm and OpenCLIP drop alpha. Hugging Face lays an image on white, which is our default.
 _DROP_ALPHA = {"background": None}
 _HALVES = {"image_mean": 0.5, "image_std": 0.5}
 _CLIP = {**_CLIP_COLORS, "size": 224, "crop_size": 224, "do_center_crop": True, "is_square": False}
@@ -70,8 +67,9 @@ def _read(path: Path) -> tuple[str, Any]:
         config = json.loads("\n".join(read_lines(path)))
     except (ValueError, RecursionError) as error:
         raise DataError(f"{path} is not JSON: {error}") from None
-    if path.name == _FILES[0] and (beside := path.with_name("config.json")).exists():
-        # An early file names no processor, and takes that of its model's type.
+    beside = path.with_name("config.json")
+    if path.name == _FILES[0] and beside.exists():
+        # Older files name no processor. Hugging Face then picks one by the model's type.
         with suppress(TypeError, KeyError):
             config = {"model_type": _read(beside)[1]["model_type"]} | config
     return str(path), config
@@ -83,9 +81,8 @@ def _options(config: Mapping[str, Any]) -> Options:
         return _open_clip({"size": size} | dict(config["preprocess_cfg"]))
     if "resize_mode" in config:
         return _open_clip(config)
-    if "input_size" in (
-        timm := config.get("pretrained_cfg") or config.get("data_config") or config
-    ):
+    timm = config.get("pretrained_cfg") or config.get("data_config") or config
+    if "input_size" in timm:
         return _timm(timm)
     if "architectures" in config:
         raise ValueError(f"it describes a model: pass the {_FILES[0]} beside it")
@@ -93,7 +90,7 @@ def _options(config: Mapping[str, Any]) -> Options:
 
 
 def _timm(config: Mapping[str, Any]) -> Options:
-    """As its `create_transform` for evaluation."""
+    """Follows timm's `create_transform`, for evaluation."""
     channels, *size = config["input_size"]
     mode, share = config.get("crop_mode") or "center", config.get("crop_pct") or 0.875
     resized = [math.floor(side / share) for side in size]
@@ -124,7 +121,8 @@ def _hugging_face(given: Mapping[str, Any]) -> Options:
         raise ValueError(f"{named} has steps of its own. These are known: {some(_PROCESSORS, 20)}")
     usual = _PROCESSORS.get(kind, {"is_square": not given.get("do_center_crop")})
     config = usual | {name: value for name, value in given.items() if value is not None}
-    if steps := [n for n in given if given[n] and n not in usual and not _UNDERSTOOD.fullmatch(n)]:
+    steps = [n for n in given if given[n] and n not in usual and not _UNDERSTOOD.fullmatch(n)]
+    if steps:
         raise ValueError(f"{some(steps)} cannot be applied")
     if not config.get("do_resize", True):
         raise ValueError("with do_resize=False, images keep their own sizes")
@@ -152,8 +150,10 @@ def _hugging_face(given: Mapping[str, Any]) -> Options:
 
 def _size(given: Any, is_square: bool) -> int | list[int]:
     """A shorter side, or a height and a width."""
+    if isinstance(given, int):
+        return [given, given] if is_square else given
     if not isinstance(given, Mapping):
-        return ([given, given] if is_square else given) if isinstance(given, int) else list(given)
+        return list(given)
     sides = {name: side for name, side in given.items() if side}
     if sides.keys() == {"shortest_edge"}:
         return int(sides["shortest_edge"])
@@ -169,7 +169,8 @@ def _fitting(resized: int | list[int], size: list[int]) -> Options:
 
 
 def _filter(given: Any) -> Options:
-    name = getattr(given, "value", given)
-    if not (found := _FILTER_NAMES.get(name) or _FILTERS.get(name)):
+    value = getattr(given, "value", given)  # It may be an enum of Pillow's or torchvision's.
+    name = _FILTERS.get(value, value)
+    if name not in _FILTER_NAMES:
         raise ValueError(f"the filter must be one of {some(_FILTER_NAMES)}; got {given!r}")
-    return {"resample": found}
+    return {"resample": "antialias" if name == "bilinear" else name}

@@ -1,7 +1,7 @@
-"""Tells a JPEG that lacks only its end marker from one that is cut short.
+"""Mends a JPEG or PNG that lacks only its end marker, and refuses one that is cut short.
 
-libjpeg makes up whatever is missing, and neither library passes its warning on. But it stops
-reading after the last block, so a file is whole if no bytes put after it change its picture.
+libjpeg makes up whatever is missing, and neither OpenCV nor Pillow passes its warning on. But it
+stops reading after the last block, so a JPEG is whole if no bytes put after it change its picture.
 """
 
 import io
@@ -17,7 +17,8 @@ from PIL.JpegImagePlugin import JpegImageFile
 from .failures import Undecodable, Unreadable, confirmed
 
 _END = b"\xff\xd9"
-# Each reads as other coefficients. A byte of ones is followed by a zero in a scan.
+# Bytes to put after a JPEG. Each would decode to different pixels, if the decoder read that far.
+# Within compressed data, JPEG spells the byte FF as FF 00.
 _TAILS = (bytes(256), b"\xff\0" * 256, b"\x55" * 256, b"\xb6\xdb\x6d" * 85)
 _SEGMENT = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe]")
 _RESTART = re.compile(rb"\xff([\xd0-\xd7])")
@@ -25,33 +26,44 @@ _SCAN, _FRAMES, _PROGRESSIVE = 0xDA, (0xC0, 0xC1, 0xC2), 0xC2
 
 
 def with_end_marker(jpeg: bytes, pixels: int) -> bytes:
+    """The file with its marker added. Refuses one that lacks more than that."""
     jpeg = jpeg.rstrip(b"\xff")
     bare = jpeg.rstrip(b"\0")
     if bare.endswith(b"\xff"):
         bare += b"\0"
-    if scan := _last_scan(bare):
-        # After a cut between two intervals, libjpeg reads on only from the next restart marker.
-        restarts = _RESTART.findall(bare, scan)
-        restart = bytes([0xFF, 0xD0 + (restarts[-1][0] + 1) % 8 if restarts else 0xD0])
+    scan = _last_scan(bare)
+    if scan is None:
+        raise Unreadable("the JPEG file is truncated")
 
-        def picture(data: bytes, tail: bytes = b"") -> int:
-            return confirmed(partial(_digest, data + tail + restart + tail + _END), pixels)
+    # If the cut is just before a restart marker, libjpeg reads on only when it finds that marker.
+    # They count from 0 to 7, and then begin again.
+    restarts = _RESTART.findall(bare, scan)
+    number = (restarts[-1][0] + 1) % 8 if restarts else 0
+    restart = bytes([0xFF, 0xD0 + number])
 
-        def always_gives(data: bytes, seen: int) -> bool:
-            return all(picture(data, tail) == seen for tail in _TAILS)
+    def picture(data: bytes, tail: bytes = b"") -> int:
+        return confirmed(partial(_digest, data + tail + restart + tail + _END), pixels)
 
-        # Zeros at the end may be padding, or the scan's own, or one of its own and then padding.
-        for data in dict.fromkeys([bare, jpeg[: len(bare) + 1], jpeg]):
-            # Writers fill the last byte with ones, so each bit of a zero of its own must matter.
-            if always_gives(data, seen := picture(data)) and (
-                data == bare or not always_gives(data[:-1] + b"\1", seen)
-            ):
-                return data + _END
+    def always_gives(data: bytes, seen: int) -> bool:
+        return all(picture(data, tail) == seen for tail in _TAILS)
+
+    # Zeros at the end may be padding, or data, or one byte of data and then padding.
+    for data in dict.fromkeys([bare, jpeg[: len(bare) + 1], jpeg]):
+        seen = picture(data)
+        if not always_gives(data, seen):
+            continue
+        # Writers fill unused bits with ones. So a last zero is data only if its last bit matters.
+        if data == bare or not always_gives(data[:-1] + b"\1", seen):
+            return data + _END
     raise Unreadable("the JPEG file is truncated")
 
 
 def _last_scan(jpeg: bytes) -> int | None:
-    """Where its data starts, if the scans together give every coefficient to its last bit."""
+    """Where the last scan's data starts, or `None` if whole scans are missing.
+
+    A progressive JPEG sends each channel's 64 coefficients over several scans, some of them a few
+    bits at a time. `lacking` holds those whose last bit has not come yet.
+    """
     at, marker, is_progressive = 0, 0, False
     lacking: set[tuple[int, int]] | None = None
     while found := _SEGMENT.search(jpeg, at):
@@ -79,7 +91,7 @@ def _digest(jpeg: bytes) -> int:
 
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 _PICTURE_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT")
-# Deflate expands at most a thousandfold, so a piece stays small.
+# Bytes to inflate at a time. They grow at most a thousandfold, which bounds the memory.
 _PIECE = 1 << 14
 
 
@@ -93,7 +105,7 @@ def with_end_chunk(png: bytes, most_bytes: int) -> bytes:
     """Refuses a file that lacks more than that chunk. Its pixels fill at most `most_bytes`."""
     chunks = list(_chunks(png))
     end = 8 + sum(len(chunk) for _, chunk in chunks)
-    # Zeros that pad a cut file can stand in for the rest of a chunk.
+    # A cut file that was padded with zeros may seem to end in a whole chunk, so check its CRC.
     is_whole = _PNG_END.startswith(png[end:].rstrip(b"\0")) and all(
         zlib.crc32(chunk[4:-4]).to_bytes(4, "big") == chunk[-4:] for _, chunk in chunks[-1:]
     )
@@ -115,6 +127,7 @@ def _chunks(png: bytes) -> Iterator[tuple[bytes, memoryview]]:
 
 
 def _stream_ends(stream: bytes, most_bytes: int) -> bool:
+    """Whether the compressed pixels reach their own end, within the size that they may have."""
     inflater = zlib.decompressobj()
     try:
         for at in range(0, len(stream), _PIECE):

@@ -19,7 +19,7 @@ FILTERS = {
     "lanczos": Image.Resampling.LANCZOS,
     "nearest": Image.Resampling.NEAREST,
 }
-# In pixels of the coarser image, how far the widest filter reaches.
+# How far Lanczos, the widest filter, reads to each side, in pixels of the smaller image.
 _SUPPORT = 3
 
 
@@ -28,11 +28,10 @@ def resize(picture: Bytes, row_format: RowFormat) -> tuple[Bytes, Placement]:
     placement = row_format.place(*picture.shape[:2])
     if row_format.is_sliver(*picture.shape[:2]):
         return _resize_sliver(picture, row_format, placement)
+    size = (placement.width, placement.height)
     if row_format.resample == "linear":
-        size = (placement.width, placement.height)
         return cast(Bytes, cv2.resize(picture, size, interpolation=cv2.INTER_LINEAR)), placement
     if not _torch_agrees(row_format.resample, picture, placement):
-        size = (placement.width, placement.height)
         resampled = Image.fromarray(picture).resize(size, FILTERS[row_format.resample])
         return np.asarray(resampled), placement
     # OpenCV lacks Pillow's filters. torch has two, and is fastest on channels-last uint8.
@@ -43,9 +42,10 @@ def resize(picture: Bytes, row_format: RowFormat) -> tuple[Bytes, Placement]:
 
 
 def _torch_agrees(resample: str, picture: Bytes, placement: Placement) -> bool:
-    """Bicubic overshoots, and is clipped between its two passes, so their order matters.
+    """Whether torch's faster resizing stands in for Pillow's.
 
-    torch always changes the width first. Pillow 13 begins with a height that shrinks far more.
+    Bicubic overshoots, and is clipped between its two passes, so their order matters. torch always
+    changes the width first. Pillow 13 changes the height first where that shrinks far more.
     """
     shorter, narrower = picture.shape[0] - placement.height, picture.shape[1] - placement.width
     return resample == "antialias" or (resample == "bicubic" and shorter <= max(0, 2 * narrower))
@@ -54,9 +54,9 @@ def _torch_agrees(resample: str, picture: Bytes, placement: Placement) -> bool:
 def _resize_sliver(
     picture: Bytes, row_format: RowFormat, placement: Placement
 ) -> tuple[Bytes, Placement]:
-    """Makes only the part that the row shows, the height first.
+    """Resizes only the part of a very thin image that the row shows, the height first.
 
-    With the linear filter, a sliver is always being enlarged, where both filters are the same.
+    Pillow's bilinear filter serves for OpenCV's here, as the two are the same when enlarging.
     """
     height, width, top, left = placement
     rows, y0, y1 = _span(picture.shape[0], height, top, row_format.height)
@@ -70,7 +70,7 @@ def _resize_sliver(
 
 
 def _span(length: int, resized: int, start: int, shown: int) -> tuple[slice, float, float]:
-    """Along one axis, the pixels that bear on the row, and where it begins and ends among them.
+    """Along one axis, the pixels that the row needs, and where it begins and ends among them.
 
     Cutting first keeps those two numbers small, as Pillow holds them in single precision.
     """
@@ -87,7 +87,7 @@ def write_crops(
     boxes: Sequence[Sequence[int]],
     order: tuple[int, ...],
 ) -> None:
-    """As torchvision's `resized_crop`: no pixel outside a box bears on its row."""
+    """As torchvision's `resized_crop`: no pixel outside a box affects its row."""
     for row, (top, left, height, width) in zip(rows, boxes, strict=False):
         part = picture[top : top + height, left : left + width].copy()
         write_row(row, row_format, *resize(part, row_format), order)

@@ -10,7 +10,8 @@ Resample = Literal["antialias", "linear", "bicubic", "lanczos", "nearest"]
 Fit = Literal["stretch", "crop", "pad"]
 Center = Literal["round", "floor"]
 
-# Resizing may always take this many pixels, or this many rows' worth, on its way to a row.
+# Resizing makes a larger picture on the way to a row. One of up to this many pixels, or of this
+# many times the row's, is harmless. Beyond that, one thin image could take gigabytes.
 _SPARE_PIXELS, _SPARE_ROWS = 2**22, 8
 
 
@@ -43,12 +44,15 @@ class RowFormat:
         return ",".join([size[1], *map("=".join, options)])
 
     def spelled(self) -> dict[str, str]:
+        """Each option's name and value, as text."""
         background = "none" if self.background is None else "-".join(map(str, self.background))
         size = f"{self.height}x{self.width}"
         words = {"size": size, "resample": self.resample, "fit": self.fit, "background": background}
-        # Later options stand only where they are set, which keeps the keys of earlier caches.
-        if (resize := self.resize) is not None:
-            words["resize"] = "x".join(map(str, resize if isinstance(resize, tuple) else [resize]))
+        # These are left out at their defaults, so that caches from before them keep their keys.
+        if isinstance(self.resize, tuple):
+            words["resize"] = "x".join(map(str, self.resize))
+        elif self.resize is not None:
+            words["resize"] = str(self.resize)
         if self.center != "round":
             words["center"] = self.center
         if self.packed:
@@ -94,7 +98,7 @@ class RowFormat:
         return Placement(height, width, top, left)
 
     def is_sliver(self, height: int, width: int) -> bool:
-        """Whether an image is so thin that the usual resizing would dwarf both it and its row."""
+        """Whether an image is so thin, like 1 x 5,000, that resizing all of it wastes memory."""
         placed = self.place(height, width)
         # The antialiasing filters change the width first, at the full height.
         first_pass = height * placed.width if self.resample not in ("linear", "nearest") else 0

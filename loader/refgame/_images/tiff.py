@@ -1,7 +1,7 @@
 """How a TIFF file stores its pixels, and which library reads that rightly.
 
-Both libraries return wrong pixels for some layouts without an error. So each gets only those that
-`tests/images/test_tiff.py` proves.
+OpenCV and Pillow both return wrong pixels for some layouts, without an error. So each gets only
+the layouts that `tests/images/test_tiff.py` proves.
 """
 
 import struct
@@ -14,7 +14,7 @@ from .failures import Unreadable
 class _Tag(IntEnum):
     WIDTH, HEIGHT, BITS, COMPRESSION, COLORS = 256, 257, 258, 259, 262
     ORIENTATION, SAMPLES, PLANAR, TILE_WIDTH, EXTRA_SAMPLE, NUMBERS = 274, 277, 284, 322, 338, 339
-    # These are read only to see that the file holds them. Without its palette, one reads as grey.
+    # These are read only to check that they are not cut off. A lost palette would give grey pixels.
     STRIPS, STRIP_SIZES, PALETTE, TILES, TILE_SIZES, JPEG_TABLES = 273, 279, 320, 324, 325, 347
 
 
@@ -77,7 +77,8 @@ def tiff_layout(data: bytes) -> TiffLayout:
     samples = tags.get(_Tag.SAMPLES, 1)
     if numbers != _FLOATS and (numbers != _UNSIGNED or bits > 16):
         raise Unreadable("signed or 32-bit integers have no agreed white level")
-    if (colors := tags.get(_Tag.COLORS, WHITE_IS_ZERO)) not in _CHANNELS:
+    colors = tags.get(_Tag.COLORS, WHITE_IS_ZERO)
+    if colors not in _CHANNELS:
         raise Unreadable(f"TIFF with photometric {colors} is not supported: convert it to PNG")
     height, width = tags.get(_Tag.HEIGHT, 0), tags.get(_Tag.WIDTH, 0)
     if 5 <= tags.get(_Tag.ORIENTATION, 1) <= 8:  # Both libraries turn the picture themselves.
@@ -98,7 +99,10 @@ def tiff_layout(data: bytes) -> TiffLayout:
 
 
 def _first_values(data: bytes) -> dict[int, int]:
-    """Raises `struct.error` or `IndexError` if the file ends before any of their values does."""
+    """The first value of each tag that we need, from the first page.
+
+    Raises `struct.error` or `IndexError` if the file ends within any of those tags' values.
+    """
     order, is_big = "<" if data.startswith(b"II") else ">", b"+" in data[2:4]
     offset = struct.Struct(order + ("Q" if is_big else "I"))
     count = struct.Struct(order + ("Q" if is_big else "H"))
@@ -111,7 +115,7 @@ def _first_values(data: bytes) -> dict[int, int]:
         if tag in _TAGS and kind in _INTEGER_TYPES and values:
             value = struct.Struct(order + _INTEGER_TYPES[kind])
             holder, at = field, 0
-            if values * value.size > len(field):
+            if values * value.size > len(field):  # Then the entry holds only their offset.
                 holder, (at,) = data, offset.unpack(field)
             if at + values * value.size > len(holder):
                 raise IndexError(tag)
