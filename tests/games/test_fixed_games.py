@@ -14,6 +14,7 @@ sender,target,candidate_0,candidate_1,candidate_2
 "é/2_ske.jpg",1,"a/1_img.jpg","é/1_img.jpg","c/1_img.jpg"
 "c/1_ske.jpg",0,"c/2_img.jpg","a/2_img.jpg","é/1_img.jpg"
 """
+VERSION_3 = VERSION_1.replace("version 1", "version 3")
 GAMES = [
     ("é/2_ske.jpg", 1, ["a/1_img.jpg", "é/1_img.jpg", "c/1_img.jpg"]),
     ("c/1_ske.jpg", 0, ["c/2_img.jpg", "a/2_img.jpg", "é/1_img.jpg"]),
@@ -39,7 +40,7 @@ def played(catalog, games, /, **options):
     ]
 
 
-@pytest.mark.parametrize("text", [PAIRS, VERSION_1], ids=["pairs", "csv"])
+@pytest.mark.parametrize("text", [PAIRS, VERSION_3], ids=["pairs", "csv"])
 @pytest.mark.parametrize("title", ["", "Test games, 01/02/2024\n"])
 @pytest.mark.parametrize("form", AS_SAVED)
 def test_games_are_read_as_people_save_them(accented, tmp_path, text, title, form):
@@ -83,10 +84,21 @@ def test_anything_unclear_is_refused_with_its_line(accented, tmp_path, text, mes
         rg.FixedGames.read(tmp_path / "games", rg.Catalog.open(accented))
 
 
+@pytest.mark.parametrize(("version", "class_name"), [(1, "é"), (2, "%u00E9"), (3, "%u00E9")])
+def test_each_version_is_read_and_the_newest_is_written(accented, tmp_path, version, class_name):
+    text = VERSION_1.replace("version 1", f"version {version}").replace("é", class_name)
+    (tmp_path / "games.csv").write_bytes(text.encode())
+    catalog = rg.Catalog.open(accented)
+    games = rg.FixedGames.read(tmp_path / "games.csv", catalog)
+    assert played(catalog, games) == GAMES
+    games.write(tmp_path / "games.csv")
+    assert (tmp_path / "games.csv").read_bytes() == VERSION_3.encode()
+
+
 def test_the_written_bytes_are_pinned(accented, tmp_path):
     (tmp_path / "pairs").write_bytes(PAIRS.encode())
     rg.FixedGames.read(tmp_path / "pairs", rg.Catalog.open(accented)).write(tmp_path / "games.csv")
-    assert (tmp_path / "games.csv").read_bytes() == VERSION_1.encode()
+    assert (tmp_path / "games.csv").read_bytes() == VERSION_3.encode()
 
 
 @pytest.mark.parametrize("rules", [{}, {"match": "class", "distractors": "any"}])

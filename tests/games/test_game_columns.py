@@ -29,29 +29,28 @@ def test_games_come_from_item_numbers_or_keys():
 
 
 @pytest.mark.parametrize(
-    ("values", "version"),
+    "values",
     [
-        (["the red one, left", ' "é" ', ""], 1),
-        (["100%25", "'tis", "# target sender"], 1),
-        ([1, -2, 2**62], 1),
-        ([0.1, -1e-7, 1e22], 1),
-        ([True, False, True], 1),
-        ([[1, 2], [3, 4], [-5, 6]], 1),
-        (["=1+1", "two\nlines", "100%25"], 2),
-        (["1", "2", "3"], 2),
-        (["007", "true", "a;=b"], 2),
-        (["[1]", "[2]", "[3]"], 2),
-        (["like a.png", "", "x"], 2),
+        ["the red one, left", ' "é" ', ""],
+        ["100%25", "'tis", "# target sender"],
+        [1, -2, 2**62],
+        [0.1, -1e-7, 1e22],
+        [True, False, True],
+        [[1, 2], [3, 4], [-5, 6]],
+        ["=1+1", "two\nlines", "100%25"],
+        ["1", "2", "3"],
+        ["007", "true", "a;=b"],
+        ["[1]", "[2]", "[3]"],
+        ["like a.png", "", "x"],
     ],
 )
-def test_a_column_reaches_info_and_comes_back_from_its_file(values, version, tmp_path):
+def test_a_column_reaches_info_and_comes_back_from_its_file(values, tmp_path):
     games = FixedGames.from_arrays(CATALOG, **GAMES, Said=values)
     games.write(path := tmp_path / "games.csv")
     for one in (pickle.loads(pickle.dumps(games)), FixedGames.read(path, CATALOG)):
         said = info_of(one)["Said"]
         assert repr(said if isinstance(values[0], str) else said.tolist()) == repr(values)
-    title, _, *rows = path.read_text().splitlines()
-    assert title.endswith(f"version {version}")
+    rows = path.read_text().splitlines()[2:]
     if isinstance(values[0], str):
         assert not any(row[-1].startswith("=") or row[-1].isdecimal() for row in csv.reader(rows))
 

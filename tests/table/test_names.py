@@ -16,7 +16,8 @@ from refgame._cli.main import main
 from refgame._table import serialize
 from refgame._table.build import Place, build_table
 from refgame._text import read_lines
-from refgame.samplers._fixed.files import Written, parse_games, to_csv
+from refgame.samplers._fixed.files import parse_games, to_csv
+from refgame.samplers._fixed.written import Written
 from support.helpers import picture, write_images
 from support.serving import service
 
@@ -122,7 +123,7 @@ def test_fixed_games_keep_any_name_and_hold_no_formula(tmp_path):
     games.write(path := tmp_path / "games.csv")
     assert dealt(rg.FixedGames.read(path, catalog), catalog) == dealt(games, catalog)
     lines = path.read_text("utf-8").split("\n")
-    assert lines[0].endswith("version 2")
+    assert lines[0].endswith("version 3")
     for separator in ",;\t":
         cells = [cell for row in csv.reader(lines, delimiter=separator) for cell in row]
         assert not [cell for cell in cells if cell.lstrip().startswith(tuple("=+-@"))]
@@ -147,7 +148,7 @@ def test_version_1_has_no_escapes_and_may_hold_raw_bytes(tmp_path):
     ordinary = head + b'"\'a/1.png",0,"\'a/1.png","%41/1.png"\n'
     (path := tmp_path / "games.csv").write_bytes(ordinary)
     rg.FixedGames.read(path, catalog).write(path)
-    assert path.read_bytes() == ordinary
+    assert path.read_bytes().endswith(b'"\'\'a/1.png",0,"\'\'a/1.png","%2541/1.png"\n')
     path.write_bytes(ordinary + b'"=c/1.png",0,"=c/1.png","caf\xe9/1.png"\n')
     candidates = dealt(rg.FixedGames.read(path, catalog), catalog)[1]
     assert [catalog.keys[item] for row in candidates for item in row] == keys

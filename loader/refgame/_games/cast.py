@@ -1,4 +1,4 @@
-"""Who can be a sender and who a target, and how one leads to the other."""
+"""Which items can be senders and which targets, and how each is drawn from the other."""
 
 from typing import NamedTuple
 
@@ -11,9 +11,11 @@ from .._table.table import Table, View
 from .dice import Dice, endless_shuffles
 from .game import Game, Match
 
+_LAST_POSITION = 2**63 - 1
+
 
 class Runs(NamedTuple):
-    """Where each group stands in a list of items that keeps groups together."""
+    """Where each group starts in a list that is sorted by group, and how long it is."""
 
     start: Ints
     length: Ints
@@ -25,12 +27,16 @@ class Runs(NamedTuple):
         start[groups[firsts]] = firsts
         return cls(start, np.bincount(groups, minlength=group_count))
 
+    def at(self, groups: Ints) -> tuple[Ints, Ints]:
+        return self.start[groups], self.length[groups]
+
     def pick(self, dice: Dice, groups: Ints) -> Ints:
+        """A uniform place in each of these groups' runs."""
         return self.start[groups] + dice.below(self.length[groups])
 
 
 class Roster:
-    """Items, grouped by class and within that by instance."""
+    """The items that one player can see, sorted by class and within that by instance."""
 
     def __init__(self, table: Table, items: Ints) -> None:
         self.items = items[np.lexsort((table.instances[items], table.labels[items]))]
@@ -45,28 +51,34 @@ class Roster:
 
 
 class Cast:
+    """The senders and targets that a game's rules allow on a table. It holds no seed."""
+
     def __init__(self, table: Table, game: Game) -> None:
-        self.table, self.game = table, game
+        self.table = table
+        self.game = game
         self.receivers = Roster(table, items_of_view(table, "receiver", game.receiver))
-        self.senders = Roster(
-            table, self._with_targets(items_of_view(table, "sender", game.sender))
-        )
+        senders = items_of_view(table, "sender", game.sender)
+        self.senders = Roster(table, self._with_targets(senders))
         self.classes = np.flatnonzero(self.senders.by_class.length)
+        """The classes that can hold a target."""
 
     def pairs(
         self, run: Dice, dice: Dice, epoch: int, games: int, numbers: Ints
     ) -> tuple[Ints, Ints]:
-        """Senders and their targets. `run` is the whole run's die, and `dice` are the games'."""
+        """The senders and targets of the games with these numbers, in an epoch of `games`.
+
+        `dice` has a die for each game. `run` is one die for the shuffles that span many games.
+        """
         senders = self._draw_senders(run, dice.fork("sender"), epoch, games, numbers)
         return senders, self._targets_of(dice.fork("target"), senders)
 
     def targets_in(self, dice: Dice, labels: Ints) -> Ints:
-        """Targets drawn as usual, but from the classes in each die's row of `labels`."""
+        """An item of each class in `labels`, drawn as a target is. Each die has a row of them."""
         stand_ins = self.senders.of_class(dice.fork("sender").each(labels.shape[1]), labels)
         return self._targets_of(dice.fork("item").each(labels.shape[1]), stand_ins)
 
     def targets_outside(self, dice: Dice, labels: Ints) -> Ints:
-        """Targets drawn as usual, but from other classes than `labels`."""
+        """For each die, an item drawn as a target is, but not from its class in `labels`."""
         return self._targets_of(dice.fork("item"), self._senders_outside(dice, labels))
 
     def senders_of(self, dice: Dice, targets: Ints) -> Ints:
@@ -75,7 +87,9 @@ class Cast:
 
     def _draw_senders(self, run: Dice, dice: Dice, epoch: int, games: int, numbers: Ints) -> Ints:
         if self.game.draw == "epoch":
-            if epoch > (last := (2**63 - 1) // games if games else epoch):
+            # One shuffle follows another across epochs, and the count of games must fit 64 bits.
+            if games and epoch > _LAST_POSITION // games:
+                last = _LAST_POSITION // games
                 raise TooLarge(f"with these games, epoch may be at most {last:,}; got {epoch}")
             positions = epoch * games + numbers
             return self.senders.items[endless_shuffles(run, len(self.senders.items), positions)]
@@ -85,15 +99,15 @@ class Cast:
     def _draw_classes(self, run: Dice, dice: Dice, epoch: int, numbers: Ints) -> Ints:
         if self.game.draw == "class":
             return self.classes[dice.fork("class").below(len(self.classes))]
-        # Each epoch starts a new shuffle, so that batches stay in step with them.
+        # Each epoch starts a new shuffle, so that a batch with a game for each class has them all.
         return self.classes[endless_shuffles(run.fork(epoch), len(self.classes), numbers)]
 
     def _senders_outside(self, dice: Dice, labels: Ints) -> Ints:
         if self.game.draw != "epoch":
             places = dice.fork("class").below(len(self.classes) - 1)
-            places += self.classes[places] >= labels
+            places += self.classes[places] >= labels  # Steps over the class to avoid.
             return self.senders.of_class(dice.fork("item"), self.classes[places])
-        start, count = (column[labels] for column in self.senders.by_class)
+        start, count = self.senders.by_class.at(labels)
         places = dice.below(len(self.senders.items) - count)
         return self.senders.items[skipping(places, start, count)]
 
@@ -108,15 +122,13 @@ class Cast:
         labels = self.table.labels[items]
         if self.game.match == "class":
             return roster.of_class(dice, labels)
-        start, count = (column[instances] for column in roster.by_instance)
+        start, count = roster.by_instance.at(instances)
         places = roster.by_class.start[labels] + dice.below(roster.by_class.length[labels] - count)
         return roster.items[skipping(places, start, count)]
 
     @cached_property
     def instance_labels(self) -> Ints:
-        labels = np.zeros(self.table.instance_count, np.int64)
-        labels[self.table.instances] = self.table.labels
-        return labels
+        return self.table.instance_labels()
 
     @cached_property
     def class_weights(self) -> Floats:
@@ -136,15 +148,19 @@ class Cast:
         shown_in_class = self.receivers.by_class.length[labels]
         if self.game.match == "class":
             return shown * (self.class_weights[labels] / np.maximum(shown_in_class, 1))
+        # An instance's senders spread their weight over the other instances' items in its class.
         given = sent / np.maximum(shown_in_class - shown, 1)
         received: Floats = np.bincount(labels, given)[labels] - given
         return shown * received
 
     def _with_targets(self, senders: Ints) -> Ints:
-        table, match = self.table, self.game.match
+        """Those senders that the receiver's view has a match for."""
+        table = self.table
+        match = self.game.match
         own = self.receivers.by_instance.length[table.instances[senders]]
         in_class = self.receivers.by_class.length[table.labels[senders]]
-        if match == "other_instance" and (alone := senders[(own == in_class) & (own > 0)]).size:
+        alone = senders[(own == in_class) & (own > 0)]
+        if match == "other_instance" and alone.size:
             names = [table.classes[label] for label in np.unique(table.labels[alone])]
             raise OptionError(
                 f"match='other_instance' needs two instances in each class, but {some(names)} "
@@ -175,6 +191,7 @@ def matches(table: Table, match: Match, senders: Ints, candidates: Ints) -> Flag
 
 
 def items_of_view(table: Table, player: str, view: View | None) -> Ints:
+    """With no view, the sketches if there are any, and else the photos."""
     items = table.items(view or "sketch")
     if view is None and not len(items):
         return table.items("photo")
@@ -184,5 +201,5 @@ def items_of_view(table: Table, player: str, view: View | None) -> Ints:
 
 
 def skipping(places: Ints, start: Ints, length: Ints) -> Ints:
-    """Counts `places` as if the run from `start` were not there."""
-    return places + length * (places >= start)
+    """Maps places in a list that lacks the run at `start` to places in the whole list."""
+    return np.where(places < start, places, places + length)

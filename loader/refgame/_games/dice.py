@@ -23,13 +23,21 @@ _FEISTEL_ROUNDS = 6
 
 
 class Dice:
-    """An array of independent dice. Each always shows the same face: `fork` for another."""
+    """An array of independent dice. Each always shows the same face, so `fork` one for each use.
+
+    Example:
+        run = rg.samplers.Dice.seeded(0)
+        games = run.fork([0, 1, 2])  # A die for each game.
+        targets = games.fork("target").below(4)
+        assert targets[2] == run.fork(2).fork("target").below(4)[0]
+    """
 
     def __init__(self, bits: Bits) -> None:
         self.bits = bits
 
     @classmethod
     def seeded(cls, seed: int) -> Self:
+        """One die."""
         return cls(np.zeros(1, np.uint64)).fork(np.uint64(seed))
 
     def fork(self, by: str | ArrayLike) -> Self:
@@ -51,6 +59,7 @@ class Dice:
         return type(self)(self.bits[..., None]).fork(np.arange(count))
 
     def below(self, limit: Ints | int) -> Ints:
+        """Whole numbers in [0, limit)."""
         return (self.bits >> np.uint64(1)).view(np.int64) % limit
 
     def uniform(self) -> Floats:
@@ -64,13 +73,14 @@ class Dice:
 
 
 def endless_shuffles(dice: Dice, size: int, positions: Ints) -> Ints:
-    """What stands at `positions` in a run of one shuffle of `range(size)` after another."""
-    laps, places = positions // size, positions % size
+    """The values at `positions` in an endless list: one shuffle of `range(size)` after another."""
+    laps = positions // size
+    places = positions % size
     if size <= _LARGEST_SORTED_SHUFFLE:
         distinct_laps, lap_of = np.unique(laps, return_inverse=True)
         return dice.fork(distinct_laps).order(size)[lap_of, places]
-    # A keyed permutation of a slightly larger range costs the same at any size. Values that land
-    # outside are sent through it again.
+    # Sorting would cost too much here. A cipher gives one value of a shuffle without the others,
+    # but only of a square number of values. Those that land beyond `size` go through it again.
     dice = dice.fork(laps)
     side = math.isqrt(size - 1) + 1
     outside = np.arange(len(places))
@@ -81,6 +91,7 @@ def endless_shuffles(dice: Dice, size: int, positions: Ints) -> Ints:
 
 
 def _permute_square(dice: Dice, side: int, values: Ints) -> Ints:
+    """A Feistel cipher on `range(side**2)`, whose keys are the dice."""
     left, right = np.divmod(values, side)
     for turn in range(_FEISTEL_ROUNDS):
         left, right = right, (left + dice.fork(right + turn * side).below(side)) % side
@@ -90,11 +101,14 @@ def _permute_square(dice: Dice, side: int, values: Ints) -> Ints:
 
 def repeats(values: Ints) -> Flags:
     """Marks each value that already stands earlier in its row."""
-    # Most rows have none, and sorting is several times faster than finding a stable order.
-    ordered, repeated = np.sort(values, axis=1), np.zeros(values.shape, bool)
-    rows = np.flatnonzero((ordered[:, 1:] == ordered[:, :-1]).any(axis=1))[:, None]
-    order, ordered = np.argsort(values[rows[:, 0]], axis=1, kind="stable"), ordered[rows[:, 0]]
-    repeated[rows, order[:, 1:]] = ordered[:, 1:] == ordered[:, :-1]
+    # Most rows have none. So a plain sort finds those that do, and only they get the stable
+    # order, which takes several times as long.
+    ordered = np.sort(values, axis=1)
+    rows = np.flatnonzero((ordered[:, 1:] == ordered[:, :-1]).any(axis=1))
+    ordered = ordered[rows]
+    order = np.argsort(values[rows], axis=1, kind="stable")
+    repeated = np.zeros(values.shape, bool)
+    repeated[rows[:, None], order[:, 1:]] = ordered[:, 1:] == ordered[:, :-1]
     return repeated
 
 
@@ -106,14 +120,16 @@ def subset(dice: Dice, count: int, size: Ints, forced: Ints) -> Ints:
     is taken.
     """
     slots = np.arange(count)
-    first_top, forced = (size - count)[:, None], forced[:, None]
+    forced = forced[:, None]
+    first_top = (size - count)[:, None]
     tops = first_top + slots
     draws = forced + dice.each(count).below(np.maximum(tops - forced + 1, 1))
     draws = np.where(slots < forced, slots, draws)
     taken = repeats(draws)
-    # A draw is also taken if it is the top of an earlier slot that had to take its top.
+    # A late slot's draw is also taken if it is the top of an early slot that fell back on its top.
+    # The late slot then falls back too, which may in turn take a later draw.
     rows, late = np.nonzero((draws >= first_top + forced) & (draws < tops))
     early = draws[rows, late] - first_top[rows, 0]
-    while (spread := taken[rows, early] & ~taken[rows, late]).any():
-        taken[rows[spread], late[spread]] = True
+    while (newly_taken := taken[rows, early] & ~taken[rows, late]).any():
+        taken[rows[newly_taken], late[newly_taken]] = True
     return np.where(taken, tops, draws)

@@ -1,18 +1,26 @@
-"""The rules for distractors. Each gives `[games, K - 1]` items, weighted as targets are."""
+"""The rules for distractors.
+
+Each checks once that the table can supply its games, and returns a function that draws
+`[games, K - 1]` items for given targets. Distractors are weighted as targets are.
+"""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from .._arrays import Ints
+from .._arrays import Floats, Ints
 from .._errors import OptionError, some
 from .._runtime.threads import stop_if_abandoned
 from .cast import Cast
 from .dice import Dice, repeats
 from .lineups import Lineups
-from .redraws import require_few_redraws
 
 Rule = Callable[[Dice, Ints], Ints]
+
+# The limit on one game's redrawing, as candidates times rounds.
+_MOST_WORK = 5_000_000
+# A round of a smaller game takes as long as one with this many candidates.
+_LEAST_WORK_OF_A_ROUND = 200
 
 
 def _from_distinct_classes(cast: Cast, size: int) -> Rule:
@@ -31,22 +39,26 @@ def _from_distinct_classes(cast: Cast, size: int) -> Rule:
 
 def _from_other_classes(cast: Cast, size: int) -> Rule:
     counts = _possible_targets_by_class(cast)
-    if (outside := counts.sum() - counts.max()) < size - 1:
+    outside = counts.sum() - counts.max()
+    if outside < size - 1:
         raise OptionError(
             f"distractors='other_class' needs {size - 1} instances outside each class, but there "
             f"are {outside} outside {cast.table.classes[counts.argmax()]!r}: use fewer candidates"
         )
-    require_few_redraws(cast, size)
+    _require_few_redraws(cast, size)
 
     def draw(dice: Dice, targets: Ints) -> Ints:
         labels = cast.table.labels[targets]
         slots = dice.each(size - 1)
         items = cast.targets_outside(slots, labels[:, None])
-        games, attempt = np.arange(len(targets)), 0
+        # Where a game has an instance twice, the later one is drawn again.
+        games = np.arange(len(targets))
+        attempt = 0
         while (repeated := repeats(cast.table.instances[items[games]])).any():
             stop_if_abandoned()
+            attempt += 1
             rows, columns = np.nonzero(repeated)
-            rows, attempt = games[rows], attempt + 1
+            rows = games[rows]
             again = Dice(slots.bits[rows, columns]).fork(attempt)
             items[rows, columns] = cast.targets_outside(again, labels[rows])
             games = games[repeated.any(axis=1)]
@@ -55,9 +67,45 @@ def _from_other_classes(cast: Cast, size: int) -> Rule:
     return draw
 
 
+def _require_few_redraws(cast: Cast, size: int) -> None:
+    """Refuses a game that needs nearly all instances, where some of them are rarely drawn.
+
+    It goes by the table and the rules alone, so that every seed and machine agrees.
+    """
+    heaviest_first = np.argsort(-cast.instance_weights, kind="stable")
+    weights = cast.instance_weights[heaviest_first]
+    labels = cast.instance_labels[heaviest_first]
+    class_weights = np.bincount(labels, weights)
+    total = np.cumsum(weights)[-1]
+    limit = _MOST_WORK // max(size, _LEAST_WORK_OF_A_ROUND)
+    needed = size - 1
+    for label in np.argsort(-class_weights, kind="stable").tolist():
+        outside = total - class_weights[label]
+        # With the class's own instances left in, this is a bound for it and all lighter classes.
+        if _expected_rounds(weights[:needed], outside) <= limit:
+            return
+        rounds = _expected_rounds(weights[labels != label][:needed], outside)
+        if rounds > limit:
+            raise OptionError(
+                f"distractors='other_class' could need {rounds:,.0f} rounds of drawing to find "
+                f"{needed} distinct instances outside {cast.table.classes[label]!r}, and the limit "
+                f"is {limit:,}: use fewer candidates, or distractors='any'"
+            )
+
+
+def _expected_rounds(heaviest: Floats, total: float) -> float:
+    """To fill a place for each weight, in the worst case that the heaviest are found first."""
+    taken = np.cumsum(heaviest) - heaviest
+    chance_of_new = np.maximum(1 - taken / total, 1e-15)
+    open_places = np.arange(len(heaviest), 0, -1)
+    # Unlike `sum`, `cumsum` adds in one order on every machine.
+    return float(np.cumsum(1 / (open_places * chance_of_new))[-1])
+
+
 def _from_same_class(cast: Cast, size: int) -> Rule:
     counts = _possible_targets_by_class(cast)
-    if (small := cast.classes[counts[cast.classes] < size]).size:
+    small = cast.classes[counts[cast.classes] < size]
+    if small.size:
         raise OptionError(
             f"distractors='same_class' needs {size} instances in each class, but "
             f"{some([cast.table.classes[label] for label in small])} can show as few as "
@@ -67,7 +115,8 @@ def _from_same_class(cast: Cast, size: int) -> Rule:
 
 
 def _from_anywhere(cast: Cast, size: int) -> Rule:
-    if (count := np.count_nonzero(cast.instance_weights)) < size:
+    count = np.count_nonzero(cast.instance_weights)
+    if count < size:
         raise OptionError(
             f"{size} candidates need {size} instances, but only {count} can be targets: "
             "use fewer candidates"
@@ -76,6 +125,7 @@ def _from_anywhere(cast: Cast, size: int) -> Rule:
 
 
 def _from_instances(cast: Cast, size: int, groups: Ints) -> Rule:
+    """Other instances of the target's group. `groups` has an entry for each instance."""
     lineups = Lineups(cast.instance_weights, groups, size)
 
     def draw(dice: Dice, targets: Ints) -> Ints:
@@ -86,6 +136,7 @@ def _from_instances(cast: Cast, size: int, groups: Ints) -> Rule:
 
 
 def _possible_targets_by_class(cast: Cast) -> Ints:
+    """For each class, how many of its instances can be a target."""
     labels = cast.instance_labels[cast.instance_weights > 0]
     return np.bincount(labels, minlength=len(cast.table.classes))
 

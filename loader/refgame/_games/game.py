@@ -1,7 +1,7 @@
-"""The rules of a game."""
+"""The rules of a game. Pickles in users' checkpoints name this module, so `Game` stays here."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from .._errors import OptionError
 from .._options import one_of, set_fields, whole
@@ -9,6 +9,8 @@ from .._table.table import VIEWS, View
 from .weights import checked_weights
 
 Match = Literal["instance", "class", "other_instance"]
+Distractors = Literal["classes", "other_class", "same_class", "any", "batch"]
+Draw = Literal["epoch", "class", "each_class"]
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,12 @@ class Game:
         weights: A column's name, or a number for each item in the catalog's order. Each target is
             then drawn afresh from the receiver's view in proportion to them, or within its class
             if `draw` chooses the class. Distractors are weighted to match.
+
+    Example:
+        catalog = rg.Catalog.open("refgame-demo/data")
+        game = rg.Game(3, sender="sketch", match="class")
+        batch = rg.GameLoader(catalog, game, 8).batch(0)
+        assert batch.candidates.shape[:2] == (8, 3)
     """
 
     candidates: int = 4
@@ -40,8 +48,8 @@ class Game:
     sender: View | None = None
     receiver: View | None = "photo"
     match: Match = "instance"
-    distractors: Literal["classes", "other_class", "same_class", "any", "batch"] = "classes"
-    draw: Literal["epoch", "class", "each_class"] = "epoch"
+    distractors: Distractors = "classes"
+    draw: Draw = "epoch"
     shuffle: bool = True
     weights: Any = None
 
@@ -50,13 +58,9 @@ class Game:
         set_fields(self, weights=checked_weights(self.weights))
         one_of("sender", self.sender, (*VIEWS, None))
         one_of("receiver", self.receiver, (*VIEWS, None))
-        one_of("match", self.match, ("instance", "class", "other_instance"))
-        one_of(
-            "distractors",
-            self.distractors,
-            ("classes", "other_class", "same_class", "any", "batch"),
-        )
-        one_of("draw", self.draw, ("epoch", "class", "each_class"))
+        one_of("match", self.match, get_args(Match))
+        one_of("distractors", self.distractors, get_args(Distractors))
+        one_of("draw", self.draw, get_args(Draw))
         one_of("shuffle", self.shuffle, (False, True))
         if not self.shuffle and self.distractors != "batch":
             raise OptionError(

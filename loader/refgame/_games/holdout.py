@@ -20,12 +20,12 @@ def held_out_classes(table: Table, amount: float, seed: int) -> Flags:
 
 
 def held_out_instances(table: Table, amount: float, seed: int) -> Flags:
-    """Takes from each class alike, and leaves each at least one."""
-    labels = np.zeros(table.instance_count, np.int64)
-    labels[table.instances] = table.labels
+    """Takes `amount` of each class, but leaves each at least one instance."""
+    labels = table.instance_labels()
     sizes = np.bincount(labels)
     counts = _counts("instances", amount, sizes)
-    if isinstance(amount, Integral) and (small := np.flatnonzero(counts >= sizes)).size:
+    small = np.flatnonzero(counts >= sizes)
+    if isinstance(amount, Integral) and small.size:
         names = some([table.classes[label] for label in small])
         raise OptionError(f"instances={amount} of each class would leave none of {names}")
     dice = Dice.seeded(seed).fork("held-out instances").fork(np.arange(len(labels)))
@@ -34,6 +34,7 @@ def held_out_instances(table: Table, amount: float, seed: int) -> Flags:
 
 
 def _counts(name: str, amount: float, sizes: Ints) -> Ints:
+    """How many to take from groups of these sizes. `amount` is a count or a share."""
     if isinstance(amount, Integral):
         return np.full(len(sizes), whole(name, amount, 1))
     if not 0 < finite(name, amount) < 1:

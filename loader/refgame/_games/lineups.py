@@ -1,12 +1,14 @@
 """Chooses a target's companions so that a line-up says nothing about which member is the target.
 
+A *unit* is a class or an instance, and its *rate* is the share of line-ups that it appears in.
 Targets are drawn with unequal weights. A line-up of K distinct units hides its target exactly when
-each unit appears in line-ups K times as often as it is a target. Drawing companions one by one by
-weight falls short of that, since heavy units cannot appear twice.
+each unit's rate is K times its share of the targets. Drawing companions one by one by weight falls
+short of that, since heavy units cannot appear twice.
 
-So the wanted rates are split into a mixture of *layers*. With the units ranked by weight, a layer
-holds the first `forced` for certain, and fills up uniformly from the rest of the first `reach`.
-A game picks a layer by its share of the target's rate, and draws the other members from it.
+So the wanted rates are split into a mixture of *layers*, each of which is easy to draw from. With
+the units ranked by weight, a layer holds the first `forced` for certain, and fills up uniformly
+from the rest of the first `reach`. A game picks a layer in proportion to what that adds to the
+target's rate, and draws the other members from it.
 
 A unit with more than 1/K of the weight cannot appear often enough. It is then in every line-up,
 which leaves the least bias possible.
@@ -25,9 +27,10 @@ from .dice import Dice, subset
 class _Layer(NamedTuple):
     forced: int
     reach: int
-    # Totals up to this layer's end: of the mixture, and of the rate of a unit not yet forced.
     share: float
+    """The share of all line-ups that come from this layer or an earlier one."""
     rate: float
+    """What those layers give a unit that was in reach, and not forced, in all of them."""
 
 
 class Lineups:
@@ -49,28 +52,35 @@ class Lineups:
             if start == stop:
                 continue
             members = self._ranked[start:stop]
-            ranks = self._rank[members] = np.arange(stop - start)
-            rates = self._rate[members] = _rates(weights[members], size)
+            ranks = np.arange(stop - start)
+            rates = _rates(weights[members], size)
             own = list(_layers(rates, size))
-            reaching = np.searchsorted([-layer.reach for layer in own], -ranks)
-            self._last_layer[members] = len(layers) + reaching - 1
+            # Reaches shrink from layer to layer, so a unit is in the first so many.
+            layers_in_reach = np.searchsorted([-layer.reach for layer in own], -ranks)
+            self._rank[members] = ranks
+            self._rate[members] = rates
+            self._last_layer[members] = len(layers) + layers_in_reach - 1
             layers += own
             layer_groups += [group] * len(own)
         self._forced, self._reach, shares, rates = map(np.array, zip(*layers, strict=True))
-        # Each group gets its own stretch of the number line, so that one search serves all.
+        # Group g's totals are shifted by 2g, so that one sorted array serves all groups.
         self._share_ends = shares + 2 * np.array(layer_groups)
         self._rate_ends = rates + 2 * np.array(layer_groups)
 
     def companions(self, dice: Dice, targets: Ints) -> Ints:
         """The other `size - 1` units of each target's line-up."""
-        rank, rate, group = self._rank[targets], self._rate[targets], self._group[targets]
+        rank = self._rank[targets]
+        rate = self._rate[targets]
+        group = self._group[targets]
         last = self._last_layer[targets]
         point = 2 * group + rate * dice.fork("layer").uniform()
         layer = np.minimum(np.searchsorted(self._rate_ends, point), last)
-        # Once forced, a unit is in all of each later layer, and its rate ends with the mixture.
+        # From the layer that forces a unit on, its rate grows as fast as the share, and both end
+        # together. So a point in that stretch is looked up among the shares, from their end.
         later = np.minimum(np.searchsorted(self._share_ends, point + (1 - rate)), last)
         layer = np.where(rank < self._forced[layer], later, layer)
 
+        # The others are drawn from a ranking without the target, and then step over it.
         forced = self._forced[layer] - (rank < self._forced[layer])
         others = subset(dice.fork("members"), self._size - 1, self._reach[layer] - 1, forced)
         others += others >= rank[:, None]
@@ -79,7 +89,7 @@ class Lineups:
 
 
 def _rates(weights: Floats, size: int) -> Floats:
-    """How often each unit appears: in proportion to its falling weight, but at most always."""
+    """Rates in proportion to the weights, which come heaviest first, but none above 1."""
     # Unlike `sum`, `cumsum` adds in one order on every machine.
     from_here_on = np.cumsum(weights[::-1])[::-1]
     capped = 0
@@ -90,12 +100,20 @@ def _rates(weights: Floats, size: int) -> Floats:
 
 
 def _layers(rates: Floats, size: int) -> Iterator[_Layer]:
-    """Serves all open units alike, until the lightest are done or the heaviest need the rest."""
+    """Splits falling rates into layers.
+
+    A layer raises the rates of all its unforced units at one pace. It ends when the lightest have
+    their rate, and leave the reach, or when the heaviest need every line-up that is left, and
+    become forced.
+    """
+    # Units of equal rate go together. `heavy` and `light` index the edges between such runs.
     edges = [0, *(np.flatnonzero(np.diff(rates)) + 1).tolist(), len(rates)]
-    heavy, light = 0, len(edges) - 1
+    heavy = 0
+    light = len(edges) - 1
     share = rate = 0.0
     while light - heavy > 1 and edges[light] > size:
-        forced, reach = edges[heavy], edges[light]
+        forced = edges[heavy]
+        reach = edges[light]
         pace = (size - forced) / (reach - forced)
         until_done = until_forced = np.inf
         if edges[light - 1] >= size:
@@ -103,11 +121,12 @@ def _layers(rates: Floats, size: int) -> Iterator[_Layer]:
         if edges[heavy + 1] < size:
             until_forced = (1 - share - (rates[forced] - rate)) / (1 - pace)
         span = max(0.0, min(until_done, until_forced))
-        share, rate = share + span, rate + span * pace
+        share += span
+        rate += span * pace
         yield _Layer(forced, reach, share, rate)
         if until_done <= until_forced:
             light -= 1
         else:
             heavy += 1
-    # The last layer takes whatever rounding has left.
+    # The last layer ends beyond 1, so that it takes whatever rounding has left.
     yield _Layer(edges[heavy], edges[light], 1.5, 1.5)

@@ -16,7 +16,7 @@ from .game import Game
 from .weights import weights_of
 
 # Weights become whole numbers of tickets, which add up exactly, on every machine and at any skew.
-# So few leave 15 of a die's bits spare, which keeps `below` even.
+# A die has 15 bits more than this, so the remainder that `below` takes is as good as uniform.
 _TICKETS = 2**48
 
 
@@ -26,12 +26,15 @@ class WeightedRoster(Roster):
     def __init__(self, table: Table, items: Ints, tickets: Ints) -> None:
         """`tickets` has an entry for each of the table's items."""
         super().__init__(table, items)
+        # The item at place i holds the tickets from `_edges[i]` up to `_edges[i + 1]`.
         self._edges = np.concatenate([[0], np.cumsum(tickets[self.items])])
         self.total = int(self._edges[-1])
-        self.class_tickets, self.instance_tickets = (
-            Runs(self._edges[start], self._edges[start + length] - self._edges[start])
-            for start, length in (self.by_class, self.by_instance)
-        )
+        self.class_tickets = self._tickets_of(self.by_class)
+        self.instance_tickets = self._tickets_of(self.by_instance)
+
+    def _tickets_of(self, runs: Runs) -> Runs:
+        first = self._edges[runs.start]
+        return Runs(first, self._edges[runs.start + runs.length] - first)
 
     def holders(self, tickets: Ints) -> Ints:
         return self.items[np.searchsorted(self._edges, tickets, side="right") - 1]
@@ -44,6 +47,8 @@ class WeightedRoster(Roster):
 
 
 class WeightedCast(Cast):
+    """The cast of a game with `weights`. Items of weight 0 are not among its receivers."""
+
     receivers: WeightedRoster
 
     def __init__(self, table: Table, game: Game, columns: Mapping[str, Column]) -> None:
@@ -51,13 +56,18 @@ class WeightedCast(Cast):
         items = self.receivers.items
         weights = weights_of(game.weights, table, columns, items)
         has_sender = self._sender_counts(items) > 0
-        if not (playable := has_sender & (weights > 0)).any():
+        playable = has_sender & (weights > 0)
+        if not playable.any():
             raise OptionError("every item that could be a target has the weight 0")
-        if (lost := items[~has_sender & (weights > 0)]).size:
+        lost = items[~has_sender & (weights > 0)]
+        if lost.size:
             keys = some([table.keys[item] for item in lost])
             warn(f"never targets despite their weights, as no sender matches them: {keys}")
-        items, tickets = items[playable], np.zeros(len(table), np.int64)
+
+        items = items[playable]
+        # Where `draw` chooses the class, weights count only within it.
         groups = np.zeros_like(items) if game.draw == "epoch" else table.labels[items]
+        tickets = np.zeros(len(table), np.int64)
         tickets[items] = _tickets(weights[playable], groups)
         self.receivers = WeightedRoster(table, items, tickets)
         self.classes = np.flatnonzero(self.receivers.by_class.length)
@@ -66,7 +76,8 @@ class WeightedCast(Cast):
     def pairs(
         self, run: Dice, dice: Dice, epoch: int, games: int, numbers: Ints
     ) -> tuple[Ints, Ints]:
-        receivers, own = self.receivers, dice.fork("target")
+        receivers = self.receivers
+        own = dice.fork("target")
         if self.game.draw == "epoch":
             targets = receivers.holders(own.below(receivers.total))
         else:
@@ -77,7 +88,7 @@ class WeightedCast(Cast):
         return self.receivers.of_class(dice.fork("item").each(labels.shape[1]), labels)
 
     def targets_outside(self, dice: Dice, labels: Ints) -> Ints:
-        start, count = (column[labels] for column in self.receivers.class_tickets)
+        start, count = self.receivers.class_tickets.at(labels)
         tickets = dice.below(self.receivers.total - count)
         return self.receivers.holders(skipping(tickets, start, count))
 
@@ -91,6 +102,7 @@ class WeightedCast(Cast):
         return self.receivers.instance_tickets.length.astype(np.float64)
 
     def _sender_counts(self, targets: Ints) -> Ints:
+        """How many senders match each of these."""
         own = self.senders.by_instance.length[self.table.instances[targets]]
         in_class = self.senders.by_class.length[self.table.labels[targets]]
         counts = {"instance": own, "class": in_class, "other_instance": in_class - own}
@@ -98,12 +110,14 @@ class WeightedCast(Cast):
 
 
 def _tickets(weights: Floats, groups: Ints) -> Ints:
-    """Each group gets as many in all, and each item at least one. Groups stand together."""
+    """Gives all groups the same total, and each item at least one. `groups` is sorted."""
     is_first = np.diff(groups, prepend=-1) != 0
-    firsts, groups = np.flatnonzero(is_first), np.cumsum(is_first) - 1
+    firsts = np.flatnonzero(is_first)
+    groups = np.cumsum(is_first) - 1
     with np.errstate(under="ignore"):
-        # Their own sum could overflow. Unlike `sum`, `bincount` adds in one order on every machine.
+        # The sum of the weights as given could overflow.
         scaled = weights / np.maximum.reduceat(weights, firsts)[groups]
+        # Unlike `sum`, `bincount` adds in one order on every machine.
         shares = scaled / np.bincount(groups, scaled)[groups]
     tickets: Ints = np.maximum(np.rint(shares * (_TICKETS // len(firsts))), 1).astype(np.int64)
     return tickets

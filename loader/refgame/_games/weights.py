@@ -1,4 +1,4 @@
-"""Reads the weights of a `Game`."""
+"""Reads the weights of a `Game`. Its pickles name this module, so `Weights` stays here."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -26,6 +26,7 @@ class Weights:
 
 
 def checked_weights(given: Any) -> str | Weights | None:
+    """The option as a `Game` keeps it: a column's name, a copy of the numbers, or `None`."""
     if given is None or isinstance(given, str | Weights):
         return given
     if isinstance(given, Mapping):
@@ -43,15 +44,20 @@ def weights_of(
     given: str | Weights, table: Table, columns: Mapping[str, Column], items: Ints
 ) -> Floats:
     """The weights of these items. Those of other items may be anything, such as NaN."""
-    name = f"the weights in column {given!r}" if isinstance(given, str) else "weights"
-    values = _numbers(name, columns[given] if isinstance(given, str) else given)
+    if isinstance(given, str):
+        name = f"the weights in column {given!r}"
+        values = _numbers(name, columns[given])
+    else:
+        name = "weights"
+        values = np.asarray(given)
     if len(values) != len(table):
         raise OptionError(
             f"there are {len(values):,} weights, but the catalog has {len(table):,} items. "
             "To follow a split, put them in a column with catalog.with_columns, and give its name"
         )
     own: Floats = values[items]
-    if (bad := items[~(np.isfinite(own) & (own >= 0))]).size:
+    bad = items[~(np.isfinite(own) & (own >= 0))]
+    if bad.size:
         raise OptionError(
             f"{name} must be finite and not negative, but are not for "
             f"{some([table.keys[item] for item in bad])}: the first is {values[bad[0]]}"

@@ -1,4 +1,4 @@
-"""Builds the item table from placed images."""
+"""Builds the item table from each image's key and its place in the data set."""
 
 import re
 from array import array
@@ -32,22 +32,29 @@ class Place(NamedTuple):
 def build_table(
     placed: Iterable[tuple[str, Place]], class_order: Callable[[str], Any] | None = None
 ) -> Table:
+    """Items keep their order. Classes are sorted by name, or by the key `class_order`."""
     keys: list[str] = []
-    labels, instances, splits, views = array("q"), array("q"), array("q"), array("B")
+    # For millions of items, arrays take a fraction of the memory of lists.
+    labels = array("q")
+    instances = array("q")
+    splits = array("q")
+    views = array("B")
     label_of: dict[str, int] = {}
     split_of: dict[str, int] = {}
     first_item_of: dict[str, int] = {}
     for item, (key, (class_name, instance, view, split_name)) in enumerate(placed):
         label = label_of.setdefault(composed(class_name), len(label_of))
         split = split_of.setdefault(split_name, len(split_of))
+        first_item = item  # It stands for the instance, until those are numbered below.
         if instance is not None:
-            item = first_item_of.setdefault(f"{split} {label} {composed(instance)}", item)
+            first_item = first_item_of.setdefault(f"{split} {label} {composed(instance)}", item)
         keys.append(key)
         labels.append(label)
-        instances.append(item)
+        instances.append(first_item)
         splits.append(split)
         views.append(view)
-    classes, split_names = sorted(label_of, key=class_order), sorted(split_of)
+    classes = sorted(label_of, key=class_order)
+    split_names = sorted(split_of)
     return Table(
         keys=tuple(keys),
         classes=tuple(classes),

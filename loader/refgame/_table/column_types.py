@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 
 from .._errors import OptionError, warn
 from .column_values import as_column
-from .columns import Column, text_column
+from .columns import Column, holds_texts, text_column
 
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,18}")
 _DECIMAL = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]{1,60})?([eE][-+][0-9]{1,3})?")
@@ -32,13 +32,11 @@ def column_of_cells(
     if all(map(_WHOLE.fullmatch, distinct)):
         with suppress(OverflowError):
             return np.array(list(map(int, cells)), np.int64)
-    doubtful = [cell for cell in distinct if cell and not _is_exact_as_float(cell)]
-    if separator == ";" and not doubtful:  # Where semicolons separate, a dot may group digits.
-        dotted = [cell for cell in distinct if "." in cell]
-        doubtful = dotted if all(map(_MAY_BE_THOUSANDS.fullmatch, dotted)) else []
+    doubtful = _doubtful_as_floats(distinct, separator)
     like_numbers = sum(bool(_LIKE_A_NUMBER.fullmatch(cell)) for cell in cells)
     if like_numbers and not doubtful:
         return np.array([float(cell or "nan") for cell in cells])
+    # A column that is mostly numbers was probably meant as numbers, unless it holds ids like 007.
     is_ids = all(cell.isdecimal() for cell in doubtful)
     if not is_ids and 2 * like_numbers > sum(map(bool, cells)):
         warn(
@@ -48,12 +46,23 @@ def column_of_cells(
     return text_column(cells)
 
 
+def _doubtful_as_floats(cells: Collection[str], separator: str) -> list[str]:
+    """The cells that a float would alter, or might misread. An empty cell is a gap."""
+    inexact = [cell for cell in cells if cell and not _is_exact_as_float(cell)]
+    if inexact or separator != ";":
+        return inexact
+    # Spreadsheets that separate by semicolons write a thousand as 1.000.
+    dotted = [cell for cell in cells if "." in cell]
+    return dotted if all(map(_MAY_BE_THOUSANDS.fullmatch, dotted)) else []
+
+
 def _is_exact_as_float(cell: str) -> bool:
     """Whether a float keeps every digit that is written."""
     if not _DECIMAL.fullmatch(cell):
         return cell.lower() in _NOT_FINITE
     written = Decimal(cell)
-    return Decimal(f"{float(cell):.{len(written.as_tuple().digits) - 1}e}") == written
+    digits = len(written.as_tuple().digits)
+    return Decimal(f"{float(cell):.{digits - 1}e}") == written
 
 
 def column_of_values(name: str, values: Sequence[Any]) -> Column:
@@ -65,7 +74,7 @@ def column_of_values(name: str, values: Sequence[Any]) -> Column:
         column = as_column(name, present, range(len(present)))
         if len(present) == len(values):
             return column
-        gap = () if column.dtype == object else np.full(column.shape[1:], math.nan)
+        gap = () if holds_texts(column) else np.full(column.shape[1:], math.nan)
         return as_column(name, [gap if v is None else v for v in values], range(len(values)))
     return text_column(
         ["" if v is None else json.dumps(v, ensure_ascii=False, default=str) for v in values]

@@ -9,14 +9,16 @@ from .._errors import OptionError, some
 from .columns import Column, read_only, text_column
 from .table import KeyIndex
 
-_WIDEST = {"b": 1, "i": 8, "u": 8, "f": 8, "c": 16}  # In bytes, of what a tensor can hold.
+# For each of NumPy's kinds of number, the bytes of the widest type that a tensor can hold.
+_WIDEST = {"b": 1, "i": 8, "u": 8, "f": 8, "c": 16}
 _LISTS = (list, tuple, np.ndarray)
 
 
 def aligned_column(name: str, given: Any, keys: Sequence[str]) -> Column:
     """From values in the order of the keys, or from a mapping, which may hold other keys too."""
-    is_named_series = getattr(given, "ndim", 0) == 1 and hasattr(given, "keys")
-    if isinstance(given, Mapping) or (is_named_series and isinstance(given.keys()[0], str)):
+    # A pandas series goes by its index if that holds names, and else by position.
+    is_series = getattr(given, "ndim", 0) == 1 and hasattr(given, "keys")
+    if isinstance(given, Mapping) or (is_series and isinstance(given.keys()[0], str)):
         given = _in_order(name, given, keys)
     return as_column(name, given, keys)
 
@@ -25,6 +27,7 @@ def as_column(name: str, given: Any, keys: Sequence[object], unit: str = "item")
     """From one value for each of the keys, which name them in messages."""
     if np.ma.is_masked(given):
         raise OptionError(f"column {name!r} has masked values: fill them")
+    # A read-only memory map is not copied, since it may be larger than memory.
     is_mapped = isinstance(given, np.memmap) and not given.flags.writeable
     if hasattr(given, "__array__"):
         given = _as_array(given)
@@ -36,11 +39,17 @@ def as_column(name: str, given: Any, keys: Sequence[object], unit: str = "item")
         raise OptionError(f"column {name!r} has {len(given):,} values for {len(keys):,} {unit}s")
     if isinstance(given, np.ndarray) and given.dtype.kind not in "OSUT":
         return _numbers(name, given if is_mapped else given.copy())
+
     values = list(given)
-    if gaps := [str(key) for key, value in zip(keys, values, strict=True) if value is None]:
+    gaps = [str(key) for key, value in zip(keys, values, strict=True) if value is None]
+    if gaps:
         raise OptionError(f"column {name!r} has None for {unit} {some(gaps)}")
     if any(map(_has_text, values)):
         return _texts(name, values, keys, unit)
+    return _stacked(name, values, keys, unit)
+
+
+def _stacked(name: str, values: list[Any], keys: Sequence[object], unit: str) -> Column:
     arrays = [_as_array(value) for value in values]
     for key, array in zip(keys, arrays, strict=True):
         if array.shape != arrays[0].shape:
@@ -55,8 +64,10 @@ def as_column(name: str, given: Any, keys: Sequence[object], unit: str = "item")
 
 
 def _in_order(name: str, given: Any, keys: Sequence[str]) -> list[Any]:
-    index, values = KeyIndex(keys), dict[int, Any]()
+    """A mapping's value for each of the keys. An exact key wins over another spelling of it."""
+    index = KeyIndex(keys)
     exact = set(map(str, given.keys())).intersection(keys)
+    values: dict[int, Any] = {}
     for key, value in given.items():
         item = index.find(str(key))
         if item is None or (keys[item] in exact and keys[item] != str(key)):
@@ -64,7 +75,8 @@ def _in_order(name: str, given: Any, keys: Sequence[str]) -> list[Any]:
         if item in values:
             raise OptionError(f"column {name!r} has two values for {keys[item]!r}")
         values[item] = value
-    if missing := [key for item, key in enumerate(keys) if item not in values]:
+    missing = [key for item, key in enumerate(keys) if item not in values]
+    if missing:
         raise OptionError(
             f"column {name!r} has no value for {some(missing, 3)}. "
             f"Its keys are {some(list(map(str, given.keys())), 3) or 'none'}"
@@ -113,9 +125,9 @@ def _texts(name: str, values: list[Any], keys: Sequence[object], unit: str) -> C
             raise OptionError(f"column {name!r} holds texts, but {unit} {key!r} has {value!r:.60}")
         return str(value)
 
-    pairs = zip(keys, values, strict=True)
-    if not any(map(_is_list, values)):
-        return text_column([text(key, value) for key, value in pairs])
-    return text_column(
-        [tuple(text(key, one) for one in (v if _is_list(v) else [v])) for key, v in pairs]
-    )
+    def texts(key: object, value: Any) -> tuple[str, ...]:
+        return tuple(text(key, one) for one in (value if _is_list(value) else [value]))
+
+    # If any item has a list of texts, all get a tuple.
+    read = texts if any(map(_is_list, values)) else text
+    return text_column([read(key, value) for key, value in zip(keys, values, strict=True)])

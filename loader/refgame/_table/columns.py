@@ -55,9 +55,11 @@ class SourceColumns:
 
 
 class AddedColumn(NamedTuple):
+    """A column that the user gave to a catalog, and that its parts inherit."""
+
     values: Column
     records: Ints
-    """Those of the catalog that it was added to, which hold those of all its parts."""
+    """The record that each value belongs to, in rising order."""
 
 
 class ItemColumn(NamedTuple):
@@ -71,10 +73,13 @@ class Columns(Mapping[str, Column]):
     """A catalog's columns by name, each in the order of its items."""
 
     def __init__(self, records: Ints, own: SourceColumns, added: Mapping[str, AddedColumn]) -> None:
-        self._records, self._own, self._added = records, own, added
+        self._records = records
+        self._own = own
+        self._added = added
         self._in_order: dict[str, Column] = {}
 
     def locate(self, name: str) -> ItemColumn:
+        """Where the items' values are, without copying any."""
         if name in self._added:
             values, records = self._added[name]
             return ItemColumn(values, np.searchsorted(records, self._records))
@@ -102,4 +107,6 @@ class Columns(Mapping[str, Column]):
 
 
 class NoSuchColumn(OptionError, KeyError):
+    """Also a `KeyError`, which `Mapping.get` relies on."""
+
     __str__ = OptionError.__str__  # `KeyError` would put the message in quotes.

@@ -13,7 +13,8 @@ from .._errors import DataError, OptionError
 from .._kernels.devices.choose import device_at
 from .._options import whole
 from .._text import PathLike, read_lines
-from ..samplers._fixed.files import Written, parse_games
+from ..samplers._fixed.files import parse_games
+from ..samplers._fixed.written import Written
 from ._arguments import device_of
 from ._library import PHOTO_SUFFIX, SKETCH_SUFFIX, library_at
 

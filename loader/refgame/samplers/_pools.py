@@ -12,7 +12,7 @@ from .._loader.catalog import Catalog
 from .._loader.sampler import deals_many_pools
 from .._options import one_of
 from ._distractors import HardDistractors, MixedDistractors
-from ._variant import Variant
+from ._variant import OWN_LINEUPS, Variant
 
 
 class Pools(Variant):
@@ -24,6 +24,12 @@ class Pools(Variant):
     Args:
         game: A `Game`, `HardDistractors` or `MixedDistractors`, which chooses the candidates.
         shuffle: `False` leaves the pool in the senders' order, so that the diagonal is right.
+
+    Example:
+        catalog = rg.Catalog.open("refgame-demo/data")
+        sampler = rg.samplers.Pools(rg.Game(8, distractors="same_class"))
+        batch = rg.GameLoader(catalog, sampler, 8).batch(0)
+        assert len(batch.info["candidate_class"].unique()) == 1
     """
 
     def __init__(
@@ -34,21 +40,27 @@ class Pools(Variant):
                 f"Pools needs a Game, HardDistractors or MixedDistractors; got {game!r}"
             )
         rules = game if isinstance(game, Game) else game.game
-        super().__init__(rules, "classes", "other_class", "same_class", "any")
+        super().__init__(rules, *OWN_LINEUPS)
         one_of("shuffle", shuffle, (False, True))
         self._sampler = None if isinstance(game, Game) else game
-        self.shuffle, self.games_per_pool = shuffle, rules.candidates
+        self.shuffle = shuffle
+        self.games_per_pool = rules.candidates
 
     def epoch_length(self, catalog: Catalog) -> int:
         return max(1, super().epoch_length(catalog) // self.games_per_pool) * self.games_per_pool
 
     @deals_many_pools
     def deal(self, catalog: Catalog, seed: int, epoch: int, numbers: Ints) -> Deal:
-        size, cast = self.games_per_pool, self._cast(catalog, seed)
-        play = self._sampler.deal if self._sampler else self._play
-        members = play(catalog, seed, epoch, whole_pools(numbers, size)).candidates
+        size = self.games_per_pool
+        cast = self._cast(catalog, seed)
+        # Pool n is the line-up of game n.
+        pool_numbers = whole_pools(numbers, size)
+        if self._sampler:
+            members = self._sampler.deal(catalog, seed, epoch, pool_numbers).candidates
+        else:
+            _, members = self._play(catalog, seed, epoch, pool_numbers)
         dice = self._dice(seed, epoch, numbers).fork("pool")
-        # A line-up's own order may tell which member it was built around.
+        # A line-up's own order may tell which member it was built around, so it is shuffled.
         order = np.argsort(dice.fork("games").bits.reshape(-1, size), axis=1, kind="stable")
         targets = np.take_along_axis(members, order, axis=1)
         senders = cast.senders_of(dice.fork("sender"), targets.ravel())

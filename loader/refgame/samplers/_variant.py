@@ -1,4 +1,4 @@
-"""What the variants of `Game` share."""
+"""Plays a `Game` on behalf of a sampler: `deal` for users', and `Variant` for our own."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -11,7 +11,7 @@ import numpy as np
 from .._arrays import Ints
 from .._errors import OptionError
 from .._games.cast import Cast, matches
-from .._games.dealer import Deal, GameDealer
+from .._games.dealer import Deal, GameDealer, may_have_several_answers, shuffled
 from .._games.dice import Dice
 from .._games.game import Game
 from .._loader.catalog import Catalog
@@ -19,15 +19,24 @@ from .._options import as_array, count, instance_of, whole
 from .._table.columns import Column
 from .._table.table import Table
 
-# A sampler is not told the epoch's length. So each epoch gets this many shuffles of its own.
+# A sampler is not told how long an epoch is, so it cannot go on where the last one stopped in the
+# senders' shuffles. It sets this many shuffles aside for each epoch instead.
 _SHUFFLES_PER_EPOCH = 2**20
-# A dealer holds some 50 bytes an item, and a sampler uses up to three.
+# For each catalog. A dealer takes some 50 bytes an item, and a sampler uses up to three dealers.
 _DEALERS_KEPT = 16
 
 _dealers: WeakKeyDictionary[Catalog, Callable[[Game], GameDealer]] = WeakKeyDictionary()
 
+OWN_LINEUPS = ("classes", "other_class", "same_class", "any")
+"""The values of `distractors` that give each game its own candidates."""
+
 
 class Variant:
+    """A sampler that deals the games of `game`, and then changes them.
+
+    `distractors` are the values of that option which the variant can work with.
+    """
+
     def __init__(self, game: Game, *distractors: str) -> None:
         instance_of("game", game, Game)
         if game.distractors not in distractors:
@@ -46,21 +55,26 @@ class Variant:
     def _cast(self, catalog: Catalog, seed: int) -> Cast:
         return dealer_for(catalog, self.game, seed).cast
 
-    def _play(self, catalog: Catalog, seed: int, epoch: int, numbers: Ints, **changes: Any) -> Deal:
-        """The game's deal, target first. Other sizes or distractors keep senders and targets."""
+    def _play(
+        self, catalog: Catalog, seed: int, epoch: int, numbers: Ints, **changes: Any
+    ) -> tuple[Ints, Ints]:
+        """The game's senders, and its line-ups with the target first.
+
+        `changes` replace rules. Other candidates or distractors leave senders and targets alike.
+        """
         dealt = dealer_for(catalog, replace(self.game, **changes), seed).deal(epoch, numbers[None])
-        candidates, target = dealt.candidates[0], dealt.target[0]
-        order = np.argsort(np.arange(candidates.shape[1]) != target[:, None], axis=1, kind="stable")
-        return Deal(dealt.sender[0], np.take_along_axis(candidates, order, axis=1), target * 0)
+        candidates = dealt.candidates[0]
+        is_distractor = np.arange(candidates.shape[1]) != dealt.target[0, :, None]
+        order = np.argsort(is_distractor, axis=1, kind="stable")
+        return dealt.sender[0], np.take_along_axis(candidates, order, axis=1)
 
     def _shuffled(self, dice: Dice, table: Table, senders: Ints, lineups: Ints) -> Deal:
-        """From line-ups with the target first."""
-        order = dice.fork("order").order(lineups.shape[1])
-        candidates = np.take_along_axis(lineups, order, axis=1)
+        """The finished games, from line-ups with the target first."""
+        candidates, target = shuffled(dice, lineups)
         info = {}
-        if self.game.distractors == "any" and self.game.match != "instance":
+        if may_have_several_answers(self.game):
             info["correct"] = matches(table, self.game.match, senders[:, None], candidates)
-        return Deal(senders, candidates, order.argmin(axis=1), info)
+        return Deal(senders, candidates, target, info)
 
 
 def deal(
@@ -84,6 +98,7 @@ def deal(
 
 
 def dealer_for(catalog: Catalog, game: Game, seed: int) -> GameDealer:
+    """A dealer for the caller alone. Its tables are built once, and go when the catalog does."""
     if catalog not in _dealers:
         new_dealer = partial(_new_dealer, catalog._table, catalog.columns)
         _dealers[catalog] = lru_cache(_DEALERS_KEPT)(new_dealer)

@@ -16,14 +16,16 @@ from ..._pixels import Pixels
 from .modules import evaluating, guarding_statistics, modules_in, watching_calls
 
 # How far two runs of one model may differ. GPUs multiply float32 with 10 bits by default.
-_TOLERANCE_ON_CPU, _TOLERANCE_ELSEWHERE = 1e-4, 5e-3
+_TOLERANCE_ON_CPU = 1e-4
+_TOLERANCE_ELSEWHERE = 5e-3
 
 
 class Encoder:
-    """A `Features` at work. A callable without any module gets its images on `fallback`."""
+    """Runs the model of a `Features` on the device of its weights, or else on `fallback`."""
 
     def __init__(self, features: Features, fallback: torch.device) -> None:
-        self.features, model = features, features.model
+        self.features = features
+        model = features.model
         self._modules = list(dict.fromkeys(modules_in(model)))
         self._has_run = False
         weights = [w for m in self._modules for w in chain(m.parameters(), m.buffers())]
@@ -31,7 +33,7 @@ class Encoder:
         self._dtypes = {weight.dtype for weight in weights} | {features.pixels.dtype}
         is_module = isinstance(getattr(model, "__self__", model), nn.Module)
         self.is_known = is_module or features.name is not None
-        """Whether it can be told from others in a later run."""
+        """Whether a later run can tell it from other models, so that its rows may be kept."""
 
     def __call__(self, images: torch.Tensor) -> torch.Tensor:
         """The features, on the host."""
@@ -59,31 +61,36 @@ class Encoder:
 
     def agrees(self, fresh: torch.Tensor, kept: torch.Tensor) -> bool:
         """Whether the rows differ by no more than other hardware or batch sizes could explain."""
-        coarsest = (torch.finfo(t).eps for t in self._dtypes | {kept.dtype} if t.is_floating_point)
-        usual = _TOLERANCE_ON_CPU if self.device.type == "cpu" else _TOLERANCE_ELSEWHERE
-        fresh, kept = (rows.reshape(len(rows), -1).to(torch.complex128) for rows in (fresh, kept))
-        limit = max([usual, *(4 * eps for eps in coarsest)]) * fresh.norm(dim=1)
+        tolerance = _TOLERANCE_ON_CPU if self.device.type == "cpu" else _TOLERANCE_ELSEWHERE
+        for dtype in self._dtypes | {kept.dtype}:
+            if dtype.is_floating_point:  # The coarsest type on the way limits the precision.
+                tolerance = max(tolerance, 4 * torch.finfo(dtype).eps)
+        fresh = fresh.reshape(len(fresh), -1).to(torch.complex128)
+        kept = kept.reshape(len(kept), -1).to(torch.complex128)
+        limit = tolerance * fresh.norm(dim=1)
         return bool(((fresh - kept).norm(dim=1) <= limit).all())
 
     def fingerprint(self) -> str:
-        """Of all that can be seen to shape the features. Code cannot, so rows are checked too."""
-        features, digest = self.features, xxhash.xxh3_128()
+        """A hash of the weights and options. It cannot see code, so kept rows are checked too."""
+        features = self.features
         # Only what differs from the defaults, so that a later option changes no key.
         usual = Pixels()
-        options = ((f.name, getattr(features.pixels, f.name)) for f in fields(usual))
-        changed = [option for option in options if option[1] != getattr(usual, option[0])]
+        options = [(option.name, getattr(features.pixels, option.name)) for option in fields(usual)]
+        changed = [(name, value) for name, value in options if value != getattr(usual, name)]
         called = getattr(features.model, "__name__", "")
         parts: list[object] = [changed, features.name, features.dtype, called]
         for module in self._modules:
             parts += [module, module.state_dict(), dict(module.named_buffers())]
+        digest = xxhash.xxh3_128()
         for piece in _pieces(parts):
             digest.update(piece)
         return digest.hexdigest()
 
     @contextmanager
     def _running(self) -> Iterator[None]:
+        """Puts the model in evaluation mode. The first run also finds and checks its modules."""
         with ExitStack() as stack:
-            # The same features, whether or not a trainer's step is around the first batch.
+            # A trainer may have set these modes, and they must not change the features.
             stack.enter_context(torch.inference_mode(False))
             stack.enter_context(torch.no_grad())
             stack.enter_context(torch.autocast(self.device.type, enabled=False))
@@ -110,6 +117,7 @@ class Encoder:
 
 
 def _pieces(value: object) -> Iterator[bytes | memoryview]:
+    """The bytes to hash for a value, which are the same in every process."""
     if isinstance(value, torch.Tensor):
         plain = value.detach().cpu()
         plain = plain.dequantize() if plain.is_quantized else plain.to_dense()
@@ -119,17 +127,19 @@ def _pieces(value: object) -> Iterator[bytes | memoryview]:
         for inner in value.items() if isinstance(value, Mapping) else value:
             yield from _pieces(inner)
     else:
-        yield re.sub(r" at 0x\w+", "", ascii(value)).encode()
+        yield re.sub(r" at 0x\w+", "", ascii(value)).encode()  # Without memory addresses.
 
 
 def _not_one_tensor(output: object) -> str:
-    found, choice = f"a {type(output).__name__}", "[0]"
+    """The error's text, with a wrapper that would mend this output."""
+    found = f"a {type(output).__name__}"
+    choice: object = 0
     if isinstance(output, Mapping) and output:
         found += f" with {', '.join(map(repr, output))}"
-        choice = f"[{('pooler_output' if 'pooler_output' in output else next(iter(output)))!r}]"
+        choice = "pooler_output" if "pooler_output" in output else next(iter(output))
     elif not isinstance(output, list | tuple):
         return f"the model must give one tensor; got {found}. Wrap it, as in torch.as_tensor(...)"
     return (
         f"the model must give one tensor; got {found}. Wrap it to choose one, as in "
-        f"Features(lambda images: model(images){choice}, pixels, name='my-encoder')"
+        f"Features(lambda images: model(images)[{choice!r}], pixels, name='my-encoder')"
     )

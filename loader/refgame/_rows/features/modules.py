@@ -9,7 +9,6 @@ from functools import partial
 
 import torch
 from torch import nn
-from torch._subclasses.fake_tensor import FakeTensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from ..._errors import OptionError
@@ -33,9 +32,11 @@ def modules_in(thing: object, depth: int = _DEEPEST_WRAPPING) -> Iterator[nn.Mod
             outer, own_globals, _, _ = inspect.getclosurevars(thing)
             inner += [*outer.values(), *own_globals.values()]
     elif not (inspect.ismodule(thing) or isinstance(thing, type)):
-        inner = [v for v in getattr(thing, "__dict__", {}).values() if isinstance(v, nn.Module)]
-    for one in inner if depth else ():
-        yield from modules_in(one, depth - 1)
+        attributes = getattr(thing, "__dict__", {}).values()
+        inner = [value for value in attributes if isinstance(value, nn.Module)]
+    if depth:
+        for one in inner:
+            yield from modules_in(one, depth - 1)
 
 
 @contextmanager
@@ -44,14 +45,12 @@ def watching_calls(notice: Callable[[nn.Module], None]) -> Iterator[None]:
     thread = threading.get_ident()
 
     def hook(module: nn.Module, inputs: tuple[object, ...]) -> None:
-        if torch.compiler.is_compiling() or threading.get_ident() != thread:
-            return
-        # While torch 2.4 compiles, it calls copies of the modules that hold no values.
-        if not any(isinstance(given, FakeTensor) for given in inputs):
+        if not torch.compiler.is_compiling() and threading.get_ident() == thread:
             notice(module)
 
     with warnings.catch_warnings(), nn.modules.module.register_module_forward_pre_hook(hook):
-        warnings.filterwarnings("ignore", ".*when there are global hooks")  # Of torch.compile.
+        # A compiled module warns that it calls such a hook once more, which does no harm here.
+        warnings.filterwarnings("ignore", ".*when there are global hooks")
         yield
 
 
@@ -60,23 +59,22 @@ def evaluating(module: nn.Module) -> Iterator[None]:
     """Evaluation mode, without calls between ranks. Each submodule gets its own state back."""
     with ExitStack() as undo:
 
-        def keep(inner: nn.Module, name: str) -> bool:
-            undo.callback(setattr, inner, name, value := getattr(inner, name))
-            return bool(value)
+        def restore_later(inner: nn.Module, name: str) -> None:
+            undo.callback(setattr, inner, name, getattr(inner, name))
 
         # A frozen TorchScript module has no mode.
-        modes = [
-            keep(inner, "training") for inner in module.modules() if hasattr(inner, "training")
-        ]
-        if any(modes):
+        with_mode = [inner for inner in module.modules() if hasattr(inner, "training")]
+        for inner in with_mode:
+            restore_later(inner, "training")
+        if any(inner.training for inner in with_mode):
+            undo.callback(_set_mode, module, module.training)
             with suppress(NotImplementedError):  # An exported module's mode is fixed.
-                undo.callback(_set_mode, module, module.training)
                 module.eval()
         for inner in module.modules():
             _require_independent(inner)
             if isinstance(inner, nn.parallel.DistributedDataParallel):
                 # It would broadcast its buffers, to ranks that may be encoding nothing.
-                keep(inner, "require_forward_param_sync")
+                restore_later(inner, "require_forward_param_sync")
                 inner.require_forward_param_sync = False
         yield
 
@@ -94,7 +92,11 @@ def guarding_statistics(module: nn.Module) -> Iterator[None]:
     try:
         yield
     finally:
-        changed = [n for n, old in before.items() if not old.allclose(buffers[n], 0, 0, True)]
+        changed = [
+            name
+            for name, old in before.items()
+            if not old.allclose(buffers[name], rtol=0, atol=0, equal_nan=True)
+        ]
         for name in changed:
             buffers[name].copy_(before[name])
     if changed:
@@ -110,7 +112,10 @@ def _set_mode(module: nn.Module, is_training: bool) -> None:
 
 
 def _require_independent(module: nn.Module) -> None:
-    """Of other images and of other ranks, since which ones it meets depends on the cache."""
+    """Refuses a module that needs other images or other ranks.
+
+    Which images share a call, and which ranks make one, depends on what is already cached.
+    """
     if isinstance(module, _BatchNorm) and module.running_mean is None:
         raise OptionError(
             f"the model's {type(module).__name__} has no running statistics, so an image's "

@@ -1,9 +1,14 @@
-"""A list of games' own columns, such as a recorded utterance, to and from the cells of CSV."""
+"""How names and the user's own columns are spelled in the cells of a file of games.
+
+From version 2 on, cells have *escapes* for all that a text file or a spreadsheet would not keep.
+`docs/fixed_games.md` lists them.
+"""
 
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -12,23 +17,64 @@ from ..._games.checking import LOADERS_FIELDS
 from ..._sources.storage.walk import is_image
 from ..._table.column_types import column_of_cells
 from ..._table.column_values import as_column
-from ..._table.columns import Column, holds_texts, text_column
-from .escapes import escaped, needs_escapes, unescaped
+from ..._table.columns import Column, holds_several_texts, holds_texts, text_column
 
-TAKEN = re.compile(
+POOL_COLUMNS = ("pool", "position", "candidate")
+# The names that the file or a batch's `info` has its own use for.
+_TAKEN = re.compile(
     "|".join([*LOADERS_FIELDS, "sender", "(also[ _])?correct", r"candidate[ _-]?\d+"]),
     re.IGNORECASE,
 )
-"""The names that the file or a batch's `info` has a use for."""
-# What this reader or a spreadsheet could take for a number, a truth or a list of numbers.
+
+# A spreadsheet runs a cell that starts like this, even in quotes.
+_FORMULA = re.compile(r"\t|\s*[=+@-]")
+# The escapes' own sign, line breaks, what readers drop, and bytes that are not UTF-8. Also the
+# start of a formula after `;` or a tab, where a spreadsheet in another locale begins a cell.
+_TO_ESCAPE = re.compile(r"[%\0\r\n\ufeff\ud800-\udfff]|(?<=[;\t])[=+@-]")
+_ESCAPE = re.compile(r"%([0-9A-F]{2})|%u([0-9A-F]{4})")
+# What this reader or a spreadsheet could take for a number, a date, a truth value or a list.
 _NOT_PLAINLY_TEXT = re.compile(r"\s*(\[.*|true|false|[\d.,/:\s]*\d(e[-+]?\d+)?)\s*", re.IGNORECASE)
 
 
+def escaped(name: str) -> str:
+    def in_hex(found: re.Match[str]) -> str:
+        code = ord(found[0])
+        # Python keeps a byte that is not UTF-8 as U+DC00 plus that byte.
+        is_byte = code < 0x80 or 0xDC80 <= code <= 0xDCFF
+        return f"%{code & 0xFF:02X}" if is_byte else f"%u{code:04X}"
+
+    mark = "'" if name.startswith("'") or _FORMULA.match(name) else ""
+    return mark + _TO_ESCAPE.sub(in_hex, name)
+
+
+def unescaped(cell: str) -> str:
+    def from_hex(found: re.Match[str]) -> str:
+        if found[1]:
+            return bytes.fromhex(found[1]).decode(errors="surrogateescape")
+        return chr(int(found[2], 16))
+
+    return _ESCAPE.sub(from_hex, cell.removeprefix("'"))
+
+
+def checked_columns(given: Mapping[str, Any], games: int, in_pools: bool) -> dict[str, Column]:
+    """The user's columns. Any that a file could not hold are refused."""
+    columns = {}
+    for name, values in given.items():
+        column = as_column(name, values, range(games), "game")
+        is_taken = _TAKEN.fullmatch(name) or (in_pools and name.lower() in POOL_COLUMNS)
+        if is_taken or name != name.strip() or not name:
+            raise OptionError(f"a column of games cannot be called {name!r}")
+        if holds_several_texts(column) or column.dtype.kind == "c":
+            raise OptionError(f"column {name!r} needs one text, or real numbers, for each game")
+        columns[name] = column
+    return columns
+
+
 def free_names(names: Sequence[str]) -> list[str]:
-    """A file's `correct` may be a person's score, and must not pass for the loader's."""
+    """Puts `game_` before a name that is taken. A file's `correct` may be a person's score."""
     free: list[str] = []
     for name in names:
-        while TAKEN.fullmatch(name) or name in free:
+        while _TAKEN.fullmatch(name) or name in free:
             name = f"game_{name}"
         free.append(name)
     return free
@@ -37,6 +83,7 @@ def free_names(names: Sequence[str]) -> list[str]:
 def column_of(
     name: str, cells: Sequence[str], place: Callable[[int], str], separator: str, has_escapes: bool
 ) -> Column:
+    """Reads a column's cells. `place` names a cell in a warning."""
     if has_escapes and any(cell.startswith("'") for cell in cells):
         return text_column(list(map(unescaped, cells)))
     if all(cell.startswith("[") for cell in cells):
@@ -50,18 +97,10 @@ def column_of(
     return text_column(list(map(unescaped, cells)) if has_escapes else cells)
 
 
-def need_escapes(columns: Mapping[str, Column]) -> bool:
-    texts = (text for column in columns.values() if holds_texts(column) for text in column)
-    return any(map(needs_escapes, columns)) or any(
-        needs_escapes(text) or _NOT_PLAINLY_TEXT.fullmatch(text) or is_image(text.strip())
-        for text in texts
-    )
-
-
-def cells_of(column: Column, with_escapes: bool) -> list[object]:
-    values: list[object] = column.tolist()
+def cells_of(column: Column) -> list[object]:
     if holds_texts(column):
-        return list(map(_escaped_text, column)) if with_escapes else values
+        return [_escaped_text(text) for text in column]
+    values: list[object] = column.tolist()
     if column.ndim > 1:
         return [json.dumps(value) for value in values]
     return list(map(str, values)) if column.dtype == np.bool_ else values
@@ -69,6 +108,6 @@ def cells_of(column: Column, with_escapes: bool) -> list[object]:
 
 def _escaped_text(text: str) -> str:
     cell = escaped(text)
-    if is_image(text.strip()):  # It would read as a candidate in the wrong column.
+    if is_image(text.strip()):  # The reader would take it for a candidate in the wrong column.
         return cell.replace(".", "%2E")
     return f"'{cell}" if _NOT_PLAINLY_TEXT.fullmatch(text) else cell

@@ -1,159 +1,197 @@
-"""Reads and writes lists of games: pair files, and CSV."""
+"""Files of games. CSV is written in its newest version, and all versions and pair files are read.
+
+Version 2 added escapes, and version 3 shared pools. `docs/fixed_games.md` gives the formats.
+"""
 
 import csv
 import io
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import groupby
 from typing import NamedTuple
 
 from ..._errors import DataError
 from ..._sources.storage.walk import is_image
 from ..._table.columns import Column
 from ..._text import separator_of
-from .cells import cells_of, column_of, free_names, need_escapes
-from .escapes import escaped, needs_escapes, unescaped
+from .cells import POOL_COLUMNS, cells_of, column_of, escaped, free_names, unescaped
+from .written import Seat, Written, pool_size, seated
 
-VERSION = 3
-POOL_COLUMNS = ("pool", "position", "candidate")
-ABSENT_FROM_POOL = -1
-"""Stands for `absent` until the pool's size is known."""
+_VERSION = 3
 _TITLE = re.compile(r"refgame fixed games\W+version (\d+)")
 _CANDIDATE_COLUMN = re.compile(r"candidate[ _-]?(\d+)")
-_POSITION = re.compile(r"\+?(\d+)(?:[.,]0*)?", re.ASCII)
+_POSITION = re.compile(r"\+?(\d+)(?:[.,]0*)?", re.ASCII)  # A spreadsheet may save 1 as 1.0.
 _NO_TARGET = "absent"
+_ABSENT_FROM_POOL = -1  # Stands for `absent` until the pool's size is known.
 _SEPARATORS = "\t;,|"
 
-
-class Seat(NamedTuple):
-    pool: int
-    position: int
+Split = Callable[[str], list[str]]
 
 
-class Written(NamedTuple):
-    """One game, by the names of its images."""
+class _Header(NamedTuple):
+    """How to cut the lines under a header into fields, and which field is what."""
 
-    sender: str
-    candidates: list[str]
-    target: int
-    correct: list[int]
-    """The other right positions, if any."""
-    line: int = 0
-    cells: Mapping[str, str] = {}
-    """What a file has in its other columns."""
-    separator: str = ","
-    has_escapes: bool = False
-    """Whether `cells` are spelled as in version 2."""
-    seat: Seat | None = None
-    """Its place in a shared pool. `candidates` then has only the one at that position."""
-
-
-class _Columns(NamedTuple):
-    split: Callable[[str], list[str]]
+    split: Split
+    separator: str
+    width: int
     sender: int
     target: int
-    correct: int | None
+    also_correct: int | None
     candidates: list[int]
-    width: int
-    others: dict[str, int]
-    separator: str
     seat: list[int]
-    """The columns of the pool and the position, if games share pools."""
+    """The fields of the pool and the position, if games share pools."""
+    others: dict[str, int]
+    """The user's own columns."""
 
 
-def to_csv(games: list[Written], columns: Mapping[str, Column] = {}) -> str:
-    """In version 1, which every release reads, unless a name or a text needs 2, or pools 3."""
-    used = {name for game in games for name in (game.sender, *game.candidates)}
-    version = 2 if any(map(needs_escapes, used)) or need_escapes(columns) else 1
-    size = len(games[0].candidates)
-    candidates = [f"candidate_{place}" for place in range(size)]
-    if last := games[-1].seat:
-        version, size, candidates = 3, last.position + 1, list(POOL_COLUMNS)
-    spelled = {name: escaped(name) if version > 1 else name for name in used}
-    with_correct = any(game.correct for game in games)
+def to_csv(games: Sequence[Written], columns: Mapping[str, Column] = {}) -> str:
+    size = pool_size(games)
+    if size:
+        header = ["sender", "target", *POOL_COLUMNS]
+    else:
+        size = len(games[0].candidates)
+        header = ["sender", "target", *(f"candidate_{place}" for place in range(size))]
+    has_also_correct = any(game.correct for game in games)
+    if has_also_correct:
+        header.append("also_correct")
+    header += map(escaped, columns)
+
     text = io.StringIO()
-    text.write(f"# refgame fixed games - version {version}\n")
-    header = ["sender", "target", *candidates, *["also_correct"] * with_correct]
-    header += [escaped(name) if version > 1 else name for name in columns]
+    text.write(f"# refgame fixed games - version {_VERSION}\n")
     csv.writer(text, lineterminator="\n").writerow(header)
-    cells = [cells_of(column, version > 1) for column in columns.values()]
     # Quotes keep a name that starts with `#` from reading as a comment.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    for number, game in enumerate(games):
-        row: list[object] = [
-            spelled[game.sender],
-            _NO_TARGET if game.target == size else game.target,
-        ]
-        row += [*(game.seat or ()), *(spelled[name] for name in game.candidates)]
-        row += [" ".join(map(str, game.correct))] * with_correct
-        writer.writerow([*row, *(own[number] for own in cells)])
+    names = {name for game in games for name in (game.sender, *game.candidates)}
+    spelled = {name: escaped(name) for name in names}
+    for game, *cells in zip(games, *map(cells_of, columns.values()), strict=True):
+        row = [spelled[game.sender], _NO_TARGET if game.target == size else game.target]
+        row += game.seat or ()
+        row += [spelled[name] for name in game.candidates]
+        if has_also_correct:
+            row.append(" ".join(map(str, game.correct)))
+        writer.writerow([*row, *cells])
     return text.getvalue()
 
 
+def parse_games(lines: Iterable[str], source: str) -> Iterator[Written]:
+    """The games in the lines of a pair file or a CSV file. `source` names it in errors."""
+    parser = _LineParser()
+    for number, line in enumerate(lines, start=1):
+        try:
+            game = parser.parse(line.replace("\ufeff", "").strip("\r\n"))
+        except (ValueError, csv.Error) as error:
+            raise DataError(f"{source}, line {number}: {error}") from None
+        if game:
+            yield game._replace(line=number)
+
+
 def parse_columns(games: Sequence[Written], source: str) -> dict[str, Column]:
-    """The other columns of the games of one file."""
+    """The user's own columns, from the games of one file."""
     has_escapes = any(game.has_escapes for game in games)
 
     def cell(game: Written, name: str) -> str:
         text = game.cells.get(name, "")
-        # Files of both versions may have been joined.
+        # Files with and without escapes may have been joined.
         return escaped(text) if has_escapes and not game.has_escapes else text
 
     def place(number: int) -> str:
         return f"{source}, line {games[number].line}"
 
-    return {
-        name: column_of(
-            name, [cell(g, name) for g in games], place, games[0].separator, has_escapes
-        )
-        for name in dict.fromkeys(name for game in games for name in game.cells)
-    }
+    columns = {}
+    for name in dict.fromkeys(name for game in games for name in game.cells):
+        cells = [cell(game, name) for game in games]
+        columns[name] = column_of(name, cells, place, games[0].separator, has_escapes)
+    return columns
 
 
-def parse_games(lines: Iterable[str], source: str) -> Iterator[Written]:
-    """The games in the lines of a pair file or a CSV file. `source` names it in errors."""
-    columns, size, version = None, None, 1
-    for number, line in enumerate(lines, start=1):
-        line = line.replace("\ufeff", "").strip("\r\n")
-        try:
-            if not (game := _plain_game(line, columns)):
-                if (title := _TITLE.search(line)) and (version := int(title[1])) > VERSION:
-                    raise ValueError(f"format version {version} needs a newer refgame")
-                if not line.strip(_SEPARATORS + ' "\xa0') or _is_comment(line):
-                    continue
-                if header := _header(line, version):
-                    columns = header
-                    continue
-                if columns is None and size is None and _is_title(line):
-                    continue
-                game = _csv_game(line, columns) if columns else _pair_game(line)
-            if columns and version > 1:
-                names = list(map(unescaped, game.candidates))
-                game = game._replace(sender=unescaped(game.sender), candidates=names)
-            size = size or len(game.candidates)
-            if (size == 1) != bool(game.seat):
-                raise ValueError("shared pools and games with their own candidates cannot be mixed")
-            if len(game.candidates) != size:
-                raise ValueError(
-                    f"it has {len(game.candidates)} candidates, but earlier ones {size}"
+def in_pool_order(games: Sequence[Written], source: str) -> list[Written]:
+    """A file's games by pool and position, as its lines may have been sorted by anything."""
+    ordered: list[Written] = []
+    size = 0
+    for number, group in groupby(sorted(games, key=_seat), lambda game: _seat(game).pool):
+        pool = list(group)
+        size = size or len(pool)
+        for position, game in enumerate(pool):
+            found = _seat(game).position
+            if found != position:
+                fault = f"position {found} twice" if found < position else f"no position {position}"
+                raise DataError(f"{source}, line {game.line}: pool {number} has {fault}")
+        if len(pool) != size or size < 2:
+            rule = f"the first pool has {size}" if size > 1 else "a pool needs at least 2"
+            raise DataError(
+                f"{source}, line {pool[0].line}: pool {number} has {len(pool)} of the games, "
+                f"but {rule}"
+            )
+        for game in pool:
+            highest = max([game.target, *game.correct])
+            if highest >= size:
+                raise DataError(
+                    f"{source}, line {game.line}: a position must be a whole number "
+                    f"from 0 to {size - 1}; got {highest}"
                 )
-        except (ValueError, csv.Error) as error:
-            raise DataError(f"{source}, line {number}: {error}") from None
-        yield game._replace(line=number, has_escapes=version > 1 and bool(game.cells))
+            ordered.append(game._replace(target=size) if game.target == _ABSENT_FROM_POOL else game)
+    return seated(ordered, size)
 
 
-def _plain_game(line: str, columns: _Columns | None) -> Written | None:
-    """A line that fits the columns is a game, even if its names read like a title or a header."""
-    if columns and not line.lstrip().startswith("#"):
-        with suppress(ValueError, csv.Error):
-            return _csv_game(line, columns)
-    return None
+def _seat(game: Written) -> Seat:
+    assert game.seat
+    return game.seat
 
 
-def _splitters(line: str) -> Iterator[Callable[[str], list[str]]]:
+class _LineParser:
+    """Reads lines in turn. A title or a header may come again, where files were joined."""
+
+    def __init__(self) -> None:
+        self._version = 1
+        self._header: _Header | None = None
+        self._size: int | None = None
+
+    def parse(self, line: str) -> Written | None:
+        """The line's game, or `None` for a title, a header, a comment or a blank."""
+        game = self._game(line)
+        if game is None:
+            return None
+        if self._header and self._version > 1:
+            game = game._replace(
+                sender=unescaped(game.sender),
+                candidates=list(map(unescaped, game.candidates)),
+                has_escapes=bool(game.cells),
+            )
+        size = len(game.candidates)
+        self._size = self._size or size
+        if (self._size == 1) != bool(game.seat):
+            raise ValueError("shared pools and games with their own candidates cannot be mixed")
+        if size != self._size:
+            raise ValueError(f"it has {size} candidates, but earlier ones {self._size}")
+        return game
+
+    def _game(self, line: str) -> Written | None:
+        # A line that fits the header is a game, even if its names read like a title or a header.
+        if self._header and not line.lstrip().startswith("#"):
+            with suppress(ValueError, csv.Error):
+                return _csv_game(line, self._header)
+        if title := _TITLE.search(line):
+            self._version = int(title[1])
+            if self._version > _VERSION:
+                raise ValueError(f"format version {self._version} needs a newer refgame")
+        if not line.strip(_SEPARATORS + ' "\xa0') or _is_comment(line):
+            return None
+        header = _header(line, has_escapes=self._version > 1)
+        if header:
+            self._header = header
+            return None
+        if self._header:
+            return _csv_game(line, self._header)
+        if self._size is None and _is_title(line):
+            return None
+        return _pair_game(line)
+
+
+def _splitters(line: str) -> Iterator[Split]:
     """The ways in which this line could be cut into fields. Names may hold any separator."""
 
-    def by(separator: str) -> Callable[[str], list[str]]:
+    def by(separator: str) -> Split:
         return lambda text: next(csv.reader([text], delimiter=separator, skipinitialspace=True))
 
     yield from (by(separator) for separator in _SEPARATORS if separator in line)
@@ -161,79 +199,89 @@ def _splitters(line: str) -> Iterator[Callable[[str], list[str]]]:
 
 
 def _is_comment(line: str) -> bool:
-    """`#a/1.jpg` may be a name, so it is not passed over in silence."""
+    """Not every line that starts with `#` is one: `#a/1.jpg` may be the name of an image."""
     return line.lstrip().startswith("# ") or (line.lstrip(' "').startswith("#") and _is_title(line))
 
 
 def _is_title(line: str) -> bool:
-    """A line that ends with a position after some paths, or names an image, is meant as a game."""
+    """Any text is one, unless it names an image, or ends with a position after some paths."""
     words = re.split(r"[\s,;|\"]+", line.strip(_SEPARATORS + ' "'))
     paths = sum("/" in word or "\\" in word for word in words)
     return not any(map(is_image, words)) and not (paths > 2 and _POSITION.fullmatch(words[-1]))
 
 
-def _header(line: str, version: int) -> _Columns | None:
+def _header(line: str, has_escapes: bool) -> _Header | None:
     if "target" not in line.lower():
         return None
     for split in _splitters(line):
-        names = [field.strip().lower() for field in split(line)]
-        if not {"sender", "target"} <= set(names):
-            continue
-        found = ((_CANDIDATE_COLUMN.fullmatch(name), at) for at, name in enumerate(names))
-        numbered = sorted((int(match[1]), at) for match, at in found if match)
-        seat = []
-        if not numbered and all(names.count(name) == 1 for name in POOL_COLUMNS):
-            *seat, candidate = map(names.index, POOL_COLUMNS)
-            numbered = [(0, candidate)]
-        # Columns that count from 1 would leave open whether the targets do too.
-        elif [place for place, _ in numbered] != list(range(max(2, len(numbered)))):
-            raise ValueError(
-                "the header needs candidate_0, candidate_1 and so on, each once, "
-                "or else pool, position and candidate"
-            )
-        if names.count("sender") > 1 or names.count("target") > 1:
-            raise ValueError("the header has two sender or target columns")
-        column = {name.replace(" ", "_"): at for at, name in enumerate(names)}
-        used = {column["sender"], column["target"], column.get("also_correct"), *seat}
-        used |= {at for _, at in numbered}
-        places = [at for at, name in enumerate(names) if name and at not in used]
-        others = [split(line)[at].strip() for at in places]
-        others = free_names(list(map(unescaped, others)) if version > 1 else others)
-        return _Columns(
-            split,
-            column["sender"],
-            column["target"],
-            column.get("also_correct"),
-            [at for _, at in numbered],
-            len(names),
-            dict(zip(others, places, strict=True)),
-            separator_of(line),
-            seat,
+        written = [field.strip() for field in split(line)]
+        names = [name.lower() for name in written]
+        if "sender" in names and "target" in names:
+            break
+    else:
+        return None
+
+    seat, candidates = _candidate_fields(names)
+    if names.count("sender") > 1 or names.count("target") > 1:
+        raise ValueError("the header has two sender or target columns")
+    field_of = {name.replace(" ", "_"): at for at, name in enumerate(names)}
+    also_correct = field_of.get("also_correct")
+    used = {field_of["sender"], field_of["target"], also_correct, *seat, *candidates}
+    others = [at for at, name in enumerate(names) if name and at not in used]
+    other_names = [unescaped(written[at]) if has_escapes else written[at] for at in others]
+    return _Header(
+        split=split,
+        separator=separator_of(line),
+        width=len(names),
+        sender=field_of["sender"],
+        target=field_of["target"],
+        also_correct=also_correct,
+        candidates=candidates,
+        seat=seat,
+        others=dict(zip(free_names(other_names), others, strict=True)),
+    )
+
+
+def _candidate_fields(names: list[str]) -> tuple[list[int], list[int]]:
+    """Where a header has the pool and the position, if it does, and where the candidates."""
+    found = enumerate(map(_CANDIDATE_COLUMN.fullmatch, names))
+    numbered = sorted((int(match[1]), at) for at, match in found if match)
+    if not numbered and all(names.count(name) == 1 for name in POOL_COLUMNS):
+        pool, position, candidate = map(names.index, POOL_COLUMNS)
+        return [pool, position], [candidate]
+    # Columns that count from 1 would leave open whether the targets do too.
+    if [place for place, _ in numbered] != list(range(max(2, len(numbered)))):
+        raise ValueError(
+            "the header needs candidate_0, candidate_1 and so on, each once, "
+            "or else pool, position and candidate"
         )
-    return None
+    return [], [at for _, at in numbered]
 
 
-def _csv_game(line: str, columns: _Columns) -> Written:
-    fields = columns.split(line)
-    used = {columns.sender, columns.target, *columns.candidates, *columns.seat}
-    if len(fields) <= max(used) or any(field.strip() for field in fields[columns.width :]):
-        raise ValueError(f"it has {len(fields)} fields, but the header has {columns.width}")
-    fields += [""] * columns.width
+def _csv_game(line: str, header: _Header) -> Written:
+    fields = header.split(line)
+    needed = {header.sender, header.target, *header.candidates, *header.seat}
+    if len(fields) <= max(needed) or any(field.strip() for field in fields[header.width :]):
+        raise ValueError(f"it has {len(fields)} fields, but the header has {header.width}")
+    fields += [""] * header.width  # Empty cells at a line's end may have been left out.
     for at, field in enumerate(fields):
-        if at not in used and is_image(field.strip()):
+        if at not in needed and is_image(field.strip()):
             raise ValueError(f"{field!r} is in a column that is neither sender nor candidate")
-    size = None if columns.seat else len(columns.candidates)
-    correct = [] if columns.correct is None else fields[columns.correct].split()
+
+    size = None if header.seat else len(header.candidates)
+    if fields[header.target].strip() == _NO_TARGET:
+        target = size or _ABSENT_FROM_POOL
+    else:
+        target = _position(fields[header.target], size)
+    also_correct = [] if header.also_correct is None else fields[header.also_correct].split()
     return Written(
-        fields[columns.sender],
-        [fields[at] for at in columns.candidates],
-        (size or ABSENT_FROM_POOL)
-        if fields[columns.target].strip() == _NO_TARGET
-        else _position(fields[columns.target], size),
-        [_position(field, size) for field in correct],
-        cells={name: fields[at] for name, at in columns.others.items()},
-        separator=columns.separator,
-        seat=Seat(*(_position(fields[at], None) for at in columns.seat)) if columns.seat else None,
+        sender=fields[header.sender],
+        candidates=[fields[at] for at in header.candidates],
+        target=target,
+        correct=[_position(field, size) for field in also_correct],
+        seat=Seat(*(_position(fields[at], None) for at in header.seat)) if header.seat else None,
+        cells={name: fields[at] for name, at in header.others.items()},
+        separator=header.separator,
     )
 
 
@@ -253,13 +301,15 @@ def _pair_game(line: str) -> Written:
 
 
 def _photo_of(name: str) -> str:
+    """A pair file names a candidate by its sketch, or by the stem that both share."""
     if is_image(name):
         return re.sub(r"_ske(\.\w+)$", r"_img\1", name)
     return name if name.isdecimal() else f"{name}_img.jpg"
 
 
 def _position(field: str, size: int | None) -> int:
-    if (match := _POSITION.fullmatch(field.strip())) and (size is None or int(match[1]) < size):
+    match = _POSITION.fullmatch(field.strip())
+    if match and (size is None or int(match[1]) < size):
         return int(match[1])
     if size is None:
         raise ValueError(f"a pool or a position must be a whole number; got {field!r}")

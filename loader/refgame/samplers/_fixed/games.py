@@ -21,12 +21,12 @@ from ..._runtime.limits import require_memory
 from ..._table.columns import Column
 from ..._table.table import KeyIndex
 from ..._text import PathLike, read_lines
-from .arrays import game_columns, games_of
-from .files import Written, parse_columns, parse_games, to_csv
-from .pools import in_order, pool_size, seated
+from .cells import checked_columns
+from .files import in_pool_order, parse_columns, parse_games, to_csv
+from .written import Written, games_of_arrays, pool_size
 
 _NOT_UTF_8 = re.compile(r"[\udc80-\udcff]")
-# The integers, lists and text that stand for one image of a game.
+# The memory that one image of a game takes, in integers, lists and text.
 _BYTES_PER_NAME = 200
 
 
@@ -35,13 +35,21 @@ class FixedGames:
 
     Get one from `read`, `sample` or `from_arrays`. It names its images, so it works with any
     catalog that has them.
+
+    Example:
+        catalog = rg.Catalog.open("refgame-demo/data")
+        rg.FixedGames.sample(catalog, rg.Game(4), 100).write("val.csv")
+        loader = rg.GameLoader(catalog, rg.FixedGames.read("val.csv", catalog), 50)
+        assert len(loader) == 2
     """
 
     columns: Mapping[str, Column] = {}
     """Numbers or a text for each game, which come with a batch's `info`."""
 
     def __init__(self, games: list[Written], catalog: Catalog, source: str) -> None:
-        self._games, self._source = games, source
+        self._games = games
+        self._source = source
+        # The games as item numbers, with the keys of the catalog that last asked for them.
         self._found = (catalog.keys, self._find(catalog.keys))
 
     @classmethod
@@ -52,10 +60,11 @@ class FixedGames:
         with passing_faults(f"read {source}"):
             # Version 1 holds a file's name in its own bytes, which need not be UTF-8.
             lines = read_lines(path, "surrogateescape")
-        if not (games := list(parse_games(lines, source))):
+        games = list(parse_games(lines, source))
+        if not games:
             raise DataError(f"{source} holds no games")
         if games[0].seat:
-            games = in_order(games, source)
+            games = in_pool_order(games, source)
         fixed = cls(games, catalog, source)
         fixed.columns = parse_columns(games, source)
         return fixed
@@ -85,9 +94,9 @@ class FixedGames:
             columns: Numbers of one shape, or a text, for each game.
         """
         instance_of("catalog", catalog, Catalog)
-        games = games_of(catalog.keys, sender, candidates, target, correct)
+        games = games_of_arrays(catalog.keys, sender, candidates, target, correct)
         fixed = cls(games, catalog, "the given games")
-        fixed.columns = game_columns(columns, len(games), bool(fixed.games_per_pool))
+        fixed.columns = checked_columns(columns, len(games), bool(fixed.games_per_pool))
         return fixed
 
     @classmethod
@@ -113,7 +122,8 @@ class FixedGames:
         if size is not None:
             if not dealer.is_pool:
                 raise OptionError("games_per_pool is for shared pools, and these games have none")
-            require_batch_size(dealer, size := count("games_per_pool", size), "games_per_pool")
+            size = count("games_per_pool", size)
+            require_batch_size(dealer, size, "games_per_pool")
             require_full_pools("n", n, size)
         # A pool adds a few masks of its size to each game.
         needed = dealer.images_per_game * _BYTES_PER_NAME + 4 * (size or 0)
@@ -121,15 +131,16 @@ class FixedGames:
         deal = dealer.deal(0, np.arange(n).reshape(-1, size or n))
         if deal.sender.ndim != 2:
             raise OptionError("only games with one sender's image can be fixed")
-        keys, games = catalog.keys, []
-        senders, candidates = deal.sender.ravel(), deal.candidates.reshape(n, -1)
-        correct = deal.info["correct"].reshape(n, -1) if "correct" in deal.info else None
-        for number, target in enumerate(deal.target.ravel().tolist()):
-            right = [] if correct is None else np.flatnonzero(correct[number]).tolist()
-            names = [keys[item] for item in candidates[number].tolist()]
-            others = [place for place in right if place != target]
-            games.append(Written(keys[senders[number]], names, target, others))
-        return cls(seated(games, size) if size else games, catalog, "the sampled games")
+        batches = slice(None) if dealer.is_pool else 0  # Other games were dealt as one batch.
+        correct = deal.info["correct"][batches].astype(bool) if "correct" in deal.info else None
+        games = games_of_arrays(
+            catalog.keys,
+            deal.sender[batches],
+            deal.candidates[batches],
+            deal.target[batches],
+            correct,
+        )
+        return cls(games, catalog, "the sampled games")
 
     @property
     def games_per_pool(self) -> int | None:
@@ -138,13 +149,14 @@ class FixedGames:
 
     def write(self, path: PathLike) -> None:
         """Saves the games as CSV in UTF-8."""
-        with writing(target := output_path(path)), replacing(target) as file:
+        target = output_path(path)
+        with writing(target), replacing(target) as file:
             file.write(to_csv(self._games, self.columns).encode())
 
     @deals_many_pools
     def deal(self, catalog: Catalog, seed: int, epoch: int, numbers: Ints) -> Deal:
-        if size := self.games_per_pool:
-            whole_pools(numbers, size)
+        if self.games_per_pool:
+            whole_pools(numbers, self.games_per_pool)  # Refuses a part of a pool.
         keys, games = self._found
         if keys is not catalog.keys:
             games = self._find(catalog.keys)
@@ -156,30 +168,20 @@ class FixedGames:
         return len(self._games)
 
     def __repr__(self) -> str:
-        if size := self.games_per_pool:
-            return f"<FixedGames: {len(self):,} games in pools of {size}>"
+        if self.games_per_pool:
+            return f"<FixedGames: {len(self):,} games in pools of {self.games_per_pool}>"
         return f"<FixedGames: {len(self):,} games of {len(self._games[0].candidates)} candidates>"
 
     def _find(self, keys: Sequence[str]) -> Deal:
-        index = KeyIndex(keys)
-
-        def find(name: str, game: Written) -> int:
-            if (item := index.find(name)) is None:
-                place = f"{self._source}, line {game.line}" if game.line else self._source
-                if _NOT_UTF_8.search(name) and not any(map(_NOT_UTF_8.search, keys)):
-                    raise DataError(f"{place}: the text is not UTF-8; save it as UTF-8")
-                raise DataError(
-                    f"{place}: the catalog has no {name!r}; its keys are like {keys[0]!r}"
-                )
-            return item
-
+        """All the games, as numbers of the items with these keys."""
         games = self._games
-        items = np.array(
-            [[find(n, game) for n in (game.sender, *game.candidates)] for game in games]
-        )
-        sender, candidates = items[:, 0], items[:, 1:]
+        items = np.array(self._item_numbers(keys))
+        sender = items[:, 0]
+        candidates = items[:, 1:]
         target = np.array([game.target for game in games])
-        if size := self.games_per_pool:
+
+        size = self.games_per_pool
+        if size:
             candidates = candidates[:, 0]
             require_memory(2 * len(games) * size, f"{len(games):,} games in pools of {size:,}")
             correct = copies_of_targets(candidates.reshape(-1, 1, size), target.reshape(-1, size))
@@ -191,3 +193,21 @@ class FixedGames:
         has_several = correct.sum() > np.count_nonzero(target < correct.shape[1])
         info = {"correct": correct} if size or has_several else {}
         return Deal(sender, candidates, target, info)
+
+    def _item_numbers(self, keys: Sequence[str]) -> list[list[int]]:
+        """For each game, its sender and then its candidates."""
+        index = KeyIndex(keys)
+
+        def find(name: str, line: int) -> int:
+            item = index.find(name)
+            if item is not None:
+                return item
+            place = f"{self._source}, line {line}" if line else self._source
+            if _NOT_UTF_8.search(name) and not any(map(_NOT_UTF_8.search, keys)):
+                raise DataError(f"{place}: the text is not UTF-8; save it as UTF-8")
+            raise DataError(f"{place}: the catalog has no {name!r}; its keys are like {keys[0]!r}")
+
+        return [
+            [find(name, game.line) for name in (game.sender, *game.candidates)]
+            for game in self._games
+        ]

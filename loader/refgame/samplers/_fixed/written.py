@@ -1,0 +1,95 @@
+"""Games by the names of their images, and how arrays become those."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._errors import OptionError
+from ..._options import as_array, item_numbers
+from ..._table.columns import Column
+
+
+class Seat(NamedTuple):
+    """A game's place in a shared pool."""
+
+    pool: int
+    position: int
+
+
+class Written(NamedTuple):
+    """One game, by the names of its images."""
+
+    sender: str
+    candidates: list[str]
+    """In a shared pool, only the one that stands at the game's own position."""
+    target: int
+    correct: list[int]
+    """The other right positions, if any."""
+    seat: Seat | None = None
+    line: int = 0
+    """Its line, if it is from a file. The remaining fields describe that line."""
+    cells: Mapping[str, str] = {}
+    """What it has in the user's own columns, as the file spells it."""
+    separator: str = ","
+    has_escapes: bool = False
+
+
+def seated(games: Sequence[Written], size: int) -> list[Written]:
+    """Makes a pool of every `size` games in a row."""
+    return [game._replace(seat=Seat(*divmod(n, size))) for n, game in enumerate(games)]
+
+
+def pool_size(games: Sequence[Written]) -> int | None:
+    last = games[-1].seat
+    return last.position + 1 if last else None
+
+
+def games_of_arrays(
+    keys: Sequence[str], sender: Any, candidates: Any, target: Any, correct: Any
+) -> list[Written]:
+    """Checks and converts the arguments of `FixedGames.from_arrays`."""
+    sender = _names("sender", sender, keys)
+    candidates = _names("candidates", candidates, keys)
+    target = as_array("target", target)
+    has_rows = candidates.ndim == 2 and len(candidates) > 0 and candidates.shape[1] > 1
+    fits_rows = target.shape in (candidates.shape[:1], candidates.shape)
+    if not (has_rows and fits_rows and sender.shape == target.shape):
+        raise OptionError(
+            "sender, candidates and target need the shapes [n], [n, K] and [n], with K at least 2, "
+            "or all [pools, B] for shared pools; "
+            f"got {list(sender.shape)}, {list(candidates.shape)} and {list(target.shape)}"
+        )
+    size = candidates.shape[1]
+    targets = target.ravel().tolist()
+    if target.dtype.kind not in "iu" or target.min() < 0 or target.max() > size:
+        raise OptionError(
+            f"target must be positions from 0 to {size - 1}, or {size} for none; "
+            f"got {target.dtype} from {min(targets)} to {max(targets)}"
+        )
+    shape = (*target.shape, size)
+    correct = np.zeros(shape, bool) if correct is None else as_array("correct", correct)
+    if correct.shape != shape or correct.dtype != bool:
+        raise OptionError(
+            f"correct must be a mask of shape {list(shape)}; "
+            f"got {correct.dtype} of shape {list(correct.shape)}"
+        )
+
+    also_correct = correct & (np.arange(size) != target[..., None])
+    positions = [np.flatnonzero(row).tolist() for row in also_correct.reshape(-1, size)]
+    lineups = candidates.reshape(target.size, -1).tolist()
+    games = list(map(Written, sender.ravel().tolist(), lineups, targets, positions))
+    return seated(games, size) if target.ndim == 2 else games
+
+
+def _names(argument: str, given: Any, keys: Sequence[str]) -> Column:
+    """An array of keys, from keys or item numbers of any shape."""
+    array = as_array(argument, given)
+    if array.dtype.kind in "OUT":
+        names = np.array(given, object)
+        if all(isinstance(name, str) for name in names.flat):
+            return names
+    elif array.dtype != bool:
+        items = item_numbers(argument, array, len(keys))
+        return np.array(keys, object)[items.ravel()].reshape(items.shape)
+    raise OptionError(f"{argument} must be item numbers or keys; got {array.dtype}")
