@@ -19,7 +19,7 @@ SEEDS = encodings(
 
 def one_input(data: bytes) -> None:
     with suppress(rg.DataError):
-        table = scan_manifest(as_file(data), None, Findings()).table
+        table = scan_manifest(as_file(data), Findings()).table
         stored = table_from_arrays(table_to_arrays(table))
         assert (stored.classes, stored.split_names) == (table.classes, table.split_names)
         assert stored.fingerprint == table.fingerprint

@@ -22,10 +22,11 @@ class Omission:
     def __str__(self) -> str:
         amount = f"{self.count:,} {self.unit}{'s' if self.count > 1 else ''}"
         names = ", ".join(map(repr, self.examples))
-        more = f" and {self.count - _EXAMPLES:,} more" if self.count > _EXAMPLES else ""
-        reason = self.why.replace("{}", names + more, 1)
-        reason = reason if reason != self.why else f"{self.why}: {names}{more}"
-        return f"{amount}, as {reason}" + (self.advice and f". {self.advice}")
+        if self.count > _EXAMPLES:
+            names += f" and {self.count - _EXAMPLES:,} more"
+        reason = self.why.replace("{}", names, 1) if "{}" in self.why else f"{self.why}: {names}"
+        advice = f". {self.advice}" if self.advice else ""
+        return f"{amount}, as {reason}{advice}"
 
 
 @dataclass
@@ -51,8 +52,9 @@ class Account:
         """
         reason = f"{unit} {why}"
         for name in names:
-            if not (omission := self.omissions.get(reason)):
-                omission = self.omissions[reason] = Omission(unit, why, advice)
+            if reason not in self.omissions:
+                self.omissions[reason] = Omission(unit, why, advice)
+            omission = self.omissions[reason]
             omission.count += 1
             if omission.count <= _EXAMPLES:
                 omission.examples.append(name)
@@ -63,8 +65,9 @@ class Account:
 
     def warn(self, root: str) -> None:
         """One warning for all that is left out, and one for each doubt."""
-        if lines := list(map(str, self.omissions.values())):
-            warn(f"left out of {root}:" + ("\n  " if lines[1:] else " ") + "\n  ".join(lines))
+        if self.omissions:
+            gap = "\n  " if len(self.omissions) > 1 else " "
+            warn(f"left out of {root}:{gap}" + gap.join(map(str, self.omissions.values())))
         for doubt in self.doubts:
             warn(doubt)
 

@@ -14,14 +14,15 @@ from .._table.table import VIEWS, Table
 def array_table(
     count: int, labels: Any = None, views: Any = None, instances: Any = None, keys: Any = None
 ) -> Table:
-    classes, label_numbers = numbered(
-        "labels", np.zeros(count) if labels is None else labels, count
-    )
+    if labels is None:
+        labels = np.zeros(count)
+    classes, label_numbers = numbered("labels", labels, count)
     instance_numbers = np.arange(count)
     if instances is not None:
         # As in a manifest, a name counts within its class. Numbers rise with the first item.
-        named = numbered("instances", instances, count)[1] * len(classes) + label_numbers
-        _, firsts, groups = np.unique(named, return_index=True, return_inverse=True)
+        _, name_numbers = numbered("instances", instances, count)
+        pairs = name_numbers * len(classes) + label_numbers
+        _, firsts, groups = np.unique(pairs, return_index=True, return_inverse=True)
         instance_numbers = np.unique(firsts[groups], return_inverse=True)[1]
     return Table(
         keys=tuple(map(str, range(count))) if keys is None else _keys(keys, count),
@@ -38,7 +39,7 @@ def array_table(
 def numbered(name: str, given: Any, count: int) -> tuple[tuple[str, ...], Ints]:
     """The distinct values in rising order as texts, and each item's number among them."""
     is_texts = isinstance(given, list | tuple) and all(isinstance(one, str) for one in given)
-    # NumPy's own text types would drop a zero at a name's end.
+    # NumPy's own text types would drop a zero byte at a name's end.
     values = np.array(given, object) if is_texts else as_array(name, given)
     if values.shape != (count,):
         raise OptionError(f"{name} must have shape [{count}], like data; got {list(values.shape)}")

@@ -1,17 +1,21 @@
-"""What the names of columns, fields and shards mean by convention."""
+"""What the names of columns, folders and shards mean by convention."""
 
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
-from .._errors import DataError, some
+from .._errors import DataError
 from .._table.build import SPLIT_NAME
 from .._table.table import PHOTO, SKETCH
-from .account import Account
 
 NO_CLASS_COLUMN = "\0"
 """Stands for `class_column=False`, as no column has this name."""
+NO_VALUE = frozenset({"", "nan", "n/a", "null", "#n/a", "#ref!", "#name?", "#value!", "#div/0!"})
+"""What spreadsheets and data frames write where they have no value."""
+USUAL_CLASS_COLUMNS = ("label", "class", "category", "labels")
+IMAGES_FOLDER = re.compile(r"(jpe?g|png)?[-_ ]?(images?|imgs?|pics|pictures)|jpe?gs?|pngs?", re.I)
+_METADATA_FILES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 _LIKE_A_CLASS = re.compile(
     r"class|label|categor|species|synset|(?<![a-z])(cls|target|breed|genre|wnid)|^(y|kind)$", re.I
 )
@@ -26,13 +30,13 @@ def is_like_a_class(name: str) -> bool:
     return bool(_LIKE_A_CLASS.search(name))
 
 
-def doubt_unused_labels(names: Iterable[str], where: str, account: Account) -> None:
-    """For the columns or fields of a data set in which none has given the classes."""
-    if likely := list(filter(is_like_a_class, names)):
-        account.doubt(
-            f"{where}: classes were not read from {some(likely)}, which may hold them: "
-            "name one with class_column, or pass class_column=False"
-        )
+def is_metadata(path: str) -> bool:
+    return path.endswith(_METADATA_FILES) and posixpath.basename(path) in _METADATA_FILES
+
+
+def plain_name(value: str) -> str:
+    """A data frame writes the whole numbers of a column with gaps as `3.0`."""
+    return value[:-2] if value.endswith(".0") and value[:-2].isdecimal() else value
 
 
 def chosen_views(image_column: str) -> dict[str, int]:
@@ -51,6 +55,13 @@ def distinct_names(names: Iterable[str]) -> list[str]:
     return distinct
 
 
+def holds_splits(keys: Sequence[str]) -> bool:
+    """Whether the top folders are splits. A lone `train` among other names may be a class."""
+    folders = {key.partition("/")[0] for key in keys if "/" in key}
+    names = sum(bool(SPLIT_NAME.fullmatch(folder)) for folder in folders)
+    return names > 1 or names == len(folders) == 1
+
+
 def split_in(path: str) -> str:
     """The split that a path names, as in `train/0.tar`, `val-0001.parquet` or `test2.tar`."""
     for separator in (r"[/._-]", r"[/._ \d-]"):
@@ -65,43 +76,18 @@ def splits_of(root: str, shards: Sequence[str]) -> list[str]:
 
     Outside `data`, that name counts where the usual words would merge two splits or drop one.
     """
-    usual, whole = list(map(split_in, shards)), list[str]()
-    meanings: dict[str, set[str]] = defaultdict(set)
-    for shard, word in zip(shards, usual, strict=True):
+    usual_words = list(map(split_in, shards))
+    full_names = []
+    names_by_word: dict[str, set[str]] = defaultdict(set)
+    for shard, word in zip(shards, usual_words, strict=True):
         folder, name = posixpath.split(shard)
         found = None if split_in(folder) else _HUGGING_FACE_SHARD.match(name)
-        whole.append(found[1] if found else word)
-        meanings[word].add(whole[-1])
+        full_names.append(found[1] if found else word)
+        names_by_word[word].add(full_names[-1])
 
-    def split(shard: str, word: str, name: str) -> str:
+    splits = []
+    for shard, word, full_name in zip(shards, usual_words, full_names, strict=True):
         is_in_data = f"{root}/{shard}".split("/")[-2] == "data"
-        is_lost = len(meanings[word]) > 1 if word else len(meanings) > 1
-        return name if is_in_data or is_lost else word
-
-    return list(map(split, shards, usual, whole))
-
-
-def doubt_shard_names(root: str, shards: Sequence[str], layout: str, account: Account) -> None:
-    """Of shards that are in no split, or in several configurations."""
-    splits = splits_of(root, shards)
-    if any(splits) and not all(splits):
-        outside = [shard for shard, split in zip(shards, splits, strict=True) if not split]
-        account.doubt(
-            f"{some(outside)} in {root} are in no split, though other shards are: open them by "
-            f"themselves, or pass layout={layout!r} if that is meant"
-        )
-    doubt_configurations(root, shards, layout, account)
-
-
-def doubt_configurations(root: str, shards: Sequence[str], layout: str, account: Account) -> None:
-    """Hugging Face keeps each in a folder of its own, with the same splits."""
-    folders: dict[str, dict[str, None]] = defaultdict(dict)
-    for shard, split in zip(shards, splits_of(root, shards), strict=True):
-        folder, name = posixpath.split(shard)
-        folders[split or name][folder or "."] = None
-    merged: Collection[str] = next((found for found in folders.values() if len(found) > 1), ())
-    if merged:
-        account.doubt(
-            f"the folders {some(merged)} in {root} are merged, though they look like separate "
-            f"configurations: open one of them, or pass layout={layout!r} if they are one"
-        )
+        would_be_lost = len(names_by_word[word]) > 1 if word else len(names_by_word) > 1
+        splits.append(full_name if is_in_data or would_be_lost else word)
+    return splits

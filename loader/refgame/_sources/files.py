@@ -2,17 +2,16 @@
 
 import os
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TypeVar
 
 import numpy as np
 
 from .._errors import DataError, ReadFault
-from .._runtime.faults import mode_of, raise_if_passing
+from .._runtime.faults import mode_of, passing_faults, raise_if_passing
 from .._runtime.stamps import MISSING, Renames, Stamp, Version, wait_a_tick
 from .._table.build import ONLY_CLASS, UNLABELLED
-from .._table.columns import ColumnReaders
 from .scan import Scan
 from .source import Source
 
@@ -22,9 +21,6 @@ _Value = TypeVar("_Value")
 
 class FileSource(Source):
     """The images that a scan has found. `path` is what was opened, as several may share a root."""
-
-    class_column: str | None = None
-    find_columns: "Callable[[FileSource], ColumnReaders] | None" = None
 
     def __init__(self, scan: Scan, path: str) -> None:
         self.opened = path
@@ -54,14 +50,12 @@ class FileSource(Source):
     def describe(self, record: int) -> str:
         return self.tree.describe(f"{self.scan.root}/{self.table.keys[record]}")
 
-    def columns(self) -> ColumnReaders:
-        return self.find_columns(self) if self.find_columns else {}
-
     @contextmanager
     def as_scanned(self, path: str) -> Iterator[None]:
         """For reading a file again. In another one, a place would hold another item's values."""
         self._require_as_scanned(path)
-        yield
+        with passing_faults(f"read {path}"):
+            yield
         self._require_as_scanned(path)
 
     def _require_as_scanned(self, path: str) -> None:
@@ -87,8 +81,9 @@ class ImageFiles(FileSource):
 class Shards(FileSource):
     """Files that each hold many images, at the places that the scan has noted."""
 
-    rescan: Callable[[str], Scan]
-    """Scans one shard again, with the options that the catalog was opened with."""
+    @abstractmethod
+    def rescan(self, shard: str) -> Scan:
+        """Scans one shard again, with the options that the catalog was opened with."""
 
     def path(self, record: int) -> str:
         return os.path.join(self.scan.root, self.scan.shards[self.scan.locations[record, 0]])

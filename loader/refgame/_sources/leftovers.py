@@ -29,24 +29,25 @@ def is_paperwork(name: str) -> bool:
     return bool(_PAPERWORK.fullmatch(posixpath.basename(name)))
 
 
-def account_for(unused: Iterable[str], account: Account, unit: str = "file") -> None:
+def account_for(unused: Iterable[str], account: Account) -> None:
     reasons: dict[str, tuple[str, str]] = {}
     for name in unused:
         if is_paperwork(name):
             account.litter += 1
-        else:
-            if (suffix := extension(posixpath.basename(name))) not in reasons:
-                reasons[suffix] = _reason(name, suffix)
-            account.leave_out([name], *reasons[suffix], unit)
+            continue
+        suffix = extension(posixpath.basename(name))
+        if suffix not in reasons:
+            reasons[suffix] = _reason_and_advice(name, suffix)
+        account.leave_out([name], *reasons[suffix])
 
 
 def advice_for(names: Iterable[str]) -> str:
     """Ends the refusal of a folder that holds only these."""
     first = next((name for name in names if not is_paperwork(name)), None)
-    return f". {_reason(first, extension(first))[1]}" if first else ""
+    return f". {_reason_and_advice(first, extension(first))[1]}" if first else ""
 
 
-def _reason(name: str, suffix: str) -> tuple[str, str]:
+def _reason_and_advice(name: str, suffix: str) -> tuple[str, str]:
     if is_image(name):
         return "the shards are the data", "For these images, pass layout='folders' or 'flat'"
     if suffix in UNSUPPORTED_IMAGE_EXTENSIONS:

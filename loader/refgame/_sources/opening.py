@@ -75,7 +75,7 @@ def _open_files(
     with passing_faults(f"scan {path}"):
         scan = cached_scan(cache, tree, path, layout, class_column, image_column)
     scan.findings.account.warn(scan.root)
-    return source_of(scan, path, class_column)
+    return source_of(scan, path)
 
 
 def _open_arrays(

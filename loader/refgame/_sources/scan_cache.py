@@ -4,7 +4,7 @@ import json
 import zipfile
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from .registry import scan
 from .scan import Findings, Scan
 from .storage.tree import Tree
 
-# Raised whenever a change to the scanners would give another table for the same files.
+# Raise this whenever a change to the scanners would give another table for the same files.
 _SCAN_REVISION = "2"
 
 
@@ -30,16 +30,18 @@ def path_of(cache: CacheFolder, about: dict[str, str]) -> Path:
 
 def load(cache: CacheFolder, about: dict[str, str]) -> dict[str, NDArray[Any]] | None:
     """The saved arrays, unless they are missing or fail their checksums."""
-    # A damaged archive raises many kinds.
-    with suppress(Exception), zipfile.ZipFile(path_of(cache, about)) as z:
-        if z.testzip() is None:
-            read = np.lib.format.read_array
-            return {name.removesuffix(".npy"): read(z.open(name)) for name in z.namelist()}
+    # A damaged archive raises many kinds of error.
+    with suppress(Exception), zipfile.ZipFile(path_of(cache, about)) as archive:
+        if archive.testzip() is None:
+            return {
+                name.removesuffix(".npy"): np.lib.format.read_array(archive.open(name))
+                for name in archive.namelist()
+            }
     return None
 
 
 def save(cache: CacheFolder, about: dict[str, str], arrays: Mapping[str, Any]) -> None:
-    """Fails in silence: the rows warn of a cache that cannot be written."""
+    """Fails in silence: the cache of rows already warns of a folder that cannot be written."""
     with suppress(OSError):
         cache.path.mkdir(parents=True, exist_ok=True)
         cache.make_room(sum(array.nbytes + 256 for array in arrays.values()) + 1024)
@@ -56,59 +58,70 @@ def cached_scan(
     class_column: str | None,
     image_column: str | None = None,
 ) -> Scan:
+    findings = Findings(tree, image_column, class_column)
     if cache is None:
-        return scan(tree, path, layout, class_column, image_column)
-    about = {"kind": "scan", "data": path, "layout": layout, "revision": _SCAN_REVISION}
-    about |= {"class_column": class_column or "", "image_column": image_column or ""}
-    if (arrays := load(cache, about)) and (
-        saved := _unpack_if_current(tree, arrays, path_of(cache, about))
-    ):
-        saved.findings.image_column = image_column
-        return saved
+        return scan(path, layout, findings)
+    about = {
+        "kind": "scan",
+        "data": path,
+        "layout": layout,
+        "revision": _SCAN_REVISION,
+        "class_column": class_column or "",
+        "image_column": image_column or "",
+    }
+    arrays = load(cache, about)
+    if arrays:
+        # A damaged directory of the archive can hide a member, and a table's names may not add up.
+        with suppress(KeyError, ValueError):
+            saved = _scan_if_current(arrays, path_of(cache, about), findings)
+            if saved:
+                return saved
     tree.aliases.clear()
-    found = scan(tree, path, layout, class_column, image_column)
-    findings = found.findings
-    if all(stamp.is_settled(findings.began) for stamp in findings.watched.values()):
-        facts: dict[str, object] = {
-            "layout": found.layout,
-            "root": found.root,
-            "shards": found.shards,
-        }
-        facts["metadata"] = found.metadata
-        facts["pairing"] = found.is_unpaired, found.pairing_advice
-        facts["watched"] = {path: stamp[:3] for path, stamp in findings.watched.items()}
-        facts["aliases"] = tree.aliases
-        facts["inodes"] = [stamp.inode for stamp in findings.watched.values()]
-        text = json.dumps(facts | {"account": asdict(findings.account)})
-        extras = {"facts": np.frombuffer(text.encode(), np.uint8), "locations": found.locations}
-        save(cache, about, table_to_arrays(found.table) | extras)
+    found = scan(path, layout, findings)
+    # A file that changed just before the scan could change again and keep its stamp.
+    if all(stamp.is_settled(findings.began) for stamp in found.findings.watched.values()):
+        save(cache, about, _arrays_of(found))
     return found
 
 
-def _unpack_if_current(tree: Tree, arrays: dict[str, NDArray[Any]], file: Path) -> Scan | None:
-    # A damaged directory of the archive can hide a member, and a table's names may not add up.
-    with suppress(KeyError, ValueError):
-        facts = json.loads(arrays["facts"].tobytes())
-        tree.aliases.update(facts.get("aliases", {}))
-        watched = {path: tree.stamp(path) for path in facts["watched"]}
-        is_same = [list(stamp[:3]) for stamp in watched.values()] == list(facts["watched"].values())
-        if is_same and [stamp.inode for stamp in watched.values()] != facts.get("inodes"):
-            present = (path for path, stamp in watched.items() if stamp.inode)
-            is_same = max(map(Renames(facts["root"]).latest, present)) <= stamp_of(file).modified
-        if is_same:
-            table, findings = (
-                table_from_arrays(arrays),
-                Findings(tree, watched=watched, account=Account.from_dict(facts["account"])),
-            )
-            shards = tuple(facts["shards"])
-            return Scan(
-                facts["layout"],
-                facts["root"],
-                table,
-                findings,
-                shards,
-                arrays["locations"],
-                tuple(facts["metadata"]),
-                *facts["pairing"],
-            )
-    return None
+def _arrays_of(found: Scan) -> dict[str, NDArray[Any]]:
+    findings = found.findings
+    facts = {
+        "layout": found.layout,
+        "root": found.root,
+        "shards": found.shards,
+        "metadata": found.metadata,
+        "pairing": (found.is_unpaired, found.pairing_advice),
+        "watched": {path: stamp[:3] for path, stamp in findings.watched.items()},
+        "aliases": findings.tree.aliases,
+        "inodes": [stamp.inode for stamp in findings.watched.values()],
+        "account": asdict(findings.account),
+    }
+    text = np.frombuffer(json.dumps(facts).encode(), np.uint8)
+    return table_to_arrays(found.table) | {"facts": text, "locations": found.locations}
+
+
+def _scan_if_current(arrays: dict[str, NDArray[Any]], file: Path, options: Findings) -> Scan | None:
+    """The scan that `file` holds, unless what it has watched has changed."""
+    facts = json.loads(arrays["facts"].tobytes())
+    options.tree.aliases.update(facts.get("aliases", {}))
+    watched = {path: options.tree.stamp(path) for path in facts["watched"]}
+    if [list(stamp[:3]) for stamp in watched.values()] != list(facts["watched"].values()):
+        return None
+    if [stamp.inode for stamp in watched.values()] != facts.get("inodes"):
+        # Another mount may number the same files anew, but a rename may also have swapped them.
+        present = (path for path, stamp in watched.items() if stamp.inode)
+        if max(map(Renames(facts["root"]).latest, present)) > stamp_of(file).modified:
+            return None
+    is_unpaired, pairing_advice = facts["pairing"]
+    return Scan(
+        layout=facts["layout"],
+        root=facts["root"],
+        table=table_from_arrays(arrays),
+        findings=replace(options, watched=watched, account=Account.from_dict(facts["account"])),
+        shards=tuple(facts["shards"]),
+        locations=arrays["locations"],
+        metadata=tuple(facts["metadata"]),
+        is_unpaired=is_unpaired,
+        pairing_advice=pairing_advice,
+    )

@@ -1,4 +1,4 @@
-"""Tells packed folders from shards, and lists the folders as if they were unpacked."""
+"""Lists what a path holds. An archive that is no shard is listed as the folder that it was."""
 
 import os
 import posixpath
@@ -9,44 +9,50 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 
+from ..._errors import DataError
 from ..._runtime.faults import passing_faults
 from ..._table.build import SPLIT_NAME
-from ..._table.table import composed
 from ..leftovers import account_for, is_paperwork
-from ..scan import Findings
+from ..scan import Findings, path_order
 from ..storage.archive import archive_stem, archive_suffix, is_tar
 from ..storage.archive_tree import ArchiveTree
 from ..storage.tars import members_of
 from ..storage.walk import extension, is_image, is_litter, list_files
-from .layouts import LAYOUTS, detect_layout
+from .folders import LAYOUTS, detect_layout
+from .interface import MOST_ILLUSTRATIONS, Contents
 
-_MOST_ILLUSTRATIONS, _MEMBERS_TO_PEEK_AT, _MOST_FIELDS = 20, 200, 50
+_MEMBERS_TO_PEEK_AT = 200
+_MOST_FIELDS = 50
 # `shard-0001` and `00042`, but not ImageNet's `n01440764`.
 _SHARD_NAME = re.compile(r"(^|[-_. ]|[a-z]{2})\d+($|[-_.])", re.IGNORECASE)
 
 
-def files_at(path: str, layout: str, findings: Findings) -> tuple[str, list[str]] | None:
-    """The root and the files of a folder, or of an archive that stands for one."""
-    if findings.tree.kind(path) == "folder":
-        names = list_files(path, findings)
+def contents_of(path: str, layout: str, findings: Findings) -> Contents:
+    kind = findings.tree.kind(path)
+    if kind in (None, "dead link"):
+        raise DataError(f"{path} does not exist")
+    if kind == "folder":
+        root = path
     elif _are_folders([path], layout, findings):
-        names = list_files(path := _inside(path, findings), findings)
+        root = _inside(path, findings)
     else:
-        return None
+        root, name = os.path.split(path)
+        return Contents(path, layout, root, [name], is_file=True)
 
-    # Archives beside loose images or Parquet files are likelier to be backups than the data.
+    names = list_files(root, findings)
     while archives := _worth_opening(names, layout):
-        paths = [os.path.join(path, name) for name in archives]
+        paths = [os.path.join(root, name) for name in archives]
         if not _are_folders(paths, layout, findings):
             break
         others = sorted(set(names) - set(archives))
         if len(archives) == 1 and not SPLIT_NAME.fullmatch(_stem(paths[0])):
             account_for(others, findings.account)
-            names = list_files(path := _inside(paths[0], findings), findings)
+            root = _inside(paths[0], findings)
+            names = list_files(root, findings)
         else:
-            inner = [key for name in archives for key in _mount(path, name, findings)]
-            names = sorted(others + inner, key=lambda key: composed(key).replace("/", "\0"))
-    return path, names
+            inner = [key for name in archives for key in _mount(root, name, findings)]
+            names = sorted(others + inner, key=path_order)
+    return Contents(path, layout, root, names)
 
 
 def tar_shards(names: Sequence[str]) -> list[str]:
@@ -60,10 +66,13 @@ def _without_twins(archives: list[str]) -> list[str]:
 
 
 def _worth_opening(names: list[str], layout: str) -> list[str]:
-    if not (archives := _without_twins(list(filter(archive_suffix, names)))):
+    """Archives beside loose images, Parquet files or their own folders are likely backups."""
+    archives = _without_twins(list(filter(archive_suffix, names)))
+    if not archives:
         return []
-    counts, images = Counter(map(extension, names)), sum(map(is_image, names))
-    may_illustrate = _MOST_ILLUSTRATIONS if counts["tar"] and layout == "auto" else 0
+    counts = Counter(map(extension, names))
+    images = sum(map(is_image, names))
+    may_illustrate = MOST_ILLUSTRATIONS if counts["tar"] and layout == "auto" else 0
     if images > may_illustrate or counts["parquet"]:
         return []
     stems = Counter(map(archive_stem, archives))
@@ -73,7 +82,8 @@ def _worth_opening(names: list[str], layout: str) -> list[str]:
 
 def _are_folders(paths: list[str], layout: str, findings: Findings) -> bool:
     """Zip files are. Tar files are, unless they may be WebDataset's shards."""
-    if not (tars := list(filter(is_tar, paths))):
+    tars = list(filter(is_tar, paths))
+    if not tars:
         return all(map(archive_suffix, paths))
     if layout != "auto":
         return layout != "webdataset"
@@ -113,7 +123,8 @@ def _sample_of(name: str) -> tuple[str, str]:
 
 def _has_structure(names: list[str]) -> bool:
     """Whether a tar file's folders or names say something that a shard's would not."""
-    if not (images := list(filter(is_image, names))):
+    images = list(filter(is_image, names))
+    if not images:
         return any(map(_is_data, names))
     has_sketches = bool(LAYOUTS[detect_layout(images)].sketch_mark)
     return has_sketches or len(set(map(posixpath.dirname, images))) > 1
@@ -122,8 +133,9 @@ def _has_structure(names: list[str]) -> bool:
 def _inside(path: str, findings: Findings) -> str:
     """The folder in an archive that holds the data, past any that only wrap it."""
     findings.watch(path)
-    archive, folder = _archives(findings).archive(path), ""
+    archive = _archives(findings).archive(path)
     findings.account.doubts += archive.notes
+    folder = ""
     while inner := _only_folder(archive.folders[folder]):
         deeper = posixpath.join(folder, inner)
         is_class = folder and "folder" not in archive.folders[deeper].values()
@@ -135,15 +147,18 @@ def _inside(path: str, findings: Findings) -> str:
 
 def _mount(root: str, name: str, findings: Findings) -> list[str]:
     """Lets `cat.tar` be the folder `cat`, whether or not its files are in a `cat` of their own."""
-    tree, stem = _archives(findings), archive_stem(name)
-    findings.watch(path := tree.describe(os.path.join(root, name)))
+    tree = _archives(findings)
+    path = tree.describe(os.path.join(root, name))
+    findings.watch(path)
     archive = tree.archive(path)
     findings.account.doubts += archive.notes
     inner = _only_folder(archive.folders[""])
     is_wrapper = inner and (
         inner.lower() == _stem(name).lower() or not SPLIT_NAME.fullmatch(_stem(name))
     )
-    tree.aliases[folder := os.path.join(root, stem)] = f"{path}/{inner}" if is_wrapper else path
+    stem = archive_stem(name)
+    folder = os.path.join(root, stem)
+    tree.aliases[folder] = f"{path}/{inner}" if is_wrapper else path
     return [f"{stem}/{key}" for key in list_files(folder, findings)]
 
 
