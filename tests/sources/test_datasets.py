@@ -1,10 +1,13 @@
-"""`Catalog.from_dataset`. The tests of torchvision's own classes run where it is installed."""
+"""`Catalog.from_dataset`, on plain objects, Hugging Face's data sets and torchvision's."""
 
+import importlib.util
 import io
 import pickle
 import random
 import struct
+import sys
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -36,6 +39,19 @@ def datasets(monkeypatch, tmp_path):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
     return pytest.importorskip("datasets")
+
+
+@pytest.fixture
+def vision(monkeypatch):
+    """torchvision where it is installed, and otherwise a stand-in under its name."""
+    if importlib.util.find_spec("torchvision"):
+        return importlib.import_module("torchvision")
+    file = importlib.util.find_spec("support.torchvision_stand_in").origin
+    spec = importlib.util.spec_from_file_location("torchvision.datasets", file)
+    stand_in = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(stand_in)
+    monkeypatch.setitem(sys.modules, spec.name, stand_in)
+    return SimpleNamespace(datasets=stand_in, transforms=stand_in)
 
 
 class Own:
@@ -296,8 +312,7 @@ def test_a_changed_file_behind_hugging_face_is_decoded_again(datasets, tmp_path,
     assert torch.equal(rg.Catalog.from_dataset(whole).load(PIXELS, [1]), expected[2:3])
 
 
-def test_torchvisions_image_folder(root, expected):
-    vision = pytest.importorskip("torchvision")
+def test_torchvisions_image_folder(vision, root, expected):
     for transform in (None, vision.transforms.ToTensor(), np.asarray):
         catalog = rg.Catalog.from_dataset(vision.datasets.ImageFolder(root, transform))
         assert (catalog.classes, catalog.labels.tolist()) == (NAMES, LABELS)
@@ -315,10 +330,10 @@ def test_torchvisions_image_folder(root, expected):
         )
 
 
-def test_torchvisions_mnist(tmp_path):
-    vision = pytest.importorskip("torchvision")
+def test_torchvisions_mnist(vision, tmp_path):
     images = np.stack([np.asarray(picture(key, (28, 28)))[..., 0] for key in KEYS])
-    (raw := tmp_path / "MNIST/raw").mkdir(parents=True)
+    raw = tmp_path / "MNIST/raw"
+    raw.mkdir(parents=True)
     for split in ("train", "t10k"):
         head = struct.pack(">4I", 2051, *images.shape)
         (raw / f"{split}-images-idx3-ubyte").write_bytes(head + images.tobytes())
