@@ -70,7 +70,7 @@ def test_one_warning_accounts_for_all_other_files(tmp_path, capsys, monkeypatch)
 
 def test_a_refusal_names_what_is_there(tmp_path):
     (tmp_path / "all.7z").write_text("x")
-    with pytest.raises(rg.DataError, match=r"found 'all.7z'. Unpack"):
+    with pytest.raises(rg.DataError, match=r"found 'all.7z'. Extract"):
         rg.Catalog.open(tmp_path)
     write_tar(tmp_path / "a.tar", {"0.img": png("0"), "0.cls": b"1"})
     with pytest.raises(rg.DataError, match=r"the fields 'img', 'cls'.*image_column"):

@@ -62,5 +62,5 @@ def _reason_and_advice(name: str, suffix: str) -> tuple[str, str]:
     if suffix in _CONTAINERS:
         return "they are stored differently from the rest", "To read one, pass its own path"
     if suffix in _OTHER_ARCHIVES:
-        return "such archives are not read", "Unpack them"
+        return "such archives are not read", "Extract them"
     return "they are not named as images are", "If they are images, list them in a manifest"

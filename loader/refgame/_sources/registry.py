@@ -1,21 +1,23 @@
 """Lists the formats of files, and finds the one that a path holds."""
 
+from importlib import import_module
+
 from .._errors import DataError
 from .conventions import NoImages
 from .files import FileSource
-from .formats import folders, manifest, metadata, parquet, webdataset
 from .formats.archived_folders import contents_of
-from .formats.interface import Contents
+from .formats.interface import Contents, Format
 from .scan import Findings, Scan
 
-# In the order in which they are tried. Folders claim any images, so they come last.
-FORMATS = (
-    manifest.FORMAT,
-    parquet.FORMAT,
-    webdataset.FORMAT,
-    metadata.FORMAT,
-    folders.FORMAT,
+# The modules in `formats` that have a `FORMAT`, in the order in which they are tried.
+_MODULES = (
+    "manifest",
+    "parquet",
+    "webdataset",
+    "metadata",
+    "folders",  # It claims any images, so it comes last.
 )
+FORMATS: list[Format] = [import_module(f".formats.{name}", __package__).FORMAT for name in _MODULES]
 _BY_LAYOUT = {layout: format for format in FORMATS for layout in format.layouts}
 LAYOUT_NAMES = ("auto", *_BY_LAYOUT)
 

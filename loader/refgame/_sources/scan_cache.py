@@ -1,4 +1,4 @@
-"""Small results that are kept whole: a scan, and the list of images known to decode."""
+"""Keeps small results whole in the disk cache: a scan, or the numbers of a `Memo`."""
 
 import json
 import zipfile

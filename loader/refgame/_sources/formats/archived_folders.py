@@ -40,10 +40,11 @@ def contents_of(path: str, layout: str, findings: Findings) -> Contents:
         return Contents(path, layout, root, [name], is_file=True)
 
     names = list_files(root, findings)
-    while archives := _worth_opening(names, layout):
+    while True:  # What an archive holds may be archives again.
+        archives = _worth_opening(names, layout)
         paths = [os.path.join(root, name) for name in archives]
-        if not _are_folders(paths, layout, findings):
-            break
+        if not archives or not _are_folders(paths, layout, findings):
+            return Contents(path, layout, root, names)
         others = sorted(set(names) - set(archives))
         if len(archives) == 1 and not SPLIT_NAME.fullmatch(_stem(paths[0])):
             account_for(others, findings.account)
@@ -52,7 +53,6 @@ def contents_of(path: str, layout: str, findings: Findings) -> Contents:
         else:
             inner = [key for name in archives for key in _mount(root, name, findings)]
             names = sorted(others + inner, key=path_order)
-    return Contents(path, layout, root, names)
 
 
 def tar_shards(names: Sequence[str]) -> list[str]:

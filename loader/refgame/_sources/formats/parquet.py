@@ -110,7 +110,7 @@ class _Spool:
 
     def __init__(self) -> None:
         self.locks: dict[object, Lock] = defaultdict(Lock)
-        self._file, self._room = nameless_file(self, "unpack Parquet images")
+        self._file, self._room = nameless_file(self, "extract Parquet images")
         self._offsets: dict[object, list[int]] = {}
         self._lock = Lock()
 

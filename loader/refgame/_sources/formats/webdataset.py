@@ -279,7 +279,7 @@ def _samples_of(
                 if member.isdir() or any(map(is_litter, (*folders, name))):
                     continue
                 if not member.isfile():
-                    raise ValueError(f"{member.name} is a link; pack it with --dereference")
+                    raise ValueError(f"{member.name} is a link; run tar with --dereference")
                 stem, _, field = name.partition(".")
                 sample = samples["/".join([*folders, stem])]
                 if field.lower() in sample:
