@@ -13,7 +13,7 @@ from PIL import Image
 import refgame as rg
 from refgame._games.dice import Dice
 from refgame._loader.augment_draws import draw_params
-from refgame._loader.originals import boxes_of, crop_seeds
+from refgame._loader.players import boxes_of, crop_seeds
 from refgame._runtime.limits import default_threads
 
 from .measure import Figure, race, rate, speedup

@@ -4,11 +4,10 @@ import io
 import json
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache, partial
-from typing import NamedTuple
+from functools import lru_cache
 
 import torch
 import xxhash
@@ -16,12 +15,9 @@ from fastapi import HTTPException
 
 from refgame import Catalog, Game, ImageError, OptionError, Pixels, ResourceError
 from refgame._serving import (
-    BatchPlan,
-    PendingBatch,
     Planner,
     Schedule,
     Served,
-    chosen_columns,
     contact_sheet,
     encode_with_texts,
     parse_pixels,
@@ -51,13 +47,6 @@ PREVIEW_GAMES = 6
 _OUTPUT_OPTIONS = ("color", "max_value", "mean", "std", "channels_last")
 # What comes with each image: its item, its class and so on.
 INFO_BYTES = 32
-# Dealing one batch's games takes half as long as writing its pixels, and dealing many little more.
-_IMAGES_PER_PLAN, _MOST_STEPS_PER_PLAN = 4096, 16
-
-
-class _Planned(NamedTuple):
-    batches: list[Callable[[], PendingBatch]]
-    steps_in_epoch: int
 
 
 class Dataset:
@@ -79,7 +68,7 @@ class Dataset:
         self._parts = parts = Parts(name, catalog, settings)
         self.columns = ServedColumns(catalog, self._data.root, settings.max_response)
         self._served = lru_cache(maxsize=64)(self._find_served)
-        self._kept_plan = lru_cache(maxsize=16)(self._plan)
+        self._epoch_of = lru_cache(maxsize=16)(self._read_epoch)
 
         producers = {row_format(pixels): self._data.producer(pixels) for pixels in self._formats}
         packed = self._data.table_arrays
@@ -101,15 +90,14 @@ class Dataset:
             row_formats=[RowFormatInfo(**f.spelled(), decoder=used) for f, used in served.items()],
             features=str(vectors) if vectors else None,
         )
-        facts = {"fingerprint": self.fingerprint, "most_bytes": str(settings.max_response)}
-        facts["columns"] = "1"  # The version of that route.
-        facts["formats"] = json.dumps({str(wanted): used for wanted, used in served.items()})
+        facts = {
+            "fingerprint": self.fingerprint,
+            "most_bytes": str(settings.max_response),
+            "columns": "1",  # The version of that route.
+            "formats": json.dumps({str(wanted): used for wanted, used in served.items()}),
+        }
         if vectors:
             facts["vectors"] = json.dumps([vectors.shape, wire.TYPE_NAMES[vectors.dtype]])
-            # A client that knows only images quotes this when it finds no format of its own.
-            facts["formats"] = json.dumps(
-                {f"features of {vectors}, which need a newer refgame": ""}
-            )
         self.table = wire.encode({k: torch.from_numpy(v.copy()) for k, v in packed.items()}, facts)
 
     @property
@@ -169,16 +157,11 @@ class Dataset:
         return self.vectors.nbytes if self.vectors else row_format(served).kept_bytes
 
     def batch(self, query: BatchQuery, step: int) -> Body:
-        images = query.batch_size * (1 + query.candidates)
-        together = max(1, min(_IMAGES_PER_PLAN // images, _MOST_STEPS_PER_PLAN))
-        first = step - step % together
-        plan = self._kept_plan if together > 1 else self._plan  # Large ones would pile up.
-        planned, steps = plan(query, first, together)
+        planner, schedule = self._epoch_of(query)
+        steps = len(schedule)
         if step >= steps:
             raise OptionError(f"the epoch has {steps} steps; got step {step}")
-        if step >= first + len(planned):  # A short last step is planned alone.
-            planned, first = self._plan(query, step, 1).batches, step
-        sender, target, candidates, info = planned[step - first]().result()
+        sender, target, candidates, info = planner.batch(schedule, query.epoch, step)
         if query.channels_last:  # They lie so in memory already, and only their shapes change.
             sender, candidates = sender.movedim(-3, -1), candidates.movedim(-3, -1)
         tensors = {"sender": sender, "target": target, "candidates": candidates, **info}
@@ -207,10 +190,16 @@ class Dataset:
         detail = str(error).replace(self._data.root + os.sep, "")
         return {"detail": detail, "item": self._data.item_of(error)}
 
-    def _plan(self, query: BatchQuery, first: int, most: int) -> _Planned:
-        planner = self.planner(query, query.games, self.pixels(query))
+    def planner(
+        self, query: GameQuery, games: int | None, pixels: Pixels, columns: Sequence[str] = ()
+    ) -> Planner:
         part = self._parts.chosen(query.split, query.class_list)
-        columns = chosen_columns(part.columns, self.columns.named(query.columns))
+        game = Game(**query.model_dump(include=set(Rules.model_fields)))
+        return self._data.planner(part, game, query.seed, games, pixels, columns)
+
+    def _read_epoch(self, query: BatchQuery) -> tuple[Planner, Schedule]:
+        columns = self.columns.named(query.columns)
+        planner = self.planner(query, query.games, self.pixels(query), columns)
         games = planner.dealer.games
         whole("rank", query.rank, 0, query.world_size - 1)
         whole("start", query.start, 0, games - 1)
@@ -218,15 +207,4 @@ class Dataset:
         schedule = Schedule(
             games, query.batch_size, query.drop_last, query.rank, query.world_size, query.start
         )
-        if first >= len(schedule):
-            return _Planned([], len(schedule))
-        steps = schedule.steps(first, most)
-        plan = BatchPlan(planner._replace(columns=columns), query.epoch, steps)
-        return _Planned(
-            [partial(plan.submit_one, n) for n in range(len(steps.numbers))], len(schedule)
-        )
-
-    def planner(self, query: GameQuery, games: int | None, pixels: Pixels) -> Planner:
-        part = self._parts.chosen(query.split, query.class_list)
-        game = Game(**query.model_dump(include=set(Rules.model_fields)))
-        return self._data.planner(part, game, query.seed, games, pixels)
+        return planner, schedule

@@ -13,9 +13,8 @@ from pathlib import Path
 from PIL import Image
 
 from refgame._pixels import Pixels, row_format
-from refgame._rows.build import Pipeline, Resources
+from refgame._rows.build import Resources, Stores
 from refgame._rows.disk_cache.folder import CacheFolder
-from refgame._rows.store import Store
 from refgame._runtime.buffers import CPU
 from refgame._runtime.stamps import wait_a_tick
 from refgame._sources.checking import unreadable
@@ -48,9 +47,9 @@ def _outcome(kind: str, folder: CacheFolder | None) -> object:
         for entry in folder.entries() if folder else ():
             assert all(isinstance(value, str) for value in entry.about().values())
         return None
-    pipeline = Pipeline(_source(), len(records), Resources(threads=1, cache=folder))
-    producer = pipeline.producer(row_format(Pixels.opencv(4)), "opencv", CPU)
-    found, errors = Store(producer, pipeline.disk_tiers(producer), None).fill(records)
+    stores = Stores(_source(), len(records), Resources(threads=1, cache=folder))
+    producer = stores.producer(row_format(Pixels.opencv(4)), "opencv", CPU)
+    found, errors = stores.on_disk(producer).fill(records)
     return errors, [ctypes.string_at(at, 48) for at in found.addresses.tolist() if at]
 
 

@@ -149,7 +149,7 @@ def test_a_refusal_names_the_layout(decoder):
 def test_only_tiffs_lose_the_version_under_which_rows_were_cached(tmp_path):
     for name in ("a.png", "b.TIF", "c.tiff"):
         (tmp_path / name).write_bytes(variant("rgb", "u1"))
-    source, kept = rg.Catalog.open(tmp_path)._pipeline.source, []
+    source, kept = rg.Catalog.open(tmp_path)._opened.source, []
     for record, key in enumerate(source.table.keys):
         stat = (tmp_path / key).stat()
         released = f"{key}\0{stat.st_size}\0{stat.st_mtime_ns}\0{stat.st_ctime_ns}"

@@ -23,7 +23,9 @@ def table():
     counts = {}
     for file in sorted(PACKAGE.rglob("*.py")):
         name, lines = file.relative_to(PACKAGE).as_posix(), code_lines(file.read_text("utf-8"))
-        if count := sum(name == "_kernels/devices/cuda.py" or bool(NAMES_CUDA.search(x)) for x in lines):
+        if count := sum(
+            name == "_kernels/devices/cuda.py" or bool(NAMES_CUDA.search(x)) for x in lines
+        ):
             counts[f"`{name}`"] = count
     counts["In all"] = sum(counts.values())
     return "".join(f"| {name} | {count} |\n" for name, count in counts.items())

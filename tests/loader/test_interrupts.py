@@ -16,6 +16,7 @@ import torch
 import refgame as rg
 from refgame import train
 from refgame._kernels.devices.device import HOST
+from refgame._loader.opened import Opened
 from refgame._runtime import locks
 from refgame._runtime.stamps import wait_a_tick
 from refgame._runtime.workers import Workers
@@ -69,8 +70,12 @@ def root(tmp_path_factory):
 def make(root, **options):
     options = {"cache_dir": None, "threads": 1, **options}
     catalog = rg.Catalog.open(root, **options)
-    if cache := (resources := catalog._pipeline.resources).cache:
-        resources.cache = replace(cache, patience=0)  # A handler would wait for its own thread.
+    resources = catalog._opened.resources
+    if resources.cache:  # A handler would wait for its own thread.
+        impatient = resources._replace(cache=replace(resources.cache, patience=0))
+        catalog = rg.Catalog(
+            catalog._table, Opened(catalog._opened.source, len(catalog), impatient)
+        )
     return rg.GameLoader(catalog, rg.Game(2), 2, pixels=rg.Pixels(8), device="cpu", games=4)
 
 

@@ -100,7 +100,7 @@ def test_what_proxies_may_change_does_no_harm(proxy, catalog, changes):
 @pytest.mark.parametrize("changes", [[], [chunked], [compressed], [compressed, chunked]])
 def test_the_connection_is_used_again(proxy, changes):
     proxy.changes = changes
-    client = connect(proxy)._pipeline.source.client
+    client = connect(proxy)._opened.source.client
     client.fetch("/catalog")
     assert len(proxy.clients) == 1
 
@@ -152,7 +152,7 @@ def paced(size):
 
 
 def test_a_slow_reply_is_waited_for_but_not_one_that_trickles(proxy):
-    client = connect(proxy, timeout=1)._pipeline.source.client
+    client = connect(proxy, timeout=1)._opened.source.client
     proxy.changes = [paced(100_000)]
     assert len(client.fetch("/images", {"items": [0] * 500})[0]["images"]) == 500
     proxy.changes = [paced(1)]

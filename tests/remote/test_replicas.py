@@ -108,7 +108,7 @@ def test_three_small_replicas_hold_everything_and_outlive_one(tmp_path):
 def test_a_busy_replica_is_waited_for_only_a_moment(meddler, server, catalog, is_brief):
     meddler.change = bytes
     remote = rg.Catalog.connect([meddler.url, server.url], "toy", **UNCACHED)
-    ours = remote._pipeline.source.client
+    ours = remote._opened.source.client
     ask, stand_ins, until = ours._ask, [], time.monotonic() + (0.5 if is_brief else 1000)
 
     def noting(replica, more_headers, **request):

@@ -266,7 +266,7 @@ def test_mistakes_are_named(catalog, model, options, message):
 
 
 def test_load_and_batches_follow_the_items(paired_root, monkeypatch):
-    monkeypatch.setattr("refgame._loader.passes._BYTES_AT_ONCE", 7 * 3 * 16 * 16)
+    monkeypatch.setattr("refgame._loader.opened._BYTES_AT_ONCE", 7 * 3 * 16 * 16)
     catalog, pixels = rg.Catalog.open(paired_root), rg.Pixels.opencv(16, channels_last=True)
     whole = catalog.load(pixels)
     assert whole.is_contiguous(memory_format=torch.channels_last)

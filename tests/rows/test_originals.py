@@ -10,7 +10,7 @@ from PIL import Image
 
 import refgame as rg
 from refgame._games.dice import Dice
-from refgame._loader.originals import boxes_of, crop_seeds
+from refgame._loader.players import boxes_of, crop_seeds
 from support.helpers import as_tensor, assert_same_batches, picture
 from support.pictures import BILINEAR, DECODERS
 

@@ -14,6 +14,12 @@ def load(catalog, pixels=PIXELS):
     catalog.load(pixels, device="cpu")
 
 
+def stats_of(catalog, pixels):
+    return rg.GameLoader(
+        catalog, rg.Game(2, distractors="any"), 2, pixels=pixels, device="cpu"
+    ).stats
+
+
 def said_at_the_second_use(catalog, pixels=PIXELS):
     load(catalog, pixels)
     with pytest.warns(rg.RefgameWarning) as caught:
@@ -65,16 +71,14 @@ def test_each_remedy_ends_it(paired_root, memory, pixels, options, decoded):
     catalog = rg.Catalog.open(paired_root, memory=memory, **options)
     for _ in range(3):
         load(catalog, pixels)
-    (store,) = catalog._pipeline.stores.values()
-    assert store.counts["decoded"] == decoded
+    assert stats_of(catalog, pixels).decoded == decoded
 
 
 def test_arrays_are_made_again_in_silence():
     catalog = rg.Catalog.from_arrays(np.zeros((9, 20, 20, 3), np.uint8), memory=ROW)
     load(catalog)
     load(catalog)
-    (store,) = catalog._pipeline.stores.values()
-    assert store.tiers[0].kept_bytes == ROW
+    assert stats_of(catalog, PIXELS).kept_bytes == ROW
 
 
 def test_a_data_set_without_a_name_is_told_to_take_one():

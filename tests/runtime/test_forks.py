@@ -65,7 +65,7 @@ def test_a_child_plays_after_torch_used_its_threads(
     if not pause:
         monkeypatch.setattr(forks, "_end_torch_threads", None)
     if scene == "plain":
-        monkeypatch.setattr(choose, "make_fast_kernel", lambda o, d, _: TorchKernel(o, d))
+        monkeypatch.setattr(choose, "make_fast_kernel", lambda o, d, *_: TorchKernel(o, d))
 
     def play():
         if scene == "vectors":

@@ -165,7 +165,7 @@ def test_threads_are_shared_out_after_a_late_launch(paired_root, launched, monke
     loader = make(catalog)
     launched(LIGHTNING)
     loader.batch(0)
-    assert catalog._pipeline.threads == catalog._pipeline.workers.count == 2
+    assert catalog._opened.stores.threads == catalog._opened.stores.workers.count == 2
 
 
 def test_doctor_shows_what_was_found(launched, monkeypatch, capsys):

@@ -134,8 +134,8 @@ class Rehearsal(Accelerator):
         def device_at(found, usual=loader_module.device_at):
             return self if found == self.torch_device else usual(found)
 
-        def make_fast_kernel(output, device, threads, usual=choose.make_fast_kernel):
-            return QueuedKernel(output, self) if device is self else usual(output, device, threads)
+        def make_fast_kernel(output, device, *more, usual=choose.make_fast_kernel):
+            return QueuedKernel(output, self) if device is self else usual(output, device, *more)
 
         monkeypatch.setattr(loader_module, "device_at", device_at)
         monkeypatch.setattr(choose, "make_fast_kernel", make_fast_kernel)

@@ -14,6 +14,7 @@ from .._errors import BackendError
 from .._images.choose import DECODERS
 from .._kernels.devices.choose import find_device, parse_device
 from .._pixels import parse_pixels, row_format
+from .._rows.build import Resources, Stores
 from .._rows.disk_cache.folder import CacheFolder, Entry
 from .._rows.store import Store
 from .._runtime.launchers import environment_number, find_launch
@@ -56,14 +57,15 @@ def _build(options: argparse.Namespace, cache: CacheFolder) -> int:
     if catalog.layout == "arrays":
         print("Arrays are read in place, so there is nothing to cache.")
         return 0
-    pipeline, records = catalog._pipeline, _own_share(catalog._table.records)
-    pipeline.resources.cache = replace(cache, patience=math.inf)  # Writing is its whole job.
+    records = _own_share(catalog._table.records)
+    patient = replace(cache, patience=math.inf)  # Writing is its whole job.
+    stores = Stores(catalog._opened.source, len(catalog), Resources(cache=patient))
     failed = False
     for wanted in formats:
-        producer = pipeline.producer(wanted, options.decoder, device)
-        store = Store(producer, pipeline.disk_tiers(producer), None)
+        producer = stores.producer(wanted, options.decoder, device)
+        store = stores.on_disk(producer)
         progress = progress_bar(f"{wanted.height}x{wanted.width}", len(records))
-        failed |= not _fill(store, records, pipeline.workers.count, progress)
+        failed |= not _fill(store, records, stores.workers.count, progress)
     return int(failed)
 
 

@@ -13,8 +13,8 @@ from .._runtime.progress import progress_bar
 from .._runtime.threads import in_parallel
 from .._sources.checking import unreadable
 from .._sources.formats.array_files import ArrayFiles
-from .._sources.opening import open_source, orphans_in
-from .._sources.source import Source
+from .._sources.opening import open_source
+from .._sources.source import ImageSource
 from .._text import printable
 from .shared import add_source_arguments
 
@@ -25,12 +25,12 @@ def run(options: argparse.Namespace) -> int:
     source = open_source(
         options.path, options.layout, options.class_column, None, image_column=options.image_column
     )
-    if isinstance(source, ArrayFiles):
+    if source.making == "copied":
         return _check_arrays(source)
     table = source.table
     progress = progress_bar("decoding", len(table))
     errors = unreadable(source, None, table.records, default_threads(), progress.advance)
-    orphans = table.select(orphans_in(source, table)).keys
+    orphans = table.select(source.orphans(table)).keys
     duplicates = _duplicates(source)
     for _, message in sorted(errors.items()):
         print(printable(message))
@@ -60,7 +60,7 @@ def _check_arrays(source: ArrayFiles) -> int:
     return 1 if bad else 0
 
 
-def _duplicates(source: Source) -> list[list[str]]:
+def _duplicates(source: ImageSource) -> list[list[str]]:
     def digests(records: Ints) -> dict[int, bytes]:
         found = {}
         for record in records.tolist():

@@ -37,12 +37,12 @@ def run(options: argparse.Namespace) -> int:
     if splits := catalog.splits:
         sizes = (f"{_shown(name)} ({len(part):,})" for name, part in splits.items())
         print(f"splits    {', '.join(sizes)}")
-    if vectors := catalog._pipeline.vectors:
+    if vectors := catalog._opened.source.vectors:
         print(f"features  {vectors}, {readable_size(len(catalog) * vectors.nbytes)} in all")
     else:
         print(f"decoded   {readable_size(len(catalog) * rows.nbytes)} at {options.size} px")
         print(f"packed    {readable_size(len(catalog) * rows.kept_bytes)}")
-    if (account := getattr(catalog._pipeline.source, "account", None)) and account.litter:
+    if (account := catalog._opened.source.account) and account.litter:
         print(f"litter    {account.litter:,} (hidden files, READMEs, checksums and the like)")
     for warning in caught:
         print("warning   " + "\n          ".join(map(printable, str(warning.message).split("\n"))))

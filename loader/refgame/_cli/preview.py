@@ -49,7 +49,7 @@ def run(options: argparse.Namespace) -> int:
 def save_sheet(
     catalog: Catalog, game: Game, out: Path, games: int, size: int, seed: int, packed: bool = False
 ) -> None:
-    if vectors := catalog._pipeline.vectors:
+    if vectors := catalog._opened.source.vectors:
         raise OptionError(f"there are no images to show, only features of {vectors}")
 
     def first_batch(is_packed: bool) -> Batch:

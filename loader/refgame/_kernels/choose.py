@@ -7,6 +7,7 @@ import torch
 
 from .._errors import BackendError, warn
 from .._pixels import Pixels, row_format
+from .._runtime.buffers import BufferPool
 from .augmenting import Params, blur_radius, gaussian_taps
 from .devices.device import HOST, Device
 from .kernel import Draws, Kernel, KernelInput, Output
@@ -18,21 +19,26 @@ def has_triton() -> bool:
     return importlib.util.find_spec("triton") is not None
 
 
-def make_kernel(output: Output, device: Device, threads: int) -> Kernel:
+def make_kernel(
+    output: Output, device: Device, threads: int, buffers: BufferPool | None = None
+) -> Kernel:
+    """On the host, its tensors come from `buffers`, by default from a pool of its own."""
     if device is HOST or has_triton():
         try:
-            kernel = make_fast_kernel(output, device, threads)
+            kernel = make_fast_kernel(output, device, threads, buffers)
             return kernel if device is HOST else checked(kernel)
         except Exception as error:  # Compilers and drivers raise many kinds.
             warn(f"assembling with plain torch, as the {device} kernel fails: {error}")
-    return TorchKernel(output, device)
+    return TorchKernel(output, device, buffers)
 
 
-def make_fast_kernel(output: Output, device: Device, threads: int) -> Kernel:
+def make_fast_kernel(
+    output: Output, device: Device, threads: int, buffers: BufferPool | None = None
+) -> Kernel:
     if device is HOST:
         from .cpu.launch import CpuKernel
 
-        return CpuKernel(output, threads)
+        return CpuKernel(output, threads, buffers)
     from .triton.launch import TritonKernel
 
     return TritonKernel(output, device)

@@ -48,8 +48,9 @@ class Kernel(ABC):
 
     name: str
 
-    def __init__(self, output: Output, device: Device) -> None:
-        self.output, self.device, self.buffers = output, device, BufferPool()
+    def __init__(self, output: Output, device: Device, buffers: BufferPool | None = None) -> None:
+        self.output, self.device = output, device
+        self.buffers = buffers or BufferPool()
         self._is_channels_last = isinstance(output, Pixels) and output.channels_last
         shape = output.shape
         self._shape = (*shape[1:], shape[0]) if self._is_channels_last else shape

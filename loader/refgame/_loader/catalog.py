@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Number
 from types import EllipsisType
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 import torch
@@ -14,30 +14,21 @@ from .._features import Features, pixels_of
 from .._games.holdout import held_out_classes, held_out_instances
 from .._kernels.devices.choose import device_at, find_device, parse_device
 from .._options import instance_of, item_numbers, one_of, whole
-from .._pixels import Pixels
-from .._rows.build import Pipeline, Resources
-from .._rows.disk_cache.folder import CacheFolder
-from .._rows.features.encoding import gatherer_for
+from .._pixels import Pixels, for_kernel
+from .._rows.build import Resources
 from .._rows.gatherer import Gatherer
 from .._runtime.locks import cached_property
 from .._sources.array_table import array_table
 from .._sources.arrays import ArraySource
-from .._sources.files import FileSource
 from .._sources.formats.dataset_parts import Choice, Wanted
 from .._sources.formats.datasets import DatasetSource
-from .._sources.opening import (
-    narrowed,
-    open_source,
-    require_photos,
-    warn_of_uneven_splits,
-    without_bad_images,
-)
+from .._sources.opening import chosen_table, open_source
 from .._table.column_values import aligned_column
 from .._table.columns import AddedColumn, Columns
 from .._table.narrow import class_names, in_classes
 from .._table.table import Table, View
 from .._text import PathLike
-from .passes import one_tensor, require_no_draws, tensors_of
+from .opened import Opened, one_tensor, tensors_of
 
 _DEFAULT_PIXELS = Pixels()
 
@@ -46,13 +37,19 @@ class Catalog:
     """A data set's items, numbered from 0. Get one from `open`, `connect` or a `from_` method.
 
     All loaders on a catalog share its decoded rows and its memory budget.
+
+    Example:
+        catalog = rg.Catalog.open("refgame-demo/data")
+        train, test = catalog.split(classes=0.2)
+        images = test.load(rg.Pixels(64), items=[0, 1, 2])  # [3, 3, 64, 64]
+        names = [test.classes[label] for label in test.labels[:3]]
     """
 
-    _added: Mapping[str, AddedColumn] = {}
-
-    def __init__(self, table: Table, pipeline: Pipeline) -> None:
-        self._table, self._pipeline = table, pipeline
-        self.layout = pipeline.source.layout
+    def __init__(self, table: Table, opened: Opened, added: Mapping[str, AddedColumn] = {}) -> None:
+        self._table = table
+        self._opened = opened
+        self._added = added
+        self.layout = opened.source.layout
 
     def __getstate__(self) -> dict[str, Any]:
         """A source's own columns are read again."""
@@ -95,18 +92,12 @@ class Catalog:
             storage_options: For a URL, what fsspec needs to reach it, such as `{"anon": True}`.
         """
         one_of("on_error", on_error, ("raise", "skip"))
-        resources = Resources(memory, threads, CacheFolder.chosen(cache_dir))
+        resources = Resources.chosen(memory, threads, cache_dir)
         source = open_source(
             root, layout, class_column, resources.cache, storage_options, image_column
         )
-        table = narrowed(source.table, classes, None)
-        if isinstance(source, FileSource):
-            if on_error == "skip":
-                table = without_bad_images(source, table, resources)
-            require_photos(source, table)
-        warn_of_uneven_splits(table)
-        table = narrowed(table, None, per_class)
-        return cls(table, Pipeline(source, len(table), resources))
+        table = chosen_table(source, classes, per_class, on_error, resources, doubts_splits=True)
+        return cls(table, Opened(source, len(table), resources))
 
     @classmethod
     def connect(
@@ -136,10 +127,10 @@ class Catalog:
         """
         from .._remote.service import Service, checked_address
 
-        resources = Resources(memory, threads, CacheFolder.chosen(cache_dir))
+        resources = Resources.chosen(memory, threads, cache_dir)
         service = Service(checked_address(urls, dataset, token, ca_file, timeout, retry_for))
-        table = narrowed(service.table, classes, per_class)
-        return cls(table, Pipeline(service, len(table), resources))
+        table = chosen_table(service, classes, per_class, "raise", resources)
+        return cls(table, Opened(service, len(table), resources))
 
     @classmethod
     def from_arrays(
@@ -174,7 +165,8 @@ class Catalog:
         one_of("channels_first", channels_first, (None, False, True))
         source = ArraySource(data, channels_first, images)
         source.table = array_table(source.data.shape[0], labels, views, instances, keys)
-        return cls(source.table, Pipeline(source, len(source.table), Resources(memory, threads)))
+        resources = Resources.chosen(memory, threads, cache_dir=None)
+        return cls(source.table, Opened(source, len(source.table), resources))
 
     @classmethod
     def from_dataset(
@@ -204,13 +196,10 @@ class Catalog:
         """
         one_of("on_error", on_error, ("raise", "skip"))
         instance_of("name", "" if name is None else name, str)
-        resources = Resources(memory, threads, CacheFolder.chosen(cache_dir))
+        resources = Resources.chosen(memory, threads, cache_dir)
         source = DatasetSource(dataset, Wanted(image, label), name, on_error == "skip")
-        table = narrowed(source.table, classes, None)
-        if on_error == "skip":
-            table = without_bad_images(source, table, resources)
-        table = narrowed(table, None, per_class)
-        return cls(table, Pipeline(source, len(table), resources))
+        table = chosen_table(source, classes, per_class, on_error, resources)
+        return cls(table, Opened(source, len(table), resources))
 
     @property
     def keys(self) -> Sequence[str]:
@@ -240,18 +229,14 @@ class Catalog:
     @cached_property
     def columns(self) -> Columns:
         """Maps a name to an array with each item's numbers, text or tuple of texts."""
-        return Columns(self._table.records, self._pipeline.columns, self._added)
+        return Columns(self._table.records, self._opened.columns, self._added)
 
     def with_columns(self, /, **columns: Any) -> Self:
         """These items with more columns: each in this catalog's order, or a mapping from keys."""
-        records = self._table.records
-        added = {
-            name: AddedColumn(aligned_column(name, given, self.keys), records)
-            for name, given in columns.items()
-        }
-        catalog = type(self)(self._table, self._pipeline)
-        catalog._added = {**self._added, **added}
-        return catalog
+        added = dict(self._added)
+        for name, given in columns.items():
+            added[name] = AddedColumn(aligned_column(name, given, self.keys), self._table.records)
+        return type(self)(self._table, self._opened, added)
 
     @property
     def splits(self) -> dict[str, Self]:
@@ -276,11 +261,12 @@ class Catalog:
             instances: The instances to hold out of each class: a share or a count.
             seed: Fixes the choice, in every release and on every machine.
         """
-        table, seed = self._table, whole("seed", seed, 0, 2**64 - 1)
-        if instances is not None and classes is None:
-            held = held_out_instances(table, instances, seed)
-        elif classes is None or instances is not None:
+        table = self._table
+        seed = whole("seed", seed, 0, 2**64 - 1)
+        if (classes is None) == (instances is None):
             raise OptionError("split takes either classes or instances")
+        if classes is None:
+            held = held_out_instances(table, cast(float, instances), seed)
         elif isinstance(classes, int | float | Number):
             held = held_out_classes(table, classes, seed)
         else:
@@ -303,13 +289,15 @@ class Catalog:
     def index_of(self, part: "Catalog") -> Ints:
         """Each of a part's items' number in this catalog, for arrays that are in its order."""
         instance_of("part", part, Catalog)
-        records, wanted = self._table.records, part._table.records
-        sources = (catalog._pipeline.source for catalog in (self, part))
-        if len({(source.location, source.table.fingerprint) for source in sources}) > 1:
+        ours = self._opened.source
+        theirs = part._opened.source
+        if ours.location != theirs.location or ours.table.fingerprint != theirs.table.fingerprint:
             raise OptionError(f"{part!r} is from another data set than {self!r}")
-        found = np.searchsorted(records, wanted)
-        if (absent := records.take(found, mode="clip") != wanted).any():
-            raise OptionError(f"{self!r} lacks {some(part._table.select(absent).keys)}")
+        wanted = part._table.records
+        found = np.searchsorted(self._table.records, wanted)
+        is_absent = self._table.records.take(found, mode="clip") != wanted
+        if is_absent.any():
+            raise OptionError(f"{self!r} lacks {some(part._table.select(is_absent).keys)}")
         return found
 
     def load(
@@ -335,25 +323,13 @@ class Catalog:
         device: str | torch.device = "auto",
     ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         """Each item once, in order: their numbers, and their images or features."""
-        size, records = whole("batch_size", batch_size, 1), self._table.records
-        gatherer = self._gatherer(pixels, records, device)
+        size = whole("batch_size", batch_size, 1)
+        records = self._table.records
+        tensors = tensors_of(self._gatherer(pixels, records, device), records, size)
         return (
-            (torch.arange(n * size, n * size + len(tensor), device=tensor.device), tensor)
-            for n, tensor in enumerate(tensors_of(gatherer, records, size))
+            (torch.arange(start, start + len(tensor), device=tensor.device), tensor)
+            for start, tensor in zip(range(0, len(records), size), tensors, strict=True)
         )
-
-    def _gatherer(
-        self, pixels: Pixels | Features, records: Ints, device: str | torch.device
-    ) -> Gatherer:
-        require_no_draws(pixels)
-        self._pipeline.require(pixels_of("pixels", pixels), "auto")
-        where = device_at(find_device(parse_device(device)))
-        return gatherer_for(self._pipeline, pixels, records, where)
-
-    def _part(self, keep: Flags) -> Self:
-        part = type(self)(self._table.select(keep), self._pipeline)
-        part._added = self._added
-        return part
 
     def items(self, view: View) -> Ints:
         """The numbers of all `"photo"` or all `"sketch"` items."""
@@ -368,3 +344,16 @@ class Catalog:
             f"<Catalog: {len(self._table.classes):,} classes, {len(self.items('photo')):,} photos, "
             f"{len(self.items('sketch')):,} sketches>"
         )
+
+    def _gatherer(
+        self, wanted: Pixels | Features, records: Ints, device: str | torch.device
+    ) -> Gatherer:
+        pixels = pixels_of("pixels", wanted)
+        if for_kernel(pixels).augment:
+            raise OptionError("augment draws from a game's seed, so it needs a GameLoader")
+        self._opened.source.require(pixels, "auto")
+        where = device_at(find_device(parse_device(device)))
+        return self._opened.gatherer(wanted, records, where)
+
+    def _part(self, keep: Flags) -> Self:
+        return type(self)(self._table.select(keep), self._opened, self._added)

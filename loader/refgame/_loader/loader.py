@@ -1,5 +1,6 @@
-"""The loader."""
+"""The loader: its options, its position in an epoch, and its passes."""
 
+import math
 import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,15 +12,12 @@ import torch
 
 from .._errors import OptionError
 from .._features import Features, pixels_of
-from .._games.cast import items_of_view
 from .._games.dealer import first_games, require_batch_size
 from .._games.game import Game
 from .._images.choose import DECODERS, DecoderName
 from .._kernels.devices.choose import device_at, find_device, parse_device
 from .._options import instance_of, one_of, whole
 from .._pixels import Pixels, row_format
-from .._rows.features.encoding import gatherer_for
-from .._rows.gatherer import Gatherer
 from .._runtime.launchers import find_rank, warn_of_doubtful_rank
 from .._runtime.limits import require_memory
 from .._runtime.locks import cached_property, let_go_of_all
@@ -28,8 +26,9 @@ from .batch import Batch
 from .catalog import Catalog
 from .epoch import EpochIterator
 from .info import chosen_columns, require_free_names
-from .originals import cropping_gatherers
+from .opened import Opened
 from .planner import Planner
+from .players import RECEIVER, SENDER, gatherers_of
 from .position import Identity, Position
 from .sampler import Sampler, bind
 from .schedule import Schedule
@@ -58,6 +57,12 @@ class GameLoader:
         drop_last: Leave out a last step that is not full.
         rank: By default from `torch.distributed`, else from `RANK`, at first use.
         world_size: Likewise, else from `WORLD_SIZE`.
+
+    Example:
+        catalog = rg.Catalog.open("refgame-demo/data")
+        loader = rg.GameLoader(catalog, rg.Game(candidates=4), 32, pixels=rg.Pixels(64))
+        for sender, target, candidates, info in loader:
+            print(sender.shape, candidates.shape)  # [32, 3, 64, 64] and [32, 4, 3, 64, 64]
     """
 
     batch_sampler = None
@@ -81,25 +86,30 @@ class GameLoader:
         rank: int | None = None,
         world_size: int | None = None,
     ) -> None:
-        self.catalog, self.game, self.drop_last = catalog, game, drop_last
+        instance_of("catalog", catalog, Catalog)
+        self.catalog = catalog
+        self.game = game
         self.pixels = pixels
         self.sender_pixels = pixels if sender_pixels is None else sender_pixels
-        instance_of("catalog", catalog, Catalog)
         images = [pixels_of("pixels", pixels), pixels_of("sender_pixels", self.sender_pixels)]
         one_of("drop_last", drop_last, (False, True))
         one_of("decoder", decoder, DECODERS)
         for wanted in images:
-            catalog._pipeline.require(wanted, decoder)
+            self._opened.source.require(wanted, decoder)
+        self.drop_last = drop_last
         self.batch_size = whole("batch_size", batch_size, 1)
-        self._decoder, self._asked_device = decoder, parse_device(device)
+        self._decoder = decoder
+        self._asked_device = parse_device(device)
         self._rank = None if rank is None else whole("rank", rank, 0)
         self._world_size = None if world_size is None else whole("world_size", world_size, 1)
         self.columns = tuple(chosen_columns(catalog.columns, columns))
+
         self._bind(seed, games)
+        self.seed = int(seed)
         require_batch_size(self._dealer, self.batch_size)
         if self.columns:
             require_free_names(self.columns, first_games(self._dealer).info)
-        self.seed = int(seed)
+        # A schedule that cannot work is refused now, as far as the ranks are known already.
         if rank is not None and world_size is not None:
             self._make_schedule(*find_rank(self._rank, self._world_size))
         else:
@@ -123,7 +133,7 @@ class GameLoader:
     def _bind(self, seed: int, games: int | None) -> None:
         for wanted in (self.sender_pixels, self.pixels):
             if isinstance(wanted, Features):
-                self.catalog._pipeline.wanted_on[wanted] = (self._asked_device, self._decoder)
+                self._opened.features.expect(wanted, self._asked_device, self._decoder)
         self._dealer = bind(self.game, self.catalog, seed, games)
 
     @property
@@ -164,8 +174,8 @@ class GameLoader:
         stores = {gatherer.store for gatherer in gatherers}
         counts = sum((store.counts for store in stores), Counter[str]())
         return Stats(
-            decoder=gatherers[1].store.producer.name,
-            kernel=gatherers[1].kernel.name,
+            decoder=gatherers[RECEIVER].store.producer.name,
+            kernel=gatherers[RECEIVER].kernel.name,
             batches=self._position.batches,
             wait_seconds=self._position.wait_seconds,
             **{name: counts[name] for name in COUNTS},
@@ -195,7 +205,7 @@ class GameLoader:
         try:
             return self._planner.batch(self._schedule, epoch, step)
         except BaseException:
-            let_go_of_all()
+            let_go_of_all()  # Ctrl-C may have skipped the release of a lock.
             raise
 
     def set_epoch(self, epoch: int) -> None:
@@ -218,9 +228,10 @@ class GameLoader:
         """Ends all passes, and lets go of buffers and threads. The catalog keeps its rows."""
         for batches in list(self._passes):
             batches.close()
-        if planner := self.__dict__.pop("_planner", None):
-            planner.gatherers[0].device.drop_buffers()
-        self.catalog._pipeline.workers.stop()
+        planner = vars(self).pop("_planner", None)
+        if planner:
+            planner.gatherers[SENDER].device.drop_buffers()
+        self._opened.stores.workers.stop()
 
     def __enter__(self) -> Self:
         return self
@@ -229,16 +240,32 @@ class GameLoader:
         self.close()
 
     def _require_room_for_a_batch(self) -> None:
-        games = min(self.batch_size, -(-self.games // (self._world_size or 1)))
-        games = self._dealer.games_per_pool or games
-        size = games * games * self._dealer.is_pool  # Its `info["correct"]`.
-        candidates = games * (self._dealer.images_per_game - 1)
+        dealer = self._dealer
+        games_of_a_rank = -(-self.games // (self._world_size or 1))
+        games = dealer.games_per_pool or min(self.batch_size, games_of_a_rank)
+        candidates = games * (dealer.images_per_game - 1)
+        size = self._bytes_for(games, self.sender_pixels) + self._bytes_for(candidates, self.pixels)
         for name in self.columns:
             size += (games + candidates) * self.catalog.columns.locate(name).values[:1].nbytes
-        for pixels, images in ((self.sender_pixels, games), (self.pixels, candidates)):
-            row, image = self.catalog._pipeline.sizes(pixels)
-            size += min(images, len(self.catalog)) * row + images * (image + _INDEX_BYTES)
+        if dealer.is_pool:
+            size += games * games  # For `info["correct"]`.
         require_memory(size, f"with batch_size={games:,} and this size, a batch")
+
+    def _bytes_for(self, images: int, wanted: Pixels | Features) -> int:
+        """What so many of a batch's images take: as rows, as a tensor, and as integers."""
+        vectors = self._opened.source.vectors
+        if isinstance(wanted, Features):  # Their size is not known before the model has run.
+            row = image = 0
+        elif vectors:
+            row = image = vectors.nbytes
+        else:
+            row = row_format(wanted).nbytes
+            image = math.prod(wanted.shape) * wanted.dtype.itemsize
+        return min(images, len(self.catalog)) * row + images * (image + _INDEX_BYTES)
+
+    @property
+    def _opened(self) -> Opened:
+        return self.catalog._opened
 
     def _identity(self) -> Identity:
         table = self.catalog._table
@@ -262,24 +289,8 @@ class GameLoader:
 
     @cached_property
     def _planner(self) -> Planner:
-        table, pipeline = self.catalog._table, self.catalog._pipeline
-        players, device = (self.sender_pixels, self.pixels), device_at(self.device)
-        records, needed = [table.records] * 2, [0, 0]
-        kinds = {row_format(one) if isinstance(one, Pixels) else one for one in players}
-        if isinstance(game := self.game, Game) and len(kinds) > 1:
-            # Each of two stores then encodes, and takes GPU memory for, only its player's view.
-            views = (game.sender, game.receiver)
-            records = [table.records[items_of_view(table, "", view)] for view in views]
-            needed = list(map(len, records))
-        cropping = cropping_gatherers(pipeline, players, device, self._decoder)
-        first = cropping.get(0) or gatherer_for(
-            pipeline, players[0], records[0], device, self._decoder, needed[0]
-        )
-        if isinstance(self.pixels, Features) and len(kinds) == 1:
-            second = Gatherer(first.store, first.kernel.output, device, pipeline.threads)
-        else:
-            second = cropping.get(1) or gatherer_for(
-                pipeline, players[1], records[1], device, self._decoder, needed[1]
-            )
-        columns = chosen_columns(self.catalog.columns, self.columns)
-        return Planner(table, self._dealer, self.seed, (first, second), columns)
+        catalog = self.catalog
+        players = (self.sender_pixels, self.pixels)
+        device = device_at(self.device)
+        gatherers = gatherers_of(players, catalog, self.game, device, self._decoder)
+        return Planner(catalog, self._dealer, self.seed, gatherers, self.columns)

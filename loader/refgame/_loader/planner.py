@@ -1,7 +1,7 @@
-"""Turns game numbers into batches."""
+"""Turns game numbers into batches, for the loader and for the service."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, repeat
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,132 +13,179 @@ from .._kernels.devices.device import Upload
 from .._kernels.kernel import Draws
 from .._pixels import Pixels
 from .._rows.gatherer import Gatherer, Pending, submit_together
-from .._rows.producers.cropping import CroppingProducer, crop_numbers
 from .._table.columns import ItemColumn, holds_several_texts, holds_texts
 from .._table.table import Table
 from .augment_draws import draw_params
 from .batch import Batch
-from .info import PLAYERS, values_of
-from .originals import crop_seeds
-from .schedule import Schedule, Steps
+from .catalog import Catalog
+from .info import PLAYERS, chosen_columns, values_of
+from .players import RECEIVER, SENDER, SIDES, crop_seeds
+from .schedule import Schedule
 
-# Dealing and uploading many batches at once spreads their fixed cost.
-_IMAGES_IN_FIRST_PLAN, _IMAGES_PER_PLAN = 16_384, 49_152
+# Dealing and uploading many batches at once spreads their fixed cost. A pass starts with a smaller
+# plan, so that its first batch comes soon.
+_IMAGES_IN_FIRST_PLAN = 16_384
+_IMAGES_PER_PLAN = 49_152
 _MOST_STEPS_PER_PLAN = 256
-_SENDER, _RECEIVER = range(2)
+# Dealing one batch's games takes half as long as writing its pixels, and dealing many little more.
+_IMAGES_PER_KEPT_PLAN = 4096
+_MOST_STEPS_PER_KEPT_PLAN = 16
+_MOST_KEPT_PLANS = 16
+
+KeptPlans = Callable[["Planner", Schedule, int, int, int], "_Plan"]
 
 
-class Planner(NamedTuple):
-    """All that turns a step into a batch: the games' dealer, and a gatherer for each player."""
+def kept_plans() -> KeptPlans:
+    """A memory of the last few plans, which any number of planners and threads may share."""
+    return lru_cache(_MOST_KEPT_PLANS)(_Plan)
 
-    table: Table
-    dealer: Dealer
-    seed: int
-    gatherers: tuple[Gatherer, Gatherer]
-    columns: Mapping[str, ItemColumn] = {}
+
+class Planner:
+    """All that turns a step into a batch: the games' dealer, and a gatherer for each player.
+
+    With `kept` plans, single batches at neighbouring steps share one deal.
+    """
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        dealer: Dealer,
+        seed: int,
+        gatherers: tuple[Gatherer, Gatherer],
+        columns: Sequence[str] = (),
+        kept: KeptPlans | None = None,
+    ) -> None:
+        self.table: Table = catalog._table
+        self.dealer = dealer
+        self.seed = seed
+        self.gatherers = gatherers
+        self.columns: Mapping[str, ItemColumn] = chosen_columns(catalog.columns, columns)
+        self._kept = kept
 
     def batch(self, schedule: Schedule, epoch: int, step: int) -> Batch:
-        return next(BatchPlan(self, epoch, schedule.steps(step, 1)).submit()).result()
+        """The batch at one of the schedule's steps. Threads may call this at once."""
+        together = self._steps_in(schedule, _IMAGES_PER_KEPT_PLAN, _MOST_STEPS_PER_KEPT_PLAN)
+        is_short = schedule.games_in_short_step and step == len(schedule) - 1
+        # Large plans would pile up, and a short last step is always planned alone.
+        if self._kept and together > 1 and not is_short:
+            place = step % together
+            plan = self._kept(self, schedule, epoch, step - place, together)
+        else:
+            place = 0
+            plan = _Plan(self, schedule, epoch, step, 1)
+        return next(plan.submit(slice(place, place + 1))).result()
 
     def batches(self, schedule: Schedule, epoch: int, step: int) -> Iterator["PendingBatch"]:
         """From `step` to the epoch's end. Each one's rows are requested as it is yielded."""
-        images, end = schedule.batch_size * self.dealer.images_per_game, len(schedule)
-        for budget in chain([_IMAGES_IN_FIRST_PLAN], repeat(_IMAGES_PER_PLAN)):
-            if step >= end:
-                return
-            most = max(1, min(budget // images, _MOST_STEPS_PER_PLAN))
-            yield from BatchPlan(self, epoch, steps := schedule.steps(step, most)).submit()
-            step += len(steps.numbers)
+        images = _IMAGES_IN_FIRST_PLAN
+        while step < len(schedule):
+            most = self._steps_in(schedule, images, _MOST_STEPS_PER_PLAN)
+            plan = _Plan(self, schedule, epoch, step, most)
+            yield from plan.submit(slice(0, len(plan)))
+            step += len(plan)
+            images = _IMAGES_PER_PLAN
+
+    def _steps_in(self, schedule: Schedule, images: int, most: int) -> int:
+        """How many steps have about so many images together."""
+        images_per_step = schedule.batch_size * self.dealer.images_per_game
+        return max(1, min(images // images_per_step, most))
 
 
-class BatchPlan:
-    """The integers of several batches in a row: their games, and each image's augmentation."""
+class _Plan:
+    """The integers of up to `most` batches in a row, from the step `first` on."""
 
-    def __init__(self, planner: Planner, epoch: int, steps: Steps) -> None:
-        self._planner, self._epoch, self._numbers = planner, epoch, steps.numbers
+    def __init__(
+        self, planner: Planner, schedule: Schedule, epoch: int, first: int, most: int
+    ) -> None:
+        steps = schedule.steps(first, most)
         deal = planner.dealer.deal(epoch, steps.numbers)
-        self._items, self._target = (deal.sender, deal.candidates), deal.target
-        fields = {
-            "target": deal.target,
+        self._planner = planner
+        self._epoch = epoch
+        self._numbers = steps.numbers
+        self._items = (deal.sender, deal.candidates)
+        self._target = deal.target
+
+        self._texts = {name: values for name, values in deal.info.items() if holds_texts(values)}
+        info = {
             "sender_index": deal.sender,
             "candidate_index": deal.candidates,
             "sender_class": planner.table.labels[deal.sender],
             "candidate_class": planner.table.labels[deal.candidates],
             "valid": steps.valid,
-            **{name: values for name, values in deal.info.items() if not holds_texts(values)},
+            **{name: values for name, values in deal.info.items() if name not in self._texts},
         }
-        self._texts = {name: values for name, values in deal.info.items() if holds_texts(values)}
+        self.device = planner.gatherers[SENDER].device
+        self.names = list(info)
+        self.fields = Upload(self.device, deal.target, *info.values())
+        """The target, and then the entry of `info` for each of `names`."""
+
         self.has_columns = bool(planner.columns or self._texts)
         is_drawn = any(holds_several_texts(column.values) for column in planner.columns.values())
-        self._text_dice = [self._dice("texts", side) if is_drawn else None for side in range(2)]
-        self.device, self.names = planner.gatherers[_SENDER].device, list(fields)[1:]
-        self.fields = Upload(self.device, *fields.values())
+        self._text_dice = [self._dice("texts", side) if is_drawn else None for side in SIDES]
 
-    def submit(self) -> Iterator["PendingBatch"]:
-        gatherers = sender, receiver = self._planner.gatherers
-        wanted = [
-            (one, self._records(side), self._draws(side)) for side, one in enumerate(gatherers)
-        ]
-        steps: Iterator[Sequence[Pending]]
-        if sender.store is receiver.store and sender.store.should_fill_together(wanted[-1][1]):
-            steps = submit_together(wanted)
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def submit(self, places: slice) -> Iterator["PendingBatch"]:
+        """Some of its batches. Each one's rows are requested as it is yielded."""
+        sender, receiver = self._planner.gatherers
+        rows = [self._rows(side, places) for side in SIDES]
+        draws = [self._draws(side, places) for side in SIDES]
+        tensors: Iterator[Sequence[Pending]]
+        if sender.store is receiver.store and sender.store.should_fill_together(rows[RECEIVER]):
+            tensors = submit_together(list(zip((sender, receiver), rows, draws, strict=True)))
         else:
-            steps = zip(
-                *(one.submit_each(records, draws) for one, records, draws in wanted), strict=True
-            )
-        for step, tensors in enumerate(steps):
-            yield PendingBatch(self, step, *tensors)
+            senders = sender.submit_each(rows[SENDER], draws[SENDER])
+            candidates = receiver.submit_each(rows[RECEIVER], draws[RECEIVER])
+            tensors = zip(senders, candidates, strict=True)
+        for place, pair in enumerate(tensors, places.start):
+            yield PendingBatch(self, place, *pair)
 
-    def submit_one(self, step: int) -> "PendingBatch":
-        """One of its steps alone. Threads may call this at once."""
-        tensors = []
-        for side, gatherer in enumerate(self._planner.gatherers):
-            draws = self._draws(side)
-            own = None if draws is None else draws[step]
-            tensors.append(gatherer.submit(self._records(side)[step], own))
-        return PendingBatch(self, step, *tensors)
+    def columns(self, place: int) -> dict[str, Any]:
+        """The rest of one batch's `info`. A column may be as wide as an image, so it comes late."""
+        found = {name: texts[place] for name, texts in self._texts.items()}
+        for player, items, dice in zip(PLAYERS, self._items, self._text_dice, strict=True):
+            own_dice = Dice(dice.bits[place]) if dice else None
+            found |= values_of(self._planner.columns, player, items[place], own_dice)
+        info = {name: values.tolist() for name, values in found.items() if holds_texts(values)}
+        numbers = {name: values[None] for name, values in found.items() if name not in info}
+        if numbers:
+            tensors = self.device.cut(Upload(self.device, *numbers.values()), 0)
+            info.update(zip(numbers, tensors, strict=True))
+        return info
 
-    def _records(self, side: int) -> Ints:
-        records: Ints = self._planner.table.records[self._items[side]]
-        if not isinstance(self._planner.gatherers[side].store.producer, CroppingProducer):
-            return records
-        seeds = crop_seeds(self._dice("augment", side), side)
-        return crop_numbers(records, seeds.reshape(records.shape))
+    def _rows(self, side: int, places: slice) -> Ints:
+        """What to ask a player's store for."""
+        records: Ints = self._planner.table.records[self._items[side][places]]
 
-    def _draws(self, side: int) -> Draws:
+        def draw_seeds() -> Ints:
+            return crop_seeds(self._dice("augment", side), side)[places].reshape(records.shape)
+
+        return self._planner.gatherers[side].store.producer.row_numbers(records, draw_seeds)
+
+    def _draws(self, side: int, places: slice) -> Draws:
         pixels = self._planner.gatherers[side].kernel.output
-        if not (isinstance(pixels, Pixels) and pixels.augment):
-            return None
-        return draw_params(pixels, self._dice("augment", side))
+        if isinstance(pixels, Pixels) and pixels.augment:
+            return draw_params(pixels, self._dice("augment", side))[places]
+        return None
 
     def _dice(self, purpose: str, side: int) -> Dice:
         """A die for each of a player's images."""
-        numbers, items = self._numbers, self._items[side]
-        if side == _RECEIVER and items.ndim == 2:
+        numbers = self._numbers
+        items = self._items[side]
+        if side == RECEIVER and items.ndim == 2:
             # In a shared pool, each image belongs to the game whose target it is.
             owners = np.argsort(self._target, axis=1, kind="stable")
             numbers = np.take_along_axis(numbers, owners, axis=1)
         dice = Dice.seeded(self._planner.seed).fork(purpose).fork(self._epoch).fork(side)
         return dice.fork(numbers).each(items.size // numbers.size)
 
-    def columns(self, step: int) -> dict[str, Any]:
-        """One batch's at a time, since a column may be as wide as an image."""
-        found = {name: texts[step] for name, texts in self._texts.items()}
-        for player, items, dice in zip(PLAYERS, self._items, self._text_dice, strict=True):
-            own = dice and Dice(dice.bits[step])
-            found |= values_of(self._planner.columns, player, items[step], own)
-        info = {name: values.tolist() for name, values in found.items() if holds_texts(values)}
-        if numbers := {name: values[None] for name, values in found.items() if name not in info}:
-            tensors = self.device.cut(Upload(self.device, *numbers.values()), 0)
-            info.update(zip(numbers, tensors, strict=True))
-        return info
-
 
 class PendingBatch(NamedTuple):
     """One batch of a plan, whose images are on their way."""
 
-    plan: BatchPlan
-    step: int
+    plan: _Plan
+    place: int
     sender: Pending
     candidates: Pending
 
@@ -147,9 +194,9 @@ class PendingBatch(NamedTuple):
         self.sender.start(has_time)
 
     def result(self) -> Batch:
-        plan, step, sender, candidates = self
-        target, *fields = plan.device.cut(plan.fields, step)
+        plan, place, sender, candidates = self
+        target, *fields = plan.device.cut(plan.fields, place)
         info = dict(zip(plan.names, fields, strict=True))
         if plan.has_columns:
-            info |= plan.columns(step)
+            info |= plan.columns(place)
         return Batch(sender.result(), target, candidates.result(), info)

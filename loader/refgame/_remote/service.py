@@ -11,9 +11,11 @@ from .._images.choose import DecoderName
 from .._images.row_format import RowFormat
 from .._kernels.located import RowType
 from .._options import finite, instance_of
-from .._rows.producers.packing import PackingProducer
+from .._pixels import Pixels, crops_originals, row_format
+from .._rows.producers.decoding import Decoding
 from .._rows.producers.producer import Producer
 from .._runtime.stamps import Version
+from .._sources.source import Source
 from .._table.columns import ColumnReaders
 from .._table.serialize import table_from_arrays
 from .._text import PathLike
@@ -22,28 +24,26 @@ from .fetching import FetchingProducer
 from .served_columns import served_columns
 from .wire import TYPES
 
-_REQUESTS_PER_REPLICA, _MOST_REQUESTS = 2, 64
+_REQUESTS_PER_REPLICA = 2
+_MOST_REQUESTS = 64
 
 
-class Service:
-    """A served data set. It stands in for a source, but hands out rows that are already made."""
+class Service(Source):
+    """A served data set, whose rows come ready made."""
 
     layout = "service"
-    _has_columns = False
-    vectors: RowType | None = None
-    """The type of its rows, if they are no images."""
+    making = "fetched"
 
     def __init__(self, address: Address) -> None:
         self.client = Client(address)
         tensors, facts = self.client.fetch("/catalog")
         try:
-            self.table = table_from_arrays(
-                {name: tensor.numpy() for name, tensor in tensors.items()}
-            )
+            arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
+            self.table = table_from_arrays(arrays)
             self.client.fingerprint = facts["fingerprint"]
             self._decoders: dict[str, str] = dict(json.loads(facts["formats"]))
-            self.most_bytes = int(facts["most_bytes"])
-            self._has_columns = "columns" in facts  # Older services lack the route.
+            """The name of the decoder of each row format that is served."""
+            self._most_bytes = int(facts["most_bytes"])
             if "vectors" in facts:
                 shape, dtype = json.loads(facts["vectors"])
                 self.vectors = RowType(tuple(map(int, shape)), TYPES[dtype])
@@ -54,42 +54,56 @@ class Service:
         self.client.require_agreement()
         self.location = f"service:{address.dataset}:{self.client.fingerprint}"
 
-    @property
-    def requests_at_once(self) -> int:
-        """Enough to keep every replica at work. With one, the trainer's cores set the number."""
-        replicas = len(self.client.replicas)
-        return min(_REQUESTS_PER_REPLICA * replicas, _MOST_REQUESTS) if replicas > 1 else 1
-
-    def columns(self) -> ColumnReaders:
-        return served_columns(self.client, len(self.table)) if self._has_columns else {}
-
-    def describe(self, record: int) -> str:
-        return self.table.keys[record]
+    def producer(self, wanted: RowFormat, decoding: Decoding) -> Producer:
+        if self.vectors:
+            return self._fetching(self.vectors, str(self.vectors), "array", "")
+        decoder = self._decoder_of(wanted, decoding.decoder)
+        shape = (wanted.kept_bytes,) if wanted.packed else wanted.shape
+        query = f"?{urlencode(wanted.spelled())}"
+        return self._fetching(RowType(shape), str(wanted), decoder, query)
 
     def version(self, record: int) -> Version:
         return Version(f"{self.location}\0{record}")
 
-    def producer(self, row_format: RowFormat, decoder: DecoderName) -> Producer:
-        if self.vectors:
-            return self._fetching(self.vectors, str(self.vectors), "array", "")
-        exact = replace(row_format, packed=False)
-        if str(row_format) not in self._decoders and str(exact) in self._decoders:
-            # The bits are the same whoever packs them.
-            return PackingProducer(self.producer(exact, decoder))
-        if (used := self._decoders.get(str(row_format))) is None:
+    def columns(self) -> ColumnReaders:
+        return served_columns(self.client, len(self.table))
+
+    def require(self, pixels: Pixels, decoder: DecoderName) -> None:
+        super().require(pixels, decoder)
+        if crops_originals(pixels):
             raise OptionError(
-                f"the service has no pixels {row_format}, only {' and '.join(self._decoders)}: "
+                "stored_size='original' needs the images' files, and a service sends only "
+                "resized rows: open the data set itself, or give stored_size a served size"
+            )
+        if not self.vectors:
+            self._decoder_of(row_format(pixels), decoder)
+
+    def has_packed(self, wanted: RowFormat) -> bool:
+        return str(wanted) in self._decoders
+
+    def filling_threads(self, cores: int) -> int:
+        """Enough to keep every replica at work. With one, the trainer's cores set the number."""
+        replicas = len(self.client.replicas)
+        if replicas == 1:
+            return cores
+        return max(cores, min(_REQUESTS_PER_REPLICA * replicas, _MOST_REQUESTS))
+
+    def _decoder_of(self, wanted: RowFormat, asked: DecoderName) -> str:
+        # Exact rows will do for packed ones, as the bits are the same whoever packs them.
+        exact = replace(wanted, packed=False)
+        used = self._decoders.get(str(wanted)) or self._decoders.get(str(exact))
+        if used is None:
+            raise OptionError(
+                f"the service has no pixels {wanted}, only {' and '.join(self._decoders)}: "
                 "use one of those, or add it with --pixels"
             )
-        if decoder not in ("auto", used):
-            raise BackendError(f"decoder={decoder!r}, but the service decodes these with {used}")
-        query = f"?{urlencode(row_format.spelled())}"
-        shape = (row_format.kept_bytes,) if row_format.packed else row_format.shape
-        return self._fetching(RowType(shape), str(row_format), used, query)
+        if asked not in ("auto", used):
+            raise BackendError(f"decoder={asked!r}, but the service decodes these with {used}")
+        return used
 
     def _fetching(self, row_type: RowType, spelled: str, decoder: str, query: str) -> Producer:
         key = {"format": spelled, "decoder": decoder}
-        return FetchingProducer(self.client, f"/images{query}", row_type, self.most_bytes, key)
+        return FetchingProducer(self.client, f"/images{query}", row_type, self._most_bytes, key)
 
 
 def checked_address(

@@ -15,6 +15,7 @@ from .._kernels.kernel import Draws, Finish, Kernel, KernelInput, Output
 from .._kernels.located import LocatedRows, RowsChanged, RowType
 from .._kernels.staging import Stager
 from .._pixels import Pixels, for_kernel
+from .._runtime.buffers import BufferPool
 from .runs import PendingPart, parts_of
 from .store import Request, Store
 
@@ -25,12 +26,19 @@ _STEPS_ALONE = 2
 class Gatherer:
     """Joins a store to a kernel: it has records' rows located, and writes them as one tensor."""
 
-    def __init__(self, store: Store, output: Output, device: Device, threads: int) -> None:
+    def __init__(
+        self,
+        store: Store,
+        output: Output,
+        device: Device,
+        threads: int,
+        buffers: BufferPool | None = None,
+    ) -> None:
         self.store, self.device = store, device
         self.transform: Callable[[torch.Tensor], torch.Tensor] | None = None
         if isinstance(output, Pixels):
             self.transform, output = getattr(output.augment, "transform", None), for_kernel(output)
-        self.kernel = make_kernel(output, device, threads)
+        self.kernel = make_kernel(output, device, threads, buffers)
         self.writer: Kernel | Stager = self.kernel
         if isinstance(device, Accelerator):
             copier = make_kernel(RowType((store.producer.row_type.nbytes,)), HOST, threads)

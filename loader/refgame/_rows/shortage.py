@@ -7,6 +7,7 @@ from typing import NamedTuple
 from .._images.row_format import RowFormat
 from .._text import readable_size
 from .disk_cache.folder import CacheFolder
+from .producers.producer import Making
 
 
 class Spelling(NamedTuple):
@@ -27,31 +28,35 @@ class Shortage(NamedTuple):
     row_bytes: int
     images: RowFormat | None
     """`None` for vectors, which can be neither packed nor made smaller."""
-    is_fetched: bool
+    making: Making
     budgets: Mapping[str, int]
     cache: CacheFolder | None
     is_cacheable: bool
     spelling: Spelling
 
     def __str__(self) -> str:
-        *others, last = self._remedies()
-        room = [f"{readable_size(size)} of {where}" for where, size in self.budgets.items()]
+        kind = "vectors"
+        if self.images:
+            kind = "packed images" if self.images.packed else "images"
+        needed = readable_size(self.items * self.row_bytes)
+        room = " and ".join(f"{readable_size(size)} of {at}" for at, size in self.budgets.items())
+        disk = "they have no disk cache"
         if self.cache and self.is_cacheable:
-            disk = (
-                f"the disk cache, with a limit of {readable_size(self.cache.limit)}, takes no more"
-            )
-        else:
-            disk = "they have no disk cache"
-        kind = "vectors" if not self.images else "packed images" if self.images.packed else "images"
+            limit = readable_size(self.cache.limit)
+            disk = f"the disk cache, with a limit of {limit}, takes no more"
+        remedies = self._remedies()
+        if len(remedies) > 1:
+            remedies[-1] = f"or {remedies[-1]}"
         return (
-            f"rows do not fit, so some are {'fetched' if self.is_fetched else 'decoded'} again at "
-            f"each use: {self.items:,} {kind} take {readable_size(self.items * self.row_bytes)}, "
-            f"all of the catalog's rows share {' and '.join(room)}, and {disk}. "
-            f"To keep them, {''.join(f'{other}; ' for other in others)}{'or ' * bool(others)}{last}"
+            f"rows do not fit, so some are {self.making} again at each use: {self.items:,} {kind} "
+            f"take {needed}, all of the catalog's rows share {room}, and {disk}. "
+            f"To keep them, {'; '.join(remedies)}"
         )
 
     def _remedies(self) -> list[str]:
-        remedies, images, spelling = list[str](), self.images, self.spelling
+        images = self.images
+        spelling = self.spelling
+        remedies = []
         packed = replace(images, packed=True).kept_bytes if images else self.row_bytes
         # Padding to whole tiles makes the smallest images no smaller.
         if spelling.packed and packed < self.row_bytes:
@@ -66,6 +71,6 @@ class Shortage(NamedTuple):
         else:
             remedies.append(f"turn the disk cache on ({spelling.cache_dir})")
         if images and spelling.size:
-            served = " that the service has" * self.is_fetched
+            served = " that the service has" if self.making == "fetched" else ""
             remedies.append(f"choose a smaller {spelling.size}{served}")
         return remedies

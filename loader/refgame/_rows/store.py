@@ -3,7 +3,7 @@
 import math
 import weakref
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -19,8 +19,9 @@ from .producers.producer import Filled, Producer
 from .task import FillTask, Outcome, help_with
 from .tiers.tier import Tier
 
-# Enough that one of them soon comes again, whichever part of the data is in use.
+# Dropped rows to remember. With so many, one of them is soon wanted again, which shows a shortage.
 _MOST_DROPS_NOTED = 16_384
+_MOST_IDLE_BUFFERS = 16
 
 
 class Store:
@@ -37,80 +38,65 @@ class Store:
         tiers: Sequence[Tier],
         workers: Workers | None,
         shortage: str | None = None,
+        counts: Counter[str] | None = None,
     ) -> None:
-        self.producer, self.tiers, self._workers = producer, tiers, workers
-        self.counts: Counter[str] = Counter()
+        self.producer = producer
+        self.tiers = tiers
+        self.counts = Counter[str]() if counts is None else counts
+        self._workers = workers
+        self._shortage = shortage
         self._chunk_size = producer.chunk_size
         self._pending: dict[int, weakref.ref[FillTask]] = {}
         self._notices: dict[str, str | None] = {}
-        self._shortage, self._dropped = shortage, set[int]()
+        """A warning for each topic, or `None` once it has been given."""
+        self._dropped: set[int] = set()
         # Only tasks hold their buffers' pool, so a store that has all of its rows keeps none.
         self._buffers = weakref.ref(BufferPool())
         self._lock = Lock()
 
     def locate(self, records: Ints, *, steady: bool = False) -> LocatedRows:
         """The rows that are at hand. With `steady`, only those that nobody else can change."""
-        addresses, blocks = np.zeros(records.shape, np.int64), list[RowBlock]()
+        addresses = np.zeros(records.shape, np.int64)
+        blocks: list[RowBlock] = []
         for tier in self.tiers:
             found = tier.locate(records)
             if not found or (steady and any(block.can_change for block in found.blocks)):
                 continue
-            if (new := (addresses == 0) & (found.addresses != 0)).any():
-                np.copyto(addresses, found.addresses, where=new)
+            is_new = (addresses == 0) & (found.addresses != 0)
+            if is_new.any():
+                np.copyto(addresses, found.addresses, where=is_new)
                 blocks += found.blocks
         return LocatedRows(addresses, blocks)
 
     def request(self, records: Ints, *, steady: bool = False) -> "Request":
         """Starts on the rows that are not at hand. Dropping the request withdraws it."""
-        tasks: dict[FillTask, None] = {}
         with self._lock:
-            rows, new = self.locate(records, steady=steady), []
+            rows = self.locate(records, steady=steady)
+            tasks: dict[FillTask, None] = {}  # A set that keeps its order.
+            unclaimed = []
             for record in np.unique(records[rows.addresses == 0]).tolist():
-                if (reference := self._pending.get(record)) and (task := reference()):
+                reference = self._pending.get(record)
+                task = reference() if reference else None
+                if task:
                     tasks[task] = None
                 else:
-                    new.append(record)
-            buffers = self._buffers() or BufferPool(most_idle=16)
-            self._buffers = weakref.ref(buffers)
-            groups = self.producer.grouped(np.array(new)) if new else []
-            for chunk in (chunk for group in groups for chunk in self._chunks(group)):
-                task = FillTask(chunk, partial(self.fill, buffers=buffers))
-                tasks[task], reference = None, weakref.ref(task)
-                self._pending.update(dict.fromkeys(chunk.tolist(), reference))
-                if self._workers:
-                    self._workers.offer(partial(help_with, reference))
-        return Request(self, records, rows, list(tasks))
-
-    def steps_per_request(self, rows: int) -> int:
-        """How many steps of so many rows it takes to give each of the producer's groups a call."""
-        groups = self.producer.groups
-        return max(1, min(groups, math.ceil(groups * self.producer.least_chunk_size / rows)))
-
-    def should_fill_together(self, records: Ints) -> bool:
-        """Whether a batch's two players should share their tasks, when these rows are wanted."""
-        return self.producer.shares_calls and not self.locate(records).addresses.all()
+                    unclaimed.append(record)
+            started = self._start_tasks(np.array(unclaimed)) if unclaimed else []
+        return Request(self, records, rows, [*tasks, *started])
 
     def request_together(self, parts: Sequence[Ints]) -> list["Request"]:
         """One request for each part. They share all of their tasks."""
         return self.request(np.concatenate([part.ravel() for part in parts])).split(parts)
 
-    def _chunks(self, numbers: Ints) -> Iterator[Ints]:
-        """A task's share each. Rows of one record stay together, unless they fill a whole chunk."""
-        start, size, record_of = 0, self._chunk_size, self.producer.record_of
-        while start < len(numbers):
-            end = start + size
-            if end < len(numbers) and record_of(numbers[start]) != record_of(numbers[end]):
-                while record_of(numbers[end - 1]) == record_of(numbers[end]):
-                    end -= 1
-            yield numbers[start:end]
-            start = end
+    def steps_per_request(self, rows: int) -> int:
+        """How many steps of so many rows it takes to give each of the producer's groups a call."""
+        groups = self.producer.groups
+        steps = math.ceil(groups * self.producer.least_chunk_size / rows)
+        return max(1, min(groups, steps))
 
-    def give_warnings(self) -> None:
-        """Helpers only note what to warn of, so that the warning comes in the user's thread."""
-        for topic, notice in self._notices.copy().items():
-            if notice:
-                self._notices[topic] = None
-                warn(notice)
+    def should_fill_together(self, records: Ints) -> bool:
+        """Whether a batch's two players should share their tasks, when these rows are wanted."""
+        return self.producer.shares_calls and not self.locate(records).addresses.all()
 
     def load(self, records: Ints) -> Ints:
         """Readies those of the sorted records that some tier has, and gives the others."""
@@ -122,40 +108,98 @@ class Store:
     def fill(
         self, records: Ints, buffers: BufferPool | None = None, *, produce: bool = True
     ) -> Outcome:
-        """Asks each tier in turn for these sorted records' rows, and then the producer."""
+        """Gets the rows of these sorted records, in the calling thread."""
         buffers = buffers or BufferPool()
-        block = RowBlock(buffers.lease((len(records), self.producer.row_type.nbytes)))
-        out, missing, steps = block.rows.numpy(), records, list[Filled]()
-        for depth, supplier in enumerate[Tier | Producer](
-            [*self.tiers, *[self.producer] * produce]
-        ):
-            steps.append(filled := supplier.fill(missing, out))
-            if count := len(filled.records):
+        buffer = RowBlock(buffers.lease((len(records), self.producer.row_type.nbytes)))
+        results = self._ask_in_turn(records, buffer.rows.numpy(), produce)
+
+        # A row that no tier has kept is read from the buffer, where it lies in the order made.
+        addresses, blocks = self.locate(records, steady=True)
+        places = records.searchsorted(np.concatenate([filled.records for filled in results]))
+        unkept = np.flatnonzero(addresses[places] == 0)
+        if len(unkept):
+            addresses[places[unkept]] = buffer.addresses(unkept)
+            blocks = [*blocks, buffer]
+
+        self._note_done(records, results)
+        return Outcome(LocatedRows(addresses, blocks), dict(results[-1].errors))
+
+    def add_counts(self, counts: Mapping[str, int]) -> None:
+        """For work that was done for this store, but outside of `fill`."""
+        with self._lock:
+            self.counts.update(counts)
+
+    def give_warnings(self) -> None:
+        """Helpers only note what to warn of, so that the warning comes in the user's thread."""
+        for topic, notice in self._notices.copy().items():
+            if notice:
+                self._notices[topic] = None
+                warn(notice)
+
+    def _start_tasks(self, records: Ints) -> list[FillTask]:
+        buffers = self._buffers() or BufferPool(_MOST_IDLE_BUFFERS)
+        self._buffers = weakref.ref(buffers)
+        tasks = []
+        for group in self.producer.grouped(records):
+            for chunk in self._chunks(group):
+                task = FillTask(chunk, partial(self.fill, buffers=buffers))
+                tasks.append(task)
+                reference = weakref.ref(task)
+                self._pending.update(dict.fromkeys(chunk.tolist(), reference))
+                if self._workers:
+                    self._workers.offer(partial(help_with, reference))
+        return tasks
+
+    def _chunks(self, numbers: Ints) -> Iterator[Ints]:
+        """A task's share each. Rows of one record stay together, unless they fill a whole chunk."""
+        record_of = self.producer.record_of
+        start = 0
+        while start < len(numbers):
+            end = start + self._chunk_size
+            if end < len(numbers) and record_of(numbers[start]) != record_of(numbers[end]):
+                while record_of(numbers[end - 1]) == record_of(numbers[end]):
+                    end -= 1
+            yield numbers[start:end]
+            start = end
+
+    def _ask_in_turn(self, missing: Ints, out: Bytes, produce: bool) -> list[Filled]:
+        """Asks each tier, and then the producer. What one gives is offered to those before it."""
+        suppliers: list[Tier | Producer] = list(self.tiers)
+        if produce:
+            suppliers.append(self.producer)
+        results = []
+        for depth, supplier in enumerate(suppliers):
+            filled = supplier.fill(missing, out)
+            results.append(filled)
+            count = len(filled.records)
+            if count:
                 kept = _offer(self.tiers[:depth], filled, out[:count])
                 if supplier is self.producer and kept < count:
                     self._note_dropped(filled.records[kept:])
-                out, missing = out[count:], np.setdiff1d(missing, filled.records, True)
+                out = out[count:]
+                missing = np.setdiff1d(missing, filled.records, assume_unique=True)
             if not len(missing):
                 break
+        # The next rows will probably come from where these did.
         self._chunk_size = max(supplier.chunk_size, self.producer.chunk_size)
+        return results
 
-        addresses, blocks = self.locate(records, steady=True)
-        places = records.searchsorted(np.concatenate([filled.records for filled in steps]))
-        if len(slots := np.flatnonzero(addresses[places] == 0)):
-            addresses[places[slots]], blocks = block.addresses(slots), [*blocks, block]
+    def _note_done(self, records: Ints, results: list[Filled]) -> None:
         with self._lock:
             for record in records.tolist():
                 self._pending.pop(record, None)
-            for filled in steps:
+            for tier in self.tiers:
+                if tier.problem:
+                    self._notices.setdefault(tier.problem, tier.problem)
+            for filled in results:
                 self.counts.update(filled.counts)
-            problems = [(tier.problem, tier.problem) for tier in self.tiers if tier.problem]
-            for topic, notice in [*problems, *filled.notices.items()]:
-                self._notices.setdefault(topic, notice)
-        return Outcome(LocatedRows(addresses, blocks), dict(steps[-1].errors))
+                for topic, notice in filled.notices.items():
+                    self._notices.setdefault(topic, notice)
 
     def _note_dropped(self, records: Ints) -> None:
         # A sound disk cache also passes rows over: while it is busy, or their files are brand new.
-        if not self._shortage or any(t.is_durable and not t.problem for t in self.tiers):
+        has_sound_cache = any(tier.is_durable and not tier.problem for tier in self.tiers)
+        if has_sound_cache or not self._shortage:
             return
         with self._lock:
             if not self._dropped.isdisjoint(records.tolist()):
@@ -165,6 +209,7 @@ class Store:
 
 
 def _offer(tiers: Sequence[Tier], filled: Filled, rows: Bytes) -> int:
+    """Each tier gets what those before it had no room for. Gives how many rows were kept."""
     kept = 0
     for tier in tiers:
         if tier.is_durable:
@@ -180,7 +225,10 @@ class Request:
     def __init__(
         self, store: Store, records: Ints, rows: LocatedRows, tasks: list[FillTask]
     ) -> None:
-        self._store, self._records, self._rows, self._tasks = store, records, rows, tasks
+        self._store = store
+        self._records = records
+        self._rows = rows
+        self._tasks = tasks
 
     @property
     def is_ready(self) -> bool:
@@ -188,16 +236,12 @@ class Request:
 
     def split(self, parts: Sequence[Ints]) -> list["Request"]:
         """Into requests for these parts, which are its records in their order."""
-        pieces = np.split(self._rows.addresses, np.cumsum([part.size for part in parts[:-1]]))
-        return [
-            Request(
-                self._store,
-                part,
-                self._rows._replace(addresses=piece.reshape(part.shape)),
-                self._tasks,
-            )
-            for part, piece in zip(parts, pieces, strict=True)
-        ]
+        ends = np.cumsum([part.size for part in parts[:-1]])
+        requests = []
+        for part, addresses in zip(parts, np.split(self._rows.addresses, ends), strict=True):
+            rows = LocatedRows(addresses.reshape(part.shape), self._rows.blocks)
+            requests.append(Request(self._store, part, rows, self._tasks))
+        return requests
 
     def wait(self) -> LocatedRows:
         """Does what no helper has begun, and waits for the rest. Raises for a bad image."""
@@ -205,18 +249,26 @@ class Request:
             return self._rows
         for task in self._tasks:
             stop_if_abandoned()
-            task.complete(wait=False)
-        outcomes = [outcome for task in self._tasks if (outcome := task.complete(wait=True))]
+            task.try_now()
+        outcomes = [task.wait() for task in self._tasks]
         self._store.give_warnings()
 
-        filled = np.concatenate([task.records for task in self._tasks])
-        found = np.concatenate([outcome.rows.addresses for outcome in outcomes])
-        addresses, order = self._rows.addresses.copy(), np.argsort(filled)
-        missing = addresses == 0
-        addresses[missing] = found[order[filled.searchsorted(self._records[missing], sorter=order)]]
-        if len(bad := self._records[addresses == 0]):
+        addresses = self._addresses_with(outcomes)
+        bad = self._records[addresses == 0]
+        if len(bad):
             record = int(bad.min())
-            message = next(o.errors[record] for o in outcomes if record in o.errors)
+            message = next(one.errors[record] for one in outcomes if record in one.errors)
             raise ImageError(message, self._store.producer.record_of(record))
         blocks = {block for outcome in outcomes for block in outcome.rows.blocks}
         return LocatedRows(addresses, list(blocks.union(self._rows.blocks)))
+
+    def _addresses_with(self, outcomes: list[Outcome]) -> Ints:
+        """The addresses that were at hand, and in the gaps those that the tasks have found."""
+        filled = np.concatenate([task.records for task in self._tasks])
+        found = np.concatenate([outcome.rows.addresses for outcome in outcomes])
+        addresses = self._rows.addresses.copy()
+        is_missing = addresses == 0
+        order = np.argsort(filled)
+        places = order[filled.searchsorted(self._records[is_missing], sorter=order)]
+        addresses[is_missing] = found[places]
+        return addresses

@@ -23,21 +23,32 @@ class FillTask:
     """Gets a few rows, on whichever thread comes to it first: a helper, or one that needs them."""
 
     def __init__(self, records: Ints, fill: Callable[[Ints], Outcome]) -> None:
-        self.records, self._fill, self._lock = records, fill, Lock()
+        self.records = records
         self.outcome: Outcome | None = None
+        self._fill = fill
+        self._lock = Lock()
         # As text, since an exception's frames would keep the task and its buffers alive.
         self._first_failure: tuple[str, str] | None = None
 
-    def complete(self, *, wait: bool) -> Outcome | None:
-        if not self.outcome and self._lock.acquire(blocking=wait):
+    def try_now(self) -> None:
+        """Does the work, unless another thread is at it."""
+        if not self.outcome and self._lock.acquire(blocking=False):
+            try:
+                self.wait()
+            finally:
+                self._lock.release()
+
+    def wait(self) -> Outcome:
+        """Waits for a thread that is at it, and does the work if none has succeeded."""
+        if self.outcome:
+            return self.outcome
+        with self._lock:
             try:
                 self.outcome = self.outcome or self._fill(self.records)
             except Exception as error:
                 self._explain(error)
                 raise
-            finally:
-                self._lock.release()
-        return self.outcome
+            return self.outcome
 
     def _explain(self, error: Exception) -> None:
         """A second try may fail only because the first broke something, such as a GPU's context."""
@@ -50,13 +61,15 @@ class FillTask:
 def help_with(reference: "weakref.ref[FillTask]") -> None:
     # A task that no batch wants any more is gone. After an error, whoever waits for the task tries
     # it again, and so gets the error in their own thread.
-    if task := reference():
-        try:
-            task.complete(wait=False)
-        except (DataError, ServiceError):
-            pass
-        except Exception:
-            _log_once(traceback.format_exc())
+    task = reference()
+    if not task:
+        return
+    try:
+        task.try_now()
+    except (DataError, ServiceError):
+        pass
+    except Exception:
+        _log_once(traceback.format_exc())
 
 
 @lru_cache(maxsize=16)

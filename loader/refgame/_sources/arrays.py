@@ -1,7 +1,7 @@
 """A source that is an array: in memory, mapped, or an HDF5 data set."""
 
 import os
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -9,8 +9,14 @@ from numpy.typing import NDArray
 
 from .._arrays import Ints
 from .._errors import OptionError, warn
+from .._images.row_format import RowFormat
+from .._kernels.located import RowType
 from .._options import as_array
-from .._table.table import Table
+from .._rows.producers.arrays import CopyingProducer, ResizingProducer
+from .._rows.producers.decoding import Decoding
+from .._rows.producers.producer import Producer
+from .._rows.tiers.memory import ArrayTier
+from .._rows.tiers.tier import Tier
 from .source import Source
 
 # Types that NumPy lacks are kept as their bits.
@@ -22,7 +28,7 @@ class ArraySource(Source):
     """Record i is `data[i]`: an image, or a row of any shape that keeps its values."""
 
     layout = "arrays"
-    table: Table
+    making: Literal["copied"] = "copied"
 
     def __init__(self, data: Any, channels_first: bool | None, images: bool | None = None) -> None:
         own_type = None
@@ -45,6 +51,7 @@ class ArraySource(Source):
         if images and not may_be_images:
             raise OptionError(f"images must be uint8 [N,H,W,C], [N,C,H,W] or [N,H,W]; {found}")
         self.holds_images = may_be_images and images is not False
+        self.vectors = None if self.holds_images else RowType(array.shape[1:], self.dtype)
         if self.holds_images:
             self._is_channels_first = _is_channels_first(array.shape, channels_first)
             sample = np.unique(np.linspace(0, array.shape[0] - 1, _IMAGES_SAMPLED).astype(np.int64))
@@ -54,14 +61,26 @@ class ArraySource(Source):
                     "if 1 is white, pass data.astype(bool)"
                 )
 
-    def read(self, record: int | Ints) -> Any:
+    def read(self, records: Ints) -> NDArray[Any]:
         """Of sorted records. Images come as uint8 `[N, H, W, 1 or 3]`."""
-        rows = self.data[np.atleast_1d(record)]
+        rows = self.data[records]
         if self.holds_images:
             rows = rows * np.uint8(255) if rows.dtype == bool else rows
             rows = rows[..., None] if rows.ndim == 3 else rows
             rows = rows.transpose(0, 2, 3, 1) if self._is_channels_first else rows
-        return rows if np.ndim(record) else rows[0]
+        return rows
+
+    def producer(self, wanted: RowFormat, decoding: Decoding) -> Producer:
+        if self.vectors:
+            return CopyingProducer(self.read, self.vectors)
+        return ResizingProducer(self.read, wanted)
+
+    def in_place(self) -> Tier | None:
+        data = self.data
+        # A mapped file may be slow to read, so helpers copy its rows ahead of time.
+        if self.holds_images or self.is_mapped or not isinstance(data, np.ndarray):
+            return None
+        return ArrayTier(data) if data.flags.c_contiguous and data.dtype.isnative else None
 
 
 class _Hdf5Rows:

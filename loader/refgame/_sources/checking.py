@@ -6,11 +6,11 @@ import numpy as np
 
 from .._arrays import Ints
 from .._errors import warn
-from .._images.opencv import OpenCVDecoder
 from .._images.row_format import RowFormat
 from .._rows.disk_cache.folder import CacheFolder
-from .._rows.producers.decoding import DecodingProducer, filling_threads
+from .._rows.producers.decoding import Decoding
 from .._rows.producers.producer import Filled
+from .._runtime.buffers import CPU
 from .._runtime.threads import in_parallel
 from .memo import Memo
 from .source import Source
@@ -26,8 +26,10 @@ def unreadable(
     advance: Callable[[int], object] = int,
 ) -> dict[int, str]:
     """A message for each bad record. The cache remembers good ones until their files change."""
-    producer = DecodingProducer(source, decoder := OpenCVDecoder(_TINY))
-    memo = Memo(cache, {"kind": "checked", "decoder": decoder.version}, source, records)
+    producer = source.producer(_TINY, Decoding("opencv", CPU, threads))
+    memo = Memo(
+        cache, {"kind": "checked", "decoder": producer.cache_key["decoder"]}, source, records
+    )
     advance(int(memo.known.sum()))
 
     def check(chunk: Ints) -> Filled:
@@ -35,7 +37,7 @@ def unreadable(
 
     errors: dict[int, str] = {}
     notices: dict[str, str] = {}
-    for chunk, found in in_parallel(check, records[~memo.known], filling_threads(source, threads)):
+    for chunk, found in in_parallel(check, records[~memo.known], source.filling_threads(threads)):
         errors |= found.errors
         notices = {**found.notices, **notices}
         advance(len(chunk))

@@ -8,18 +8,22 @@ from typing import TypeVar
 
 import numpy as np
 
-from .._errors import DataError, ReadFault
+from .._arrays import Flags, Ints
+from .._errors import DataError, ReadFault, some
+from .._rows.disk_cache.folder import CacheFolder
 from .._runtime.faults import mode_of, passing_faults, raise_if_passing
 from .._runtime.stamps import MISSING, Renames, Stamp, Version, wait_a_tick
 from .._table.build import ONLY_CLASS, UNLABELLED
+from .._table.narrow import without_photo
+from .._table.table import Table
 from .scan import Scan
-from .source import Source
+from .source import ImageSource, Pinned
 
 _CHANGED = "has changed or gone since the catalog was opened: open it again to read its columns"
 _Value = TypeVar("_Value")
 
 
-class FileSource(Source):
+class FileSource(ImageSource):
     """The images that a scan has found. `path` is what was opened, as several may share a root."""
 
     def __init__(self, scan: Scan, path: str) -> None:
@@ -49,6 +53,27 @@ class FileSource(Source):
 
     def describe(self, record: int) -> str:
         return self.tree.describe(f"{self.scan.root}/{self.table.keys[record]}")
+
+    def require_present(self) -> None:
+        self.tree.require_present(self.scan.root)
+
+    def orphans(self, table: Table) -> Flags:
+        return super().orphans(table) if self.scan.is_unpaired else without_photo(table)
+
+    def require_photos(self, table: Table) -> None:
+        orphans = self.orphans(table)
+        if orphans.any():
+            raise DataError(
+                f"a sketch needs its photo, but {self.scan.root} has none for "
+                f"{some(table.select(orphans).keys)}: {self.scan.pairing_advice}, "
+                "or pass on_error='skip'"
+            )
+
+    def pinned(self, records: Ints, cache: CacheFolder | None, threads: int) -> Pinned:
+        from .pinned import PinnedFiles  # It is a subclass of this one.
+
+        files = PinnedFiles(self, cache, threads)
+        return Pinned(files, self.scan.root, files.digests[records])
 
     @contextmanager
     def as_scanned(self, path: str) -> Iterator[None]:

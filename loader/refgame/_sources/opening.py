@@ -14,7 +14,7 @@ from .._rows.build import Resources
 from .._rows.disk_cache.folder import CacheFolder
 from .._runtime.faults import passing_faults
 from .._runtime.limits import default_threads
-from .._table.narrow import class_names, first_of_each_class, in_classes, without_photo
+from .._table.narrow import class_names, first_of_each_class, in_classes
 from .._table.table import Table
 from .._text import PathLike
 from .checking import unreadable
@@ -102,49 +102,44 @@ def _open_arrays(
     return source
 
 
-def narrowed(
-    table: Table, classes: Iterable[str] | PathLike | None, per_class: int | None
+def chosen_table(
+    source: Source,
+    classes: Iterable[str] | PathLike | None,
+    per_class: int | None,
+    on_error: str,
+    resources: Resources,
+    *,
+    doubts_splits: bool = False,
 ) -> Table:
+    """The part of a source's table that a catalog's options leave."""
+    table = source.table
     if classes is not None:
         table = table.select(in_classes(table, class_names(classes, table)))
+    if on_error == "skip" and source.making == "decoded":
+        table = _without_bad_images(source, table, resources)
+    source.require_photos(table)
+    doubt = uneven_splits(table) if doubts_splits else None
+    if doubt:
+        warn(doubt)
     if per_class is not None:
         table = table.select(first_of_each_class(table, whole("per_class", per_class, 1)))
     return table
 
 
-def orphans_in(source: Source, table: Table) -> Flags:
-    """The sketches that should have a photo of their own, and have none."""
-    if isinstance(source, FileSource) and source.scan.is_unpaired:
-        return np.zeros(len(table), bool)
-    return without_photo(table)
-
-
-def require_photos(source: FileSource, table: Table) -> None:
-    if (orphans := orphans_in(source, table)).any():
-        raise DataError(
-            f"a sketch needs its photo, but {source.scan.root} has none for "
-            f"{some(table.select(orphans).keys)}: {source.scan.pairing_advice}, "
-            "or pass on_error='skip'"
-        )
-
-
-def warn_of_uneven_splits(table: Table) -> None:
-    if doubt := uneven_splits(table):
-        warn(doubt)
-
-
-def without_bad_images(source: Source, table: Table, resources: Resources) -> Table:
-    errors = unreadable(
-        source, resources.cache, table.records, resources.threads or default_threads()
-    )
-    if (bad := np.isin(table.records, list(errors))).any():
-        names = some(table.select(bad).keys, _NAMES_IN_A_WARNING)
-        warn(f"left out, as they cannot be read (`refgame check` tells why): {names}")
-        table = table.select(~bad)
-    if (orphans := orphans_in(source, table)).any():
-        names = some(table.select(orphans).keys, _NAMES_IN_A_WARNING)
-        warn(f"left out, as they are sketches without a readable photo: {names}")
-        table = table.select(~orphans)
+def _without_bad_images(source: Source, table: Table, resources: Resources) -> Table:
+    threads = resources.threads or default_threads()
+    errors = unreadable(source, resources.cache, table.records, threads)
+    is_bad = np.isin(table.records, list(errors))
+    table = _without(table, is_bad, "cannot be read (`refgame check` tells why)")
+    table = _without(table, source.orphans(table), "are sketches without a readable photo")
     if not len(table):
         raise DataError(f"no image in {source.location or 'the data set'} is usable")
     return table
+
+
+def _without(table: Table, is_left_out: Flags, reason: str) -> Table:
+    if not is_left_out.any():
+        return table
+    names = some(table.select(is_left_out).keys, _NAMES_IN_A_WARNING)
+    warn(f"left out, as they {reason}: {names}")
+    return table.select(~is_left_out)

@@ -44,7 +44,7 @@ class PinnedFiles(FileSource):
         return Stamp(*self._stamps[record].tolist())
 
     def read(self, record: int) -> bytes:
-        data: bytes = self._files.read(record)
+        data = self._files.read(record)
         if xxhash.xxh3_64_intdigest(data) != self.digests.item(record):
             raise OSError("it has changed since the service started")
         return data

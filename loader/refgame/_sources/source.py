@@ -1,32 +1,59 @@
-"""The interface of all sources."""
+"""The interface of all sources, and the usual kind: one of encoded images."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Literal, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
+from .._arrays import Flags, Ints
+from .._errors import OptionError
+from .._images.choose import DecoderName, make_decoder, require_decoder
+from .._images.row_format import RowFormat
+from .._kernels.located import RowType
+from .._pixels import Pixels
+from .._rows.disk_cache.folder import CacheFolder
+from .._rows.producers.decoding import Decoding, DecodingProducer
+from .._rows.producers.producer import Making, Producer
+from .._rows.tiers.tier import Tier
 from .._runtime.stamps import Version
 from .._table.columns import ColumnReaders
 from .._table.table import Table
 from .account import Account
 
+_READS_OF_A_THREAD = 8
+
 
 class Source(ABC):
     """A data set where it is kept. Record i is item i of its whole `table`.
 
-    Several threads may call a source at once.
+    A source needs a table and a producer, and has a default for all else. Several threads may call
+    it at once. For image files, `ImageSource` has the producer.
+
+    Example:
+        class Squares(Source):
+            layout = "squares"
+            making = "copied"
+            vectors = RowType((), torch.int64)
+            table = array_table(100)
+
+            def producer(self, wanted, decoding):
+                return CopyingProducer(np.square, self.vectors)
     """
 
     table: Table
     layout: str
+    making: Making
     location: str = ""
     """Names the data set in the disk cache. Without one, nothing of it is cached."""
+    vectors: RowType | None = None
+    """The type of its rows, if they are no images, and so keep their values."""
     account: Account | None = None
     """What the source has left out or doubts."""
-    reads_at_once = 1
-    """Above 1 where reading is mostly waiting: how many reads are worth having under way."""
 
     @abstractmethod
-    def read(self, record: int) -> Any:
-        """The record as it is stored, such as a file's bytes. Raises `OSError`."""
+    def producer(self, wanted: RowFormat, decoding: Decoding) -> Producer:
+        """What makes its rows. The format is a packed one only where `has_packed` says so."""
 
     def version(self, record: int) -> Version | None:
         """Changes whenever the record may have. Without one, the record is not cached."""
@@ -42,3 +69,80 @@ class Source(ABC):
     def describe(self, record: int) -> str:
         """Names the record in messages."""
         return self.table.keys[record]
+
+    def require(self, pixels: Pixels, decoder: DecoderName) -> None:
+        """Raises if it cannot give these. It starts no device."""
+        if self.vectors and pixels != Pixels():
+            raise OptionError("rows that are no uint8 images keep their values: leave out pixels")
+
+    def require_present(self) -> None:
+        """Raises `ResourceError` if the whole data set has gone, as with a lost mount."""
+        return
+
+    def has_packed(self, wanted: RowFormat) -> bool:
+        """Whether it has these rows packed already. Otherwise, its exact ones are packed."""
+        return False
+
+    def in_place(self) -> Tier | None:
+        """A tier with all of its rows, if they already lie in RAM as a kernel reads them."""
+        return None
+
+    def filling_threads(self, cores: int) -> int:
+        """The threads that should call its producers: more than the cores if they mostly wait."""
+        return cores
+
+    def orphans(self, table: Table) -> Flags:
+        """The sketches in a part of its table that should have a photo, and have none."""
+        return np.zeros(len(table), bool)
+
+    def require_photos(self, table: Table) -> None:
+        """Raises if there are `orphans`, and says how to mend that."""
+        return
+
+    def pinned(self, records: Ints, cache: CacheFolder | None, threads: int) -> "Pinned":
+        """For serving these records. It reads them all, unless the cache knows them."""
+        raise OptionError(f"only files can be served; got the layout {self.layout!r}")
+
+
+class ImageSource(Source):
+    """A source whose records are image files, or anything else that a decoder reads.
+
+    Example:
+        class Uploads(ImageSource):
+            layout = "uploads"
+
+            def __init__(self, files: list[bytes], labels: list[str]):
+                self.table = array_table(len(files), labels)
+                self._files = files
+
+            def read(self, record):
+                return self._files[record]
+    """
+
+    making: Literal["decoded"] = "decoded"
+    reads_at_once = 1
+    """Above 1 where reading is mostly waiting: how many reads are worth having under way."""
+
+    @abstractmethod
+    def read(self, record: int) -> bytes:
+        """The encoded image. Raises `OSError`."""
+
+    def producer(self, wanted: RowFormat, decoding: Decoding) -> Producer:
+        decoder = make_decoder(decoding.decoder, wanted, decoding.device, decoding.threads)
+        return DecodingProducer(self, decoder)
+
+    def require(self, pixels: Pixels, decoder: DecoderName) -> None:
+        require_decoder(decoder)
+
+    def filling_threads(self, cores: int) -> int:
+        return max(cores, self.reads_at_once // _READS_OF_A_THREAD)
+
+
+class Pinned(NamedTuple):
+    """A data set whose contents have been read once, so that replicas can be compared."""
+
+    source: Source
+    """It fails to read what has changed since."""
+    root: str
+    """Its folder, which messages to clients leave out."""
+    digests: NDArray[np.uint64]

@@ -11,7 +11,7 @@ import torch
 from .._errors import DataError
 from .._kernels.devices.choose import device_at
 from .._pixels import Pixels
-from .._rows.build import Pipeline, Resources
+from .._rows.build import Resources, Stores
 from .._rows.disk_cache.folder import CacheFolder
 from .._rows.gatherer import Gatherer
 from .._rows.shortage import Spelling
@@ -39,8 +39,8 @@ class Library:
         table = build_table((key, Place(ONLY_CLASS, None, PHOTO)) for key in keys)
         source = ImageFiles(Scan("flat", root, table, findings), root)
         self._index = KeyIndex(keys)
-        self._pipeline = Pipeline(source, len(keys), Resources(cache=CacheFolder.chosen()))
-        self._pipeline.spelling = Spelling()
+        resources = Resources(cache=CacheFolder.chosen(), spelling=Spelling())
+        self._stores = Stores(source, len(keys), resources)
         # One for each player, as each keeps buffers of its own size.
         self._gatherers: dict[torch.device, list[Gatherer]] = {}
         self._photos: dict[str, list[str]] = {}
@@ -62,9 +62,8 @@ class Library:
     ) -> list[torch.Tensor]:
         """The senders' and the candidates' images."""
         if device not in self._gatherers:
-            options = _PIXELS, device_at(device)
             self._gatherers[device] = [
-                self._pipeline.gatherer(*options, "opencv") for _ in range(2)
+                self._stores.gatherer(_PIXELS, device_at(device), "opencv") for _ in range(2)
             ]
         sides = [
             np.array([self._item(name) for name in sketches]),

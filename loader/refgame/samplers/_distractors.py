@@ -17,7 +17,6 @@ from .._games.dice import Dice
 from .._games.game import Game
 from .._loader.catalog import Catalog
 from .._options import as_array, instance_of, one_of, probability, whole
-from .._rows.features.encoding import features_on_host
 from ._neighbours import Neighbours
 from ._variant import Variant, dealer_for
 
@@ -92,7 +91,7 @@ class HardDistractors(Variant):
         if not isinstance(self.embeddings, Features):
             return np.asarray(self.embeddings)
         items = cast.receivers.items
-        found = features_on_host(catalog._pipeline, self.embeddings, cast.table.records[items])
+        found = catalog._opened.features_on_host(self.embeddings, cast.table.records[items])
         if found.is_complex():
             found = torch.view_as_real(found)
         # NumPy has no bfloat16.

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import torch
 
-from ..._runtime.buffers import fresh_pages
+from ..._runtime.buffers import BufferPool, fresh_pages
 from ..._runtime.limits import cpu_cache_bytes
 from ..._runtime.locks import cached_property
 from ..._runtime.workers import Workers
@@ -34,8 +34,8 @@ class CpuKernel(Kernel):
 
     name = "simd"
 
-    def __init__(self, output: Output, threads: int) -> None:
-        super().__init__(output, HOST)
+    def __init__(self, output: Output, threads: int, buffers: BufferPool | None = None) -> None:
+        super().__init__(output, HOST, buffers)
         self._helpers = Workers(threads - 1, "refgame-assemble")
         self._streaming = compile_kernel(output, can_stream(output))
         self._room_bytes = room_bytes(output)

@@ -2,6 +2,7 @@
 
 import pickle
 import random
+from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
@@ -16,7 +17,8 @@ from .encoder import Encoder
 
 # Raised whenever a change to this package alters any feature, so that cached rows are not reused.
 _REVISION = "1"
-# A coin that is tossed once for each call shows the same side this often in 1 of 1,000 runs.
+# Calls to make before we trust that a model is not random. Even one that skips a layer half of the
+# time is then nearly always caught.
 _TRIES_OF_A_DRAWING_MODEL = 10
 
 
@@ -34,8 +36,8 @@ class EncodingProducer(Producer):
         self._describe = describe
         self.name, self.chunk_size = images.store.producer.name, encoder.features.batch_size
         self._ahead: dict[bytes, PendingTensor] = {}
-        self.is_watched = False
-        """Whether the model may have changed, since the user's own code has run in between."""
+        self._is_watched = False
+        self._counted: Counter[str] = Counter()
 
         random_before = _random_state()
         self.sample_rows = rows = self._run(samples)
@@ -52,6 +54,16 @@ class EncodingProducer(Producer):
         if encoder.is_known and (decoded := images.store.producer.cache_key):
             self.cache_key = {**decoded, "features": self.fingerprint, "revision": _REVISION}
             self.cache_key["type"] = f"{list(self.row_type.shape)} {self.row_type.dtype}"
+
+    def watch_model(self) -> None:
+        """From now on the user's own code runs between fills, and may change the model."""
+        self._is_watched = True
+
+    def take_image_counts(self) -> Counter[str]:
+        """What it has taken to get the model's images, since the last call."""
+        before = self._counted
+        self._counted = self._images.store.counts.copy()
+        return self._counted - before
 
     def prefetch(self, records: Ints) -> None:
         """Has helpers decode what a `fill` of these records will need."""
@@ -78,13 +90,13 @@ class EncodingProducer(Producer):
         return rows
 
     def fill(self, records: Ints, out: Bytes) -> Filled:
-        if self.is_watched and self.encoder.fingerprint() != self.fingerprint:
+        if self._is_watched and self.encoder.fingerprint() != self.fingerprint:
             raise OptionError(
                 "some features have been removed from the disk cache, and the model's weights have "
                 "changed since they were made: make a new loader"
             )
         out[:] = _as_bytes(self.encode(records))
-        return Filled(records, counts={"encoded": len(records)})
+        return Filled(records, counts={"encoded": len(records), **self.take_image_counts()})
 
     def _run(self, records: Ints) -> torch.Tensor:
         pending = self._ahead.pop(records.tobytes(), None) or self._images.submit(records)

@@ -1,88 +1,128 @@
-"""Rows that are decoded from a data set's files."""
+"""Rows that are decoded from image files."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import NamedTuple, Protocol
 
 import numpy as np
+import torch
 
 from ..._arrays import Bytes, Ints
 from ..._images.chain import AddBoxes, DecoderChain
+from ..._images.choose import DecoderName
 from ..._images.decoder import Decoder
+from ..._images.header import Encoded
 from ..._kernels.located import RowType
 from ..._runtime.faults import raise_if_passing
 from ..._runtime.forks import LIBRARIES
 from ..._runtime.threads import Ahead
 from ..._runtime.workers import Workers
-from ..._sources.files import FileSource
-from ..._sources.source import Source
-from .producer import Filled, Producer
-
-_READS_OF_A_THREAD = 8
+from .producer import BoxesFor, Filled, Producer
 
 
-def filling_threads(source: object, threads: int) -> int:
-    """More than the cores for a source that is far away, as most of them then wait for it."""
-    reads = source.reads_at_once if isinstance(source, Source) else 1
-    return max(threads, reads // _READS_OF_A_THREAD)
+class Decoding(NamedTuple):
+    """How the user wants images decoded. A source that decodes nothing ignores it."""
+
+    decoder: DecoderName
+    device: torch.device
+    threads: int
+
+
+class EncodedImages(Protocol):
+    """What decoding needs of an `ImageSource`, which explains each member."""
+
+    reads_at_once: int
+
+    def read(self, record: int) -> bytes: ...
+    def describe(self, record: int) -> str: ...
+    def require_present(self) -> None: ...
 
 
 class DecodingProducer(Producer):
     """Reads each record's bytes, and decodes and resizes them."""
 
-    def __init__(self, source: Source, decoder: Decoder) -> None:
-        self.name, self.chunk_size = decoder.name, decoder.chunk_size
+    def __init__(self, images: EncodedImages, decoder: Decoder) -> None:
+        self.name = decoder.name
+        self.chunk_size = decoder.chunk_size
         self.row_type = RowType(decoder.row_format.shape)
         self.cache_key = {"format": str(decoder.row_format), "decoder": decoder.version}
-        self._source, self._chain = source, DecoderChain(decoder)
-        self._readers = Workers(source.reads_at_once, "refgame-read")
+        self._images = images
+        self._chain = DecoderChain(decoder)
+        self._readers = Workers(images.reads_at_once, "refgame-read")
 
     def fill(self, records: Ints, out: Bytes) -> Filled:
-        filled = self.decode(dict(enumerate(records.tolist())), out)
-        if filled.errors:
+        filled = self._decode(dict(enumerate(records.tolist())), out)
+        if filled.errors:  # Close the gaps that bad images have left.
             out[: len(filled.records)] = out[: len(records)][np.isin(records, filled.records)]
         return filled
 
-    def decode(
-        self, numbers: Mapping[int, int], out: Bytes, add_boxes: AddBoxes | None = None
+    def fill_crops(self, spans: Mapping[int, slice], boxes_for: BoxesFor, out: Bytes) -> Filled:
+        records = {span.start: record for record, span in spans.items()}
+        crops = max(span.stop for span in spans.values())
+
+        def add_boxes(images: Mapping[int, Encoded]) -> dict[int, Encoded]:
+            sizes = np.ones((crops, 2), np.int64)
+            for place, image in images.items():
+                sizes[spans[records[place]]] = image.upright_size
+            boxes = boxes_for(sizes).tolist()
+            return {
+                place: image._replace(boxes=boxes[spans[records[place]]])
+                for place, image in images.items()
+            }
+
+        return self._decode(records, out, add_boxes)
+
+    def _decode(
+        self, records: Mapping[int, int], out: Bytes, add_boxes: AddBoxes | None = None
     ) -> Filled:
-        """Writes the record `numbers[i]` at `out[i]`, and leaves a gap for each bad one."""
-        describe, encoded, failed = self._source.describe, {}, {}
-        reads: list[Callable[[], Any]] = [partial(self._source.read, n) for n in numbers.values()]
-        if self._readers.count > 1:
-            reads = [Ahead(read, self._readers).result for read in reads]
-        for (place, record), read in zip(numbers.items(), reads, strict=True):
-            try:
-                encoded[place] = read()
-            except Exception as error:
-                raise_if_passing(error, f"read the image {describe(record)}")
-                if not isinstance(error, OSError):
-                    raise
-                failed[place] = error.strerror or str(error)
-        if failed and isinstance(self._source, FileSource):
-            self._source.tree.require_present(self._source.scan.root)
+        """Writes the image of `records[place]` at `out[place]`, and leaves a gap for a bad one."""
+        describe = self._images.describe
+        encoded, failed = self._read(records)
         rows = out.reshape(-1, *self.row_type.shape)
         try:
             with LIBRARIES.entry():
                 outcome = self._chain.decode(encoded, rows, add_boxes)
         except Exception as error:
-            others = f" and {len(numbers) - 1} more" * (len(numbers) > 1)
-            raise_if_passing(error, f"decode {describe(numbers[0])}{others}")
+            others = f" and {len(records) - 1} more" if len(records) > 1 else ""
+            raise_if_passing(error, f"decode {describe(records[0])}{others}")
             raise
         failed |= outcome.failed
-        reasons = ((numbers[place], reason) for place, reason in failed.items())
-        errors = {bad: f"cannot read the image {describe(bad)}: {why}" for bad, why in reasons}
+
+        errors = {
+            records[place]: f"cannot read the image {describe(records[place])}: {reason}"
+            for place, reason in failed.items()
+        }
         notices = {}
         if outcome.hidden:
             notices["alpha"] = (
-                f"{describe(numbers[outcome.hidden[0]])} is drawn in its alpha channel, which "
+                f"{describe(records[outcome.hidden[0]])} is drawn in its alpha channel, which "
                 "background=None drops: pass background=255 to Pixels to keep the picture"
             )
         if outcome.dim:
             notices["depth"] = (
-                f"{describe(numbers[outcome.dim[0]])} uses at most 12 of its 16 bits, and refgame "
+                f"{describe(records[outcome.dim[0]])} uses at most 12 of its 16 bits, and refgame "
                 "keeps the upper 8, so it is nearly black: scale such files to the full range"
             )
-        records = np.array([n for place, n in numbers.items() if place not in failed], np.int64)
-        counts = {"decoded": len(records), "fallbacks": outcome.fallbacks}
-        return Filled(records, errors, counts, notices)
+        good = [record for place, record in records.items() if place not in failed]
+        counts = {"decoded": len(good), "fallbacks": outcome.fallbacks}
+        return Filled(np.array(good, np.int64), errors, counts, notices)
+
+    def _read(self, records: Mapping[int, int]) -> tuple[dict[int, bytes], dict[int, str]]:
+        """By place: the files' bytes, and the reasons why others could not be read."""
+        images = self._images
+        reads: list[Callable[[], bytes]] = [partial(images.read, n) for n in records.values()]
+        if self._readers.count > 1:
+            reads = [Ahead(read, self._readers).result for read in reads]
+        encoded = {}
+        failed = {}
+        for (place, record), read in zip(records.items(), reads, strict=True):
+            try:
+                encoded[place] = read()
+            except Exception as error:
+                raise_if_passing(error, f"read the image {images.describe(record)}")
+                if not isinstance(error, OSError):
+                    raise
+                failed[place] = error.strerror or str(error)
+        if failed:  # If the whole data set has gone, the images are not to blame.
+            images.require_present()
+        return encoded, failed

@@ -1,11 +1,16 @@
 """The interface of all that makes rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Literal, NamedTuple
 
 from ..._arrays import Bytes, Ints
 from ..._kernels.located import RowType
+
+Making = Literal["decoded", "fetched", "copied"]
+"""How a source's rows are made."""
+BoxesFor = Callable[[Ints], Ints]
+"""From the `(height, width)` of each crop's image to its `(top, left, height, width)`."""
 
 
 class Filled(NamedTuple):
@@ -35,19 +40,34 @@ class Producer(ABC):
     """How many records one call should get."""
     cache_key: Mapping[str, str] = {}
     """All that shapes a row, beside its record. Without it, rows stay out of the disk cache."""
-    groups, least_chunk_size = 1, 1
-    """Into how many parts `grouped` splits records, and how many make a call worth its cost."""
+    groups = 1
+    """Into how many parts `grouped` splits records."""
+    least_chunk_size = 1
+    """How many records make a call worth its cost."""
+    crops_per_chunk: int | None = None
+    """How many crops one call of `fill_crops` should get. By default, `chunk_size`."""
     shares_calls = False
     """Whether one call for both players' rows costs much less than one for each."""
+
+    @abstractmethod
+    def fill(self, records: Ints, out: Bytes) -> Filled:
+        """Writes rows to `out`, which is `[records, bytes]`. Threads may call this at once."""
+
+    def fill_crops(self, spans: Mapping[int, slice], boxes_for: BoxesFor, out: Bytes) -> Filled:
+        """Writes crops of each record's original image to its span of `out`.
+
+        A source whose producer never sees the originals refuses such pixels in `require`.
+        """
+        raise TypeError(f"{type(self).__name__} has no original images to crop")
 
     def grouped(self, records: Ints) -> list[Ints]:
         """The records in parts that should not share a call, each in the order given."""
         return [records]
 
-    def record_of(self, number: int) -> int:
-        """The source's record, where a producer makes several rows of each and numbers those."""
-        return number
+    def row_numbers(self, records: Ints, draw_seeds: Callable[[], Ints]) -> Ints:
+        """What to ask a store for. A producer that makes a new row for each use draws seeds."""
+        return records
 
-    @abstractmethod
-    def fill(self, records: Ints, out: Bytes) -> Filled:
-        """Writes rows to `out`, which is `[records, bytes]`. Threads may call this at once."""
+    def record_of(self, number: int) -> int:
+        """The source's record behind one of the `row_numbers`."""
+        return number

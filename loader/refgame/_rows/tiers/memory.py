@@ -1,13 +1,15 @@
 """Rows kept in RAM or in GPU memory."""
 
 import weakref
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..._arrays import Bytes, Ints
 from ..._errors import BackendError
 from ..._kernels.devices.device import HOST, Device
-from ..._kernels.located import LocatedRows, RowBlock
+from ..._kernels.located import LocatedRows, RowBlock, read_only_tensor
 from ..._runtime.locks import Lock
 from .tier import Tier
 
@@ -84,3 +86,19 @@ class MemoryTier(Tier):
             self._device.write(self._block.rows[start : start + count], rows[:count])
             self._addresses[records[:count]] = self._block.addresses(start + np.arange(count))
         return count
+
+
+class ArrayTier(Tier):
+    """The user's own array, whose rows already are what a kernel reads, and so need no copy."""
+
+    def __init__(self, data: NDArray[Any]) -> None:
+        self._block = RowBlock(read_only_tensor(data.reshape(len(data), -1).view(np.uint8)))
+
+    def locate(self, records: Ints) -> LocatedRows:
+        return LocatedRows(self._block.addresses(records), [self._block])
+
+    def is_empty(self) -> bool:
+        return False
+
+    def offer(self, records: Ints, rows: Bytes) -> int:
+        return 0

@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+import xxhash
 from numpy.typing import NDArray
 
 from ..._arrays import Ints
 from ..._errors import BackendError, DataError, ImageError, OptionError, some
+from ..._rows.disk_cache.folder import CacheFolder
 from ..._runtime.faults import raise_if_passing
 from ..._runtime.stamps import Stamp, stamp_of
 from ..._table.build import SPLIT_NAME, UNLABELLED
@@ -23,6 +25,8 @@ from ..._table.columns import Column, ColumnReaders
 from ..._table.table import Table
 from ..array_table import array_table, numbered
 from ..arrays import ArraySource
+from ..source import Pinned
+from ..storage.tree import LocalTree
 from ..storage.walk import extension
 from .array_readers import READERS, Stored
 
@@ -86,14 +90,14 @@ class ArrayFiles(ArraySource):
         self.data = first.data
         self.dtype = first.dtype
         self.holds_images = first.holds_images
+        self.vectors = first.vectors
         self.is_mapped = True
         self._account(path)
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), self._arguments, {"_stamps": self._stamps}
 
-    def read(self, record: int | Ints) -> Any:
-        records = np.atleast_1d(record)
+    def read(self, records: Ints) -> NDArray[Any]:
         # Reading the mapping of a file that has been cut short would end the process.
         self._require_unchanged(int(records[0]))
         runs = np.split(records, records.searchsorted(self._starts[1:-1]))
@@ -101,8 +105,17 @@ class ArrayFiles(ArraySource):
         with self._reading():
             rows = [piece.read(run - start) for piece, run, start in pieces if len(run)]
         self._require_unchanged(int(records[0]))
-        joined = np.concatenate(rows) if len(rows) > 1 else rows[0]
-        return joined if np.ndim(record) else joined[0]
+        return np.concatenate(rows) if len(rows) > 1 else rows[0]
+
+    def require_present(self) -> None:
+        LocalTree().require_present(self.root)
+
+    def pinned(self, records: Ints, cache: CacheFolder | None, threads: int) -> Pinned:
+        """A file that changes fails to read anyway, so one digest of all rows will do."""
+        digest = xxhash.xxh3_64(f"{self.dtype} {self.data.shape[1:]}".encode())
+        for _, rows in self.in_chunks():
+            digest.update(rows.tobytes())
+        return Pinned(self, self.root, np.array([digest.intdigest()], np.uint64))
 
     def in_chunks(self) -> Iterator[tuple[Ints, NDArray[Any]]]:
         """All records, with their rows as `[records, values]` in the machine's byte order."""

@@ -25,7 +25,7 @@ from ..._table.column_values import as_column
 from ..._table.columns import Column, ColumnReaders
 from ..._table.table import PHOTO, Table, composed
 from ..conventions import distinct_names
-from ..source import Source
+from ..source import ImageSource
 from .dataset_parts import FolderPart, Label, Part, Wanted, part_for, spread
 from .pictures import contents
 
@@ -36,7 +36,7 @@ _REREADS_AFTER_A_DRAW = 10
 _ADVICE = "take out its random transform, and give Pixels an Augment in its place"
 
 
-class DatasetSource(Source):
+class DatasetSource(ImageSource):
     """The items of a data set object, as image files. A mapping of several gives splits.
 
     `Subset` and `ConcatDataset` are taken apart into `Part`s, since only the data sets inside
