@@ -8,7 +8,7 @@ import torch
 from llvmlite import binding
 
 import refgame as rg
-from refgame._kernels import compiler as simd
+from refgame._kernels import compiler
 from refgame._kernels.cpu.code import can_stream, compile_kernel
 from refgame._kernels.cpu.packed import compile_packer
 from refgame._kernels.located import RowType
@@ -47,7 +47,7 @@ def for_arm(request, monkeypatch):
         raise Compiled(machine.emit_assembly(module))
 
     monkeypatch.setattr(platform, "machine", lambda: triple.split("-")[0])
-    monkeypatch.setattr(simd, "_x86_has", simd._x86_has.__wrapped__)
+    monkeypatch.setattr(compiler, "_x86_has", compiler._x86_has.__wrapped__)
     monkeypatch.setattr(binding, "get_process_triple", lambda: triple)
     monkeypatch.setattr(binding, "get_host_cpu_name", lambda: cpu)
     monkeypatch.setattr(binding, "get_host_cpu_features", binding.FeatureMap)
@@ -79,6 +79,6 @@ def test_the_packer_calls_nothing(for_arm):
 
 
 def test_a_library_call_would_be_seen(for_arm):
-    code = simd.Function()
-    sine = simd._intrinsic("llvm.sin.f32", simd.F32, code.arguments[0].load(simd.F32))
-    assert calls(for_arm(code.compile, sine.to(simd.I64)))
+    code = compiler.Function()
+    sine = compiler._intrinsic("llvm.sin.f32", compiler.F32, code.arguments[0].load(compiler.F32))
+    assert calls(for_arm(code.compile, sine.to(compiler.I64)))

@@ -10,10 +10,10 @@ import torch
 from PIL import Image, ImageEnhance
 
 import refgame as rg
-from refgame._kernels import compiler as simd
+from refgame._kernels import compiler
 from refgame._kernels.augmenting import Params
 from refgame._kernels.choose import make_fast_kernel
-from refgame._kernels.cpu import launch as cpu
+from refgame._kernels.cpu import launch
 from refgame._runtime import buffers
 from support.helpers import as_tensor, assert_same_batches, assert_uniform, picture
 from support.kernels import (
@@ -131,9 +131,9 @@ def test_all_kernels_give_the_same_bits(device):
     [(15, 16), (16, 4), (17, 80), (127, 32), (128, 32), (129, 32), (147, 37), (4096, 1025)],
 )
 def test_every_way_to_read_a_line_gives_the_same_bits(stored, width, is_portable, monkeypatch):
-    monkeypatch.setattr(cpu, "compile_kernel", cpu.compile_kernel.__wrapped__)
+    monkeypatch.setattr(launch, "compile_kernel", launch.compile_kernel.__wrapped__)
     if is_portable:
-        monkeypatch.setattr(simd, "_x86_has", lambda feature: False)
+        monkeypatch.setattr(compiler, "_x86_has", lambda feature: False)
     # The widest crops spread their samples the most.
     for crop in (None, (0.9, 1), (0.1, 1)):
         shape = {"stored_size": (2, stored), "ratio": (stored / 4, stored)}
@@ -144,7 +144,7 @@ def test_every_way_to_read_a_line_gives_the_same_bits(stored, width, is_portable
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_streamed_output_has_the_same_bits(dtype, monkeypatch):
-    monkeypatch.setattr(cpu, "_STREAM_FROM_BYTES", 0)
+    monkeypatch.setattr(launch, "_STREAM_FROM_BYTES", 0)
     monkeypatch.setattr(buffers, "_SMALLEST_LEASE", 0)  # Only leased memory is aligned.
     # Many output lines from one stored line, and stored lines that are passed over.
     for lines, steps, options in (
@@ -154,7 +154,7 @@ def test_streamed_output_has_the_same_bits(dtype, monkeypatch):
     ):
         augment = rg.Augment(stored_size=(lines, 70), crop=(0.1, 1), flip=0.5, **steps)
         pixels = rg.Pixels((23, 64), dtype=dtype, augment=augment, **options)
-        assert cpu.can_stream(pixels)
+        assert launch.can_stream(pixels)
         assert_equals_plain_torch(make_fast_kernel(pixels, HOST, threads=2))
 
 

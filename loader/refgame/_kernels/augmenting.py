@@ -1,6 +1,6 @@
 """The arithmetic of augmentation, written once for torch tensors and for vector code.
 
-It works on grey levels from 0 to 255 in float32. `ops` is `torch` or `simd`. The Triton kernel
+It works on grey levels from 0 to 255 in float32. `ops` is `torch` or `compiler`. The Triton kernel
 repeats it step by step, so that all kernels give the same bits.
 """
 
@@ -18,7 +18,7 @@ Color = tuple[Any, Any, Any]
 
 
 class Params(NamedTuple):
-    """One image's draw. Output column x reads the row at `x * x_step + x_origin`."""
+    """One image's random choices. Output column x shows stored column `x * x_step + x_origin`."""
 
     x_origin: Any
     x_step: Any
@@ -42,6 +42,12 @@ def luma(color: Color) -> Any:
     return red * 0.299 + green * 0.587 + blue * 0.114
 
 
+def output_channels(color: Color, pixels: Pixels) -> list[Any]:
+    if pixels.color == "gray":
+        return [luma(color)]
+    return list(color[::-1] if pixels.color == "bgr" else color)
+
+
 def position(
     ops: Any, index: Any, origin: Any, step: Any, first: Any, last: Any
 ) -> tuple[Any, Any]:
@@ -56,7 +62,10 @@ def between(start: Any, end: Any, weight: Any) -> Any:
 
 
 def counted_luma(ops: Any, color: Color, params: Params) -> Any:
-    """A stored pixel's part in the mean that contrast pivots on. Whole numbers add up alike."""
+    """A stored pixel's brightness, for the mean that contrast scales about.
+
+    It is rounded, so that the sum is the same in whatever order a kernel adds.
+    """
     red, green, blue = (ops.clamp(level * params.brightness, 0.0, 255.0) for level in color)
     return ops.floor(luma((red, green, blue)) + 0.5)
 
@@ -97,7 +106,8 @@ def _turn_hue(ops: Any, color: Color, sixths: Any) -> Color:
     return channel(5.0), channel(3.0), channel(1.0)
 
 
-# No float32 level shows a tap this small, or this many sigmas out. Tiny floats are slow, too.
+# A tap is one weight of the blur. Those this small, or this many sigmas from the centre, are too
+# weak to show in float32. They are dropped, since arithmetic on tiny floats is slow.
 _LEAST_TAP, _MOST_SIGMAS = 1e-9, 6
 
 
@@ -110,13 +120,13 @@ def blur_radius(pixels: Pixels) -> int:
 
 
 def draw_count(pixels: Pixels) -> int:
-    """The floats in one image's draws."""
+    """How many floats one image draws: its `Params`, and then any blur's taps."""
     radius = blur_radius(pixels)
-    return len(Params._fields) + (radius and radius + 1)
+    return len(Params._fields) + (radius + 1 if radius else 0)
 
 
 def gaussian_taps(sigmas: Floats, is_blurred: Flags, radius: int) -> Floats:
-    """As `[images, radius + 1]`."""
+    """Each image's weights from the centre outwards, as `[images, radius + 1]`."""
     with np.errstate(over="ignore"):
         taps: Floats = np.exp(-0.5 * (np.arange(radius + 1) / sigmas[:, None]) ** 2)
     taps[:, 1:] *= is_blurred[:, None] & (taps[:, 1:] >= _LEAST_TAP)
@@ -125,7 +135,7 @@ def gaussian_taps(sigmas: Floats, is_blurred: Flags, radius: int) -> Floats:
 
 
 def filtered(at: Callable[[int], Any], taps: Sequence[Any]) -> Any:
-    """One pass. `at` gives the levels at an offset along its direction."""
+    """One pass of the blur. `at` gives the levels at an offset along its direction."""
     total = at(0) * taps[0]
     for offset in range(1, len(taps)):
         total = total + (at(-offset) + at(offset)) * taps[offset]

@@ -2,6 +2,17 @@
 
 A kernel compiles in some milliseconds with its sizes and constants built in. So there is no
 compiler to install, no cache of compiled code to go stale, and no slow path for the first batches.
+
+An operation on a `Value` computes nothing: it adds an instruction to the `Function` being built.
+So a Python `if` or `for` runs once, while compiling, and `when` and `each` run in the machine code.
+A vector holds several numbers, its *lanes*. A *strip* is one vector's worth of a longer array.
+
+Example:
+    code = Function(arguments=2)
+    source, target = code.arguments
+    for at, lanes in code.strips(100, 32):
+        (target + at).store((source + at).load(U8, lanes) + 1)
+    add_one = code.compile(target)  # Call it with two addresses of 100 bytes.
 """
 
 import ctypes
@@ -63,9 +74,8 @@ class Value:
 
     def spread(self, lanes: int) -> "Value":
         """This number in every lane."""
-        single = self.wrap(
-            self.builder.insert_element(_vector(self.kind, 1)(None), self.raw, I32(0))
-        )
+        empty = _vector(self.kind, 1)(None)
+        single = self.wrap(self.builder.insert_element(empty, self.raw, I32(0)))
         return single.shuffle(single, [0] * lanes)
 
     def sum(self) -> "Value":
@@ -86,6 +96,7 @@ class Value:
         return self.wrap(convert(self.raw, _vector(kind, self.lanes)))
 
     def bits(self) -> "Value":
+        """A float32's bits, as an integer."""
         return self.wrap(self.builder.bitcast(self.raw, _vector(I32, self.lanes)))
 
     def shuffle(self, other: "Value", lanes: Sequence[int]) -> "Value":
@@ -94,13 +105,13 @@ class Value:
         return self.wrap(self.builder.shuffle_vector(self.raw, other.raw, mask))
 
     def pick(self, order: "Value") -> "Value":
-        """Reorders each half of 32 bytes by the bytes of `order`, as its type. Needs `can_pick`."""
+        """Like `shuffle` for 32 bytes, in an order that is known only at run time.
+
+        A byte stays within its half. The result has the type of `order`. Needs `can_pick`.
+        """
         places = self.wrap(self.builder.bitcast(order.raw, self.raw.type))
         picked = _intrinsic("llvm.x86.avx2.pshuf.b", self.raw.type, self, places)
         return self.wrap(self.builder.bitcast(picked.raw, order.raw.type))
-
-    def lane(self, at: int) -> "Value":
-        return self.wrap(self.builder.extract_element(self.raw, I32(at)))
 
     def load(self, kind: Any, lanes: int | None = None) -> "Value":
         """Reads from the address that this value holds."""
@@ -110,16 +121,16 @@ class Value:
     def prefetch(self) -> None:
         """Starts to load this address, valid or not, into the outer caches."""
         read, outer_cache, data = (self.wrap(I32(flag)) for flag in (0, 1, 1))
-        _intrinsic(
-            "llvm.prefetch.p0", ir.VoidType(), self.wrap(self._pointer(U8)), read, outer_cache, data
-        )
+        pointer = self.wrap(self._pointer(U8))
+        _intrinsic("llvm.prefetch.p0", ir.VoidType(), pointer, read, outer_cache, data)
 
     def gather(self, offsets: "Value") -> "Value":
         """Reads 4 bytes at each offset from this address."""
         builder, words = self.builder, offsets.raw.type(None)
         # Lane by lane, since LLVM's gather intrinsic differs between its releases.
         for at in range(offsets.lanes or 0):
-            word = (self + offsets.lane(at).to(I64)).load(I32)
+            offset = self.wrap(builder.extract_element(offsets.raw, I32(at)))
+            word = (self + offset.to(I64)).load(I32)
             words = builder.insert_element(words, word.raw, I32(at))
         return self.wrap(words)
 
@@ -140,9 +151,8 @@ class Value:
 
 
 def where(condition: Value, chosen: Operand, otherwise: Value) -> Value:
-    return otherwise.wrap(
-        otherwise.builder.select(condition.raw, otherwise.like(chosen).raw, otherwise.raw)
-    )
+    picked = otherwise.builder.select(condition.raw, otherwise.like(chosen).raw, otherwise.raw)
+    return otherwise.wrap(picked)
 
 
 def minimum(first: Value, second: Operand) -> Value:
@@ -173,7 +183,7 @@ def fma(value: Value, factor: Operand, addend: Value) -> Value:
 
 
 def has_fma() -> bool:
-    return _x86_has("fma") or _is_arm()
+    return _x86_has("fma") or platform.machine().lower() in ("aarch64", "arm64")
 
 
 def can_pick() -> bool:
@@ -181,6 +191,7 @@ def can_pick() -> bool:
 
 
 def _matched(first: Value, second: Operand) -> tuple[Any, Any]:
+    """Both operands as LLVM values of one type. A single number is spread over the lanes."""
     other = first.like(second)
     return other.like(first).raw, other.raw
 
@@ -193,6 +204,7 @@ def _intrinsic(name: str, result: Any, *arguments: Value) -> Value:
 
 
 def interleave(first: Value, second: Value, third: Value) -> Value:
+    """From three vectors, such as RRR, GGG and BBB, to one: RGBRGBRGB."""
     lanes = first.lanes or 1
     both = range(2 * lanes)
     order = [vector * lanes + lane for lane in range(lanes) for vector in range(3)]
@@ -233,9 +245,8 @@ class Function:
         index.add_incoming(I64(0), before)
         index.add_incoming(following, builder.block)
         after = builder.append_basic_block()
-        builder.cbranch(
-            builder.icmp_signed("<", following, self.arguments[0].like(stop).raw), body, after
-        )
+        has_more = builder.icmp_signed("<", following, self.arguments[0].like(stop).raw)
+        builder.cbranch(has_more, body, after)
         builder.position_at_end(after)
 
     @contextmanager
@@ -254,7 +265,10 @@ class Function:
 
     @contextmanager
     def claiming(self, counter: Value, stop: Value, most: int) -> Iterator[tuple[Value, Value]]:
-        """Loops over the runs `(first, length)` below `stop` that no other thread has taken."""
+        """Shares `range(stop)` among threads, through the counter at this address.
+
+        Each turn of the loop gets `(first, length)`: up to `most` numbers that no other thread has.
+        """
         builder = self._builder
         claim, body, after = (builder.append_basic_block() for _ in range(3))
         builder.branch(claim)
@@ -305,9 +319,5 @@ def _x86_has(feature: str) -> bool:
     return _is_x86() and bool(binding.get_host_cpu_features().get(feature))
 
 
-def _is_arm() -> bool:
-    return platform.machine().lower() in ("aarch64", "arm64")
-
-
 LOADS_KEEP_ORDER = _is_x86()
-"""Whether a plain read of a counter also shows what was stored before it was raised."""
+"""Whether a thread that sees a raised counter by a plain read also sees all earlier stores."""

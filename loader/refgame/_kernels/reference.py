@@ -1,4 +1,4 @@
-"""The kernel in plain torch operations: the reference for the others, and their stand-in."""
+"""The kernel in plain torch operations: the reference for the others, and their fallback."""
 
 from typing import cast
 
@@ -15,7 +15,7 @@ from .augmenting import (
     blur_radius,
     counted_luma,
     filtered,
-    luma,
+    output_channels,
     position,
     recolor,
 )
@@ -72,11 +72,10 @@ def _reordered(levels: torch.Tensor, pixels: Pixels) -> torch.Tensor:
 
 
 def _blurred(levels: torch.Tensor, drawn: torch.Tensor) -> torch.Tensor:
-    taps, radius = drawn.T[..., None, None, None].unbind(), drawn.shape[1] - 1
-    padded, (height, width) = (
-        torch.nn.functional.pad(levels, [radius] * 4, "reflect"),
-        levels.shape[2:],
-    )
+    taps = drawn.T[..., None, None, None].unbind()
+    radius = len(taps) - 1
+    height, width = levels.shape[2:]
+    padded = torch.nn.functional.pad(levels, [radius] * 4, "reflect")
     across = filtered(lambda offset: padded.narrow(3, radius + offset, width), taps)
     down: torch.Tensor = filtered(lambda offset: across.narrow(2, radius + offset, height), taps)
     return down
@@ -87,16 +86,15 @@ def _augmented(rows: torch.Tensor, drawn: torch.Tensor, pixels: Pixels) -> torch
     stored, count = rows.float(), len(rows)
 
     def grid(height: int, width: int) -> tuple[torch.Tensor, torch.Tensor]:
-        down, across = (
-            torch.arange(n, dtype=torch.float32, device=rows.device) for n in (height, width)
-        )
+        down = torch.arange(height, dtype=torch.float32, device=rows.device)
+        across = torch.arange(width, dtype=torch.float32, device=rows.device)
         return down[:, None], across
 
     def at(y: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
         index = (y.long() * rows.shape[3] + x.long()).view(count, 1, -1).expand(-1, 3, -1)
         return stored.flatten(2).gather(2, index).view(count, 3, *pixels.shape[1:]).transpose(0, 1)
 
-    mean = None
+    mean = None  # The crop's brightness, which contrast scales about.
     if augment.contrast:
         y, x = grid(*rows.shape[2:])
         inside = (y >= params.top) & (y <= params.bottom) & (x >= params.left) & (x <= params.right)
@@ -104,10 +102,11 @@ def _augmented(rows: torch.Tensor, drawn: torch.Tensor, pixels: Pixels) -> torch
         area = (params.bottom - params.top + 1) * (params.right - params.left + 1)
         mean = counted.sum((1, 2), keepdim=True).float() / area
 
+    # Each output pixel is a blend of the four stored pixels around it.
     y, x = grid(*pixels.shape[1:])
     above, down = position(torch, y, params.y_origin, params.y_step, params.top, params.bottom)
     left, across = position(torch, x, params.x_origin, params.x_step, params.left, params.right)
     below, right = torch.minimum(above + 1, params.bottom), torch.minimum(left + 1, params.right)
     upper, lower = (between(at(line, left), at(line, right), across) for line in (above, below))
     color = recolor(torch, between(upper, lower, down).unbind(), params, mean, augment)
-    return torch.stack({"rgb": color, "bgr": color[::-1], "gray": (luma(color),)}[pixels.color], 1)
+    return torch.stack(output_channels(color, pixels), 1)

@@ -1,4 +1,8 @@
-"""The machine code of the CPU kernel."""
+"""Builds the CPU kernel's machine code for one kind of output.
+
+It comes in two versions. *Streaming* stores go straight to memory, past the CPU's caches, which is
+faster for a large batch. Plain stores leave a small batch in the caches for the model.
+"""
 
 import ctypes
 import math
@@ -12,35 +16,22 @@ from numpy.typing import NDArray
 
 from ..._pixels import Pixels, row_format
 from ..._runtime.forks import LIBRARIES
+from .. import compiler
 from ..augmenting import blur_radius, draw_count
-from ..compiler import (
-    F16,
-    F32,
-    I16,
-    I32,
-    I64,
-    U8,
-    Function,
-    Value,
-    fma,
-    has_fma,
-    interleave,
-    minimum,
-    where,
-)
+from ..compiler import F16, F32, I16, I32, I64, U8, Function, Value, minimum
 from ..kernel import GRAY_WEIGHTS, Output, Scaling, exact_reciprocal
 from ..located import RowType
-from .augment import augmented_strips, load_params, resample_room, resampled_strips
-from .blur import blur_room, blurred_strips
+from . import augment
+from .augment import CACHE_LINE, blur_room, resample_room
 from .packed import unpack_lines
 
-CACHE_LINE = 64
-# The CPU's own prefetcher falls behind while the stores take most of the memory's time.
+# How far ahead to prefetch, and the longest row that is prefetched whole. The CPU's own prefetcher
+# falls behind while our stores keep the memory busy.
 _BYTES_AHEAD, _LONGEST_ROW_AHEAD = 2048, 16_384
 # Threads take small rows several at a time, since each claim passes a cache line between them.
 # Within a claim, a thread also knows which row to fetch next, which pays in large outputs.
 _BYTES_PER_CLAIM, _BYTES_PER_STREAMED_CLAIM = 1 << 16, 1 << 19
-# A core reads faster from several places than from one, but Zen 3 streams to four at half speed.
+# A core copies faster from several rows at once than from one. With four, Zen 3 halves its speed.
 _ROWS_AT_ONCE = 2
 # Recolouring is a long chain of steps, so wide strips keep more of the CPU busy.
 _AUGMENTED_LANES = 16
@@ -48,13 +39,14 @@ _STEPS_ON_ALL_PLANES = ("brightness", "contrast", "saturation", "hue", "gray", "
 Levels = dict[int, Value]
 """A strip's grey levels, by output channel."""
 Possible = NDArray[np.float32] | None
-"""All that a value can be, in a column for each channel, if that is known."""
+"""All 256 values that a level can have become, in a column for each channel. `None` if unknown."""
 
 
 class Job(ctypes.Structure):
-    """Output i comes from the row at `addresses[i]`.
+    """What the machine code is to write: `count` outputs, the i-th from the row at `addresses[i]`.
 
-    Any number of threads may run the code on one job. Each call returns `finished`.
+    Any number of threads may run the code on one job. They count the outputs that they have
+    `claimed` and `finished` here, and each call returns `finished`.
     """
 
     _fields_ = [
@@ -74,10 +66,11 @@ def can_stream(output: Output) -> bool:
 
 
 def room_bytes(output: Output) -> int:
-    """What a thread needs for itself: to resize one image, to blur it, and to unpack it."""
+    """The scratch memory that each thread needs: to resize one image, to blur it, to unpack it."""
     if isinstance(output, RowType):
         return 0
-    return resample_room(output) + blur_room(output) + row_format(output).nbytes * output.packed
+    unpacked = row_format(output).nbytes if output.packed else 0
+    return resample_room(output) + blur_room(output) + unpacked
 
 
 @lru_cache(maxsize=64)
@@ -94,7 +87,7 @@ def _compile(output: Output, streaming: bool) -> Callable[..., int]:
     size = math.prod(output.shape) * output.dtype.itemsize
     most = max(1, (_BYTES_PER_STREAMED_CLAIM if streaming else _BYTES_PER_CLAIM) // size)
     if isinstance(output, RowType):
-        most += -most % _ROWS_AT_ONCE
+        most += -most % _ROWS_AT_ONCE  # Up to the next multiple.
     with code.claiming(job["claimed"], count, most) as (first, claimed):
         if isinstance(output, RowType):
             with code.each(claimed, _ROWS_AT_ONCE) as offset:
@@ -102,9 +95,8 @@ def _compile(output: Output, streaming: bool) -> Callable[..., int]:
         else:
             with code.each(claimed) as offset:
                 index = first + offset
-                row, next_row = (
-                    (addresses + minimum(index + n, count - 1) * 8).load(I64) for n in range(2)
-                )
+                row = (addresses + index * 8).load(I64)
+                next_row = (addresses + minimum(index + 1, count - 1) * 8).load(I64)
                 draws = job["draws"].load(I64) + index * (4 * draw_count(output))
                 if output.packed:
                     row = next_row = _unpack(code, output, row, draws)
@@ -119,11 +111,11 @@ def _compile(output: Output, streaming: bool) -> Callable[..., int]:
 
 
 def _unpack(code: Function, pixels: Pixels, row: Value, draws: Value) -> Value:
-    """Into the thread's room. Gives the address."""
+    """Unpacks a row into the thread's room, and gives its address there."""
     _, height, width = row_format(pixels).shape
     lines = [row.like(0), row.like(height - 1)]
     if pixels.augment:  # Only the lines of the crop are read.
-        params = load_params(draws)
+        params = augment.load_params(draws)
         lines = [params.top.to(I64), params.bottom.to(I64)]
     unpacked = code.arguments[1] + resample_room(pixels) + blur_room(pixels)
     unpack_lines(code, row, unpacked, height, width, *lines)
@@ -132,27 +124,28 @@ def _unpack(code: Function, pixels: Pixels, row: Value, draws: Value) -> Value:
 
 def _has_independent_planes(pixels: Pixels) -> bool:
     """Whether each plane of the output comes from one of the row's, in one step."""
-    augment = pixels.augment
-    mixes = augment and any(getattr(augment, step) for step in _STEPS_ON_ALL_PLANES)
+    mixes = pixels.augment and any(getattr(pixels.augment, step) for step in _STEPS_ON_ALL_PLANES)
     return not (mixes or pixels.channels_last or pixels.color == "gray")
 
 
 def _stream_planes(
     code: Function, pixels: Pixels, row: Value, next_row: Value, draws: Value, out: Value
 ) -> None:
-    """One plane after another, as streaming to three places at once is up to a quarter slower."""
+    """Writes one plane after another. Streaming to three at once is up to a quarter slower."""
     area, lanes = math.prod(row_format(pixels).shape[1:]), CACHE_LINE // pixels.dtype.itemsize
     order = _stored_planes(pixels)
     planes = [*(row + plane * area for plane in order), next_row + order[0] * area]
     for channel, (plane, following) in enumerate(pairwise(planes)):
         if pixels.augment:
-            params, room = load_params(draws), code.arguments[1]
-            for y, x, (levels,) in resampled_strips(code, pixels, [plane], params, room, lanes):
+            params, room = augment.load_params(draws), code.arguments[1]
+            strips = augment.resampled_strips(code, pixels, [plane], params, room, lanes)
+            for y, x, (levels,) in strips:
                 _write_strip(pixels, out, y * pixels.shape[2] + x, {channel: levels}, True)
         else:
             with code.each(area, lanes) as pixel:
+                # Near a plane's end, the prefetch moves on to the next plane.
                 ahead = pixel + _BYTES_AHEAD
-                (where(ahead > area - 1, following - area, plane) + ahead).prefetch()
+                (compiler.where(ahead > area - 1, following - area, plane) + ahead).prefetch()
                 _write_strip(pixels, out, pixel, {channel: (plane + pixel).load(U8, lanes)}, True)
 
 
@@ -163,15 +156,14 @@ def _stored_planes(pixels: Pixels) -> tuple[int, int, int]:
 def _write_image(
     code: Function, pixels: Pixels, row: Value, draws: Value, out: Value, streaming: bool
 ) -> None:
-    """All planes side by side."""
+    """Writes all planes together, a strip of each at a time."""
     room = code.arguments[1]
     if pixels.augment:
         lanes = CACHE_LINE // pixels.dtype.itemsize if streaming else _AUGMENTED_LANES
-        strips = augmented_strips(code, pixels, row, draws, room, lanes)
+        strips = augment.augmented_strips(code, pixels, row, draws, room, lanes)
         if blur_radius(pixels):
-            strips = blurred_strips(
-                code, pixels, strips, draws, room + resample_room(pixels), lanes
-            )
+            room += resample_room(pixels)
+            strips = augment.blurred_strips(code, pixels, strips, draws, room, lanes)
         for y, x, levels in strips:
             _write_strip(pixels, out, y * pixels.shape[2] + x, dict(enumerate(levels)), streaming)
     else:
@@ -188,14 +180,13 @@ def _copy_rows(
     last: Value,
     streaming: bool,
 ) -> None:
-    """Several rows side by side. Past the job's end, its last row is just copied again."""
+    """Copies `_ROWS_AT_ONCE` rows together. Past the job's end, its last row is copied again."""
     indices = [minimum(first + n, last) for n in range(2 * _ROWS_AT_ONCE)]
     found = [(addresses + index * 8).load(I64) for index in indices]
     rows, starts = found[:_ROWS_AT_ONCE], [out + index * size for index in indices[:_ROWS_AT_ONCE]]
-    # Short rows end before the CPU sees them coming, so the next ones are fetched meanwhile.
-    aheads = (
-        found[_ROWS_AT_ONCE:] if size <= _LONGEST_ROW_AHEAD else [r + _BYTES_AHEAD for r in rows]
-    )
+    aheads = [row + _BYTES_AHEAD for row in rows]
+    if size <= _LONGEST_ROW_AHEAD:  # A short row is soon over, so prefetch the next ones.
+        aheads = found[_ROWS_AT_ONCE:]
     for at, lanes in code.strips(size, CACHE_LINE):
         for row, start, ahead in zip(rows, starts, aheads, strict=True):
             (ahead + at).prefetch()
@@ -224,14 +215,13 @@ def _write_strip(
     channels, height, width = pixels.shape
     value_bytes = pixels.dtype.itemsize
     if pixels.channels_last and channels == 3:
-        values = _convert(pixels, interleave(*levels.values()), slice(None))
+        values = _convert(pixels, compiler.interleave(*levels.values()), slice(None))
         (image + pixel * (3 * value_bytes)).store(values, streaming=streaming)
         return
     for channel, plane in levels.items():
         values = _convert(pixels, plane, slice(channel, channel + 1))
-        (image + (pixel + channel * height * width) * value_bytes).store(
-            values, streaming=streaming
-        )
+        offset = (pixel + channel * height * width) * value_bytes
+        (image + offset).store(values, streaming=streaming)
 
 
 def _convert(pixels: Pixels, levels: Value, channels: slice) -> Value:
@@ -255,7 +245,11 @@ def _convert(pixels: Pixels, levels: Value, channels: slice) -> Value:
 
 
 def _divide(values: Value, possible: Possible, divisors: Sequence[float]) -> tuple[Value, Possible]:
-    if possible is not None and has_fma() and (reciprocal := exact_reciprocal(possible, divisors)):
-        high, low = reciprocal
-        return fma(values, high, values * low), np.divide(possible, divisors, dtype=np.float32)
+    """Divides by two multiplications, which is faster, where that gives the very same bits."""
+    if possible is not None and compiler.has_fma():
+        reciprocal = exact_reciprocal(possible, divisors)
+        if reciprocal:
+            high, low = reciprocal
+            quotients = compiler.fma(values, high, values * low)
+            return quotients, np.divide(possible, divisors, dtype=np.float32)
     return values / divisors, None

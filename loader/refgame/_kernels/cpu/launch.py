@@ -17,13 +17,16 @@ from ..compiler import LOADS_KEEP_ORDER
 from ..devices.device import HOST
 from ..kernel import Finish, Kernel, KernelInput, Output
 from ..located import RowsChanged
-from .code import CACHE_LINE, Job, can_stream, compile_kernel, room_bytes
+from .augment import CACHE_LINE
+from .code import Job, can_stream, compile_kernel, room_bytes
 
-# A smaller share is written before another thread has woken up.
+# Less than this is written sooner than a helper thread can wake up.
 _BYTES_PER_THREAD = 1 << 20
-# An output this large leaves the caches anyway, and streaming it saves reading it first.
+# An output this large would not stay in the CPU's caches. So it is streamed past them, which saves
+# loading each cache line just to overwrite it.
 _STREAM_FROM_BYTES = min(cpu_cache_bytes() // 6, 8 << 20)
-# Small outputs are written together. These bound what holding one of them keeps in memory.
+# Small batches are written several steps at a time, into one buffer. A user who keeps one of them
+# keeps that whole buffer alive, so it is bounded.
 _BYTES_PER_RUN, _STEPS_PER_RUN = 8 << 20, 16
 _POLLS_BEFORE_SLEEP = 200
 _by_thread = threading.local()
@@ -42,14 +45,14 @@ class CpuKernel(Kernel):
 
     @cached_property
     def _cached(self) -> Callable[..., int]:
-        """Compiled only when needed, which gives large batches an earlier start."""
+        """The version with plain stores. Large batches never need it, so it is compiled late."""
         return compile_kernel(self.output, False)
 
     def start(self, given: KernelInput, step: int = 0, *, is_early: bool = False) -> Finish:
         return self.start_into(given, step, self._allocate(given), is_early)
 
     def _room(self) -> int:
-        """Where this thread unpacks, resizes or blurs each image, within the core's cache."""
+        """The address of this thread's scratch memory."""
         if not self._room_bytes:
             return 0
         if len(getattr(_by_thread, "room", ())) < self._room_bytes:
@@ -78,15 +81,20 @@ class CpuKernel(Kernel):
                     code(ctypes.addressof(job), self._room())
 
         def finish() -> torch.Tensor:
+            # On Arm, only the machine code's atomic read makes the helpers' stores visible.
             if job.finished < count or not LOADS_KEEP_ORDER:
                 with guard:
                     polls = 0
                     # Helpers are near the end, so polling is quicker than being woken.
                     while code(ctypes.addressof(job), self._room()) < count:
-                        if (polls := polls + 1) > _POLLS_BEFORE_SLEEP:
+                        polls += 1
+                        if polls > _POLLS_BEFORE_SLEEP:
                             time.sleep(1e-5)
             return self._arranged(out)
 
-        for _ in range(min(self._helpers.count, size // _BYTES_PER_THREAD - (not is_early))):
+        shares = size // _BYTES_PER_THREAD
+        if not is_early:
+            shares -= 1  # The caller is about to take one itself.
+        for _ in range(min(self._helpers.count, shares)):
             self._helpers.offer(help_out)
         return finish

@@ -1,4 +1,4 @@
-"""Packing and unpacking as vector code, in 16-bit lanes. It follows `reference.py` step by step."""
+"""Packing and unpacking as vector code in 16-bit lanes, step by step as in `_images/packed.py`."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, reduce
@@ -10,6 +10,7 @@ from ..._images.packed import (
     RECIPROCAL_BITS,
     TILE,
     Band,
+    Chroma,
     padded,
 )
 from ..compiler import F32, I16, I32, U8, Function, Value, clamp, maximum, minimum
@@ -26,7 +27,7 @@ def unpack_lines(
     def unpack_band(number: Value, lines: int) -> None:
         source, target = row + number * band.end, out + number * (TILE * width)
         for x, columns in code.strips(width, _LANES):
-            # As much of the next band as this strip reads of its own.
+            # A band has 6 bytes for each column. Prefetch this strip's share of the next band.
             for line in range(3):
                 (source + x * 6 + (band.end + 64 * line)).prefetch()
             for line, color in enumerate(_unpacked(source, band, x, padded(columns), lines)):
@@ -43,16 +44,18 @@ def unpack_lines(
 
 
 def _unpacked(source: Value, band: Band, x: Value, lanes: int, lines: int) -> list[list[Value]]:
+    """Red, green and blue for each line of a band, in a strip from column `x` on."""
+
     def field(start: int, columns_each: int) -> Value:
         return (source + x // columns_each + start).load(U8, lanes // columns_each).to(I16)
 
-    low, span = (
-        _spread(field(at, LUMA_BLOCK_WIDTH), lanes) for at in (band.luma_low, band.luma_span)
-    )
-    chromas = [
-        (field(at.codes, 2), *(_spread(field(end, TILE) * 2, lanes // 2) for end in at[1:]))
-        for at in (band.red, band.blue)
-    ]
+    def chroma_fields(at: Chroma) -> tuple[Value, Value, Value]:
+        low, span = (_spread(field(start, TILE) * 2, lanes // 2) for start in (at.low, at.span))
+        return field(at.codes, 2), low, span
+
+    low = _spread(field(band.luma_low, LUMA_BLOCK_WIDTH), lanes)
+    span = _spread(field(band.luma_span, LUMA_BLOCK_WIDTH), lanes)
+    chromas = [chroma_fields(band.red), chroma_fields(band.blue)]
     colors = []
     for pair in range((lines + 1) // 2):
         red, blue = (
@@ -74,15 +77,14 @@ def compile_packer(height: int, width: int) -> Callable[..., int]:
     with code.each(height // TILE) as number:
         for x, lanes in code.strips(width, _LANES):
             source = image + number * (TILE * width) + x
-            red, green, blue = (
-                [
-                    (source + (plane * height + y) * width).load(U8, lanes).to(I16)
-                    for y in range(TILE)
-                ]
-                for plane in range(3)
-            )
+            planes = [source + plane * height * width for plane in range(3)]
+            red, green, blue = (_band_lines(plane, width, lanes) for plane in planes)
             _pack_strip(row + number * band.end, band, x, lanes, red, green, blue)
     return code.compile(row)
+
+
+def _band_lines(start: Value, width: int, lanes: int) -> list[Value]:
+    return [(start + y * width).load(U8, lanes).to(I16) for y in range(TILE)]
 
 
 def _pack_strip(target: Value, band: Band, x: Value, lanes: int, *color: Sequence[Value]) -> None:
@@ -126,6 +128,7 @@ def _picked(values: Value, lanes: Sequence[int]) -> Value:
 
 
 def _spread(by_block: Value, lanes: int) -> Value:
+    """Repeats each block's value for all of its columns."""
     return _picked(by_block, [lane * (by_block.lanes or 1) // lanes for lane in range(lanes)])
 
 

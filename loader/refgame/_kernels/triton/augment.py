@@ -1,8 +1,11 @@
 # mypy: disable-error-code="untyped-decorator"
 """The Triton kernel for augmented images. It follows `augmenting.py` step by step.
 
-The grid is images by programs, which take an image's blocks in turn. Contrast needs the mean of
-the whole crop first. Each program works that out for itself, which saves a second launch.
+Several programs may share an image, and take its blocks of pixels in turn. Contrast needs the mean
+of the whole crop first. Each program works that out for itself, which saves a second launch.
+
+`draws + n` is field n of the image's `Params`: 0 to 3 place the samples, 4 to 7 are the crop's
+edges, and 8 to 12 are brightness, contrast, saturation, hue and grey.
 """
 
 import triton
@@ -56,6 +59,7 @@ def _stored(  # type: ignore[no-untyped-def]
     WIDTH: tl.constexpr,
     PACKED: tl.constexpr,
 ):
+    """The stored red, green and blue at these pixels, as floats."""
     if PACKED:
         red, green, blue = unpacked(row, y, x >> 2, x & 3, WIDTH)
     else:
@@ -75,6 +79,7 @@ def _along_line(  # type: ignore[no-untyped-def]
     WIDTH: tl.constexpr,
     PACKED: tl.constexpr,
 ):
+    """The colour between two neighbouring pixels of stored line `y`."""
     red, green, blue = _stored(row, y, left, AREA, WIDTH, PACKED)
     to_red, to_green, to_blue = _stored(row, y, right, AREA, WIDTH, PACKED)
     red, green = _between(red, to_red, across), _between(green, to_green, across)
@@ -96,6 +101,7 @@ def _mean_luma(
     PACKED: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> tl.tensor:
+    """The crop's brightness, which contrast scales about."""
     left, right = tl.load(draws + 4), tl.load(draws + 5)
     top, bottom = tl.load(draws + 6), tl.load(draws + 7)
     brightness = tl.load(draws + 8)
@@ -187,8 +193,7 @@ def augment_images(
             near_blue = red - green + product(chroma, 4.0)
             near_green = blue - red + product(chroma, 2.0)
             hue = tl.where(most > red, tl.where(most > green, near_blue, near_green), green - blue)
-            chroma_above_zero = _clamp(chroma, 1e-6, 255.0)
-            hue = tl.div_rn(hue, chroma_above_zero)
+            hue = tl.div_rn(hue, _clamp(chroma, 1e-6, 255.0))
             hue += tl.load(draws + 11)
             red = _hue_channel(most, chroma, hue + 5.0)
             green = _hue_channel(most, chroma, hue + 3.0)
@@ -203,17 +208,7 @@ def augment_images(
             red = _luma(red, green, blue)
         if REVERSED:
             red, blue = blue, red
+        inside = pixel < AREA
         write_pixels(
-            out,
-            pixel,
-            pixel < AREA,
-            red,
-            green,
-            blue,
-            AREA,
-            CHANNELS,
-            CHANNELS_LAST,
-            DIVISOR,
-            MEAN,
-            STD,
+            out, pixel, inside, red, green, blue, AREA, CHANNELS, CHANNELS_LAST, DIVISOR, MEAN, STD
         )

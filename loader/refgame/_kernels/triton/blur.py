@@ -1,5 +1,5 @@
 # mypy: disable-error-code="untyped-decorator"
-"""The Triton kernel for one pass of Gaussian blur. It follows `blurring.py` step by step."""
+"""The Triton kernel for one pass of Gaussian blur. It follows `augmenting.filtered`."""
 
 import triton
 import triton.language as tl
@@ -43,7 +43,7 @@ def blur_images(
 
     total = product(tl.load(line + place * STRIDE, inside, 0.0), tl.load(draws + PARAMS))
     offset, tap = tl.full([], 1, tl.int32), tl.load(draws + PARAMS + 1)
-    # Taps only fall, and those of 0 change no bit. So an image that is not blurred is just copied.
+    # Taps shrink outwards, so the loop can stop at the first 0. An unblurred image is just copied.
     while tap > 0.0:
         before = tl.load(line + _reflected(place - offset, LENGTH) * STRIDE, inside, 0.0)
         after = tl.load(line + _reflected(place + offset, LENGTH) * STRIDE, inside, 0.0)

@@ -1,7 +1,8 @@
 # mypy: disable-error-code="untyped-decorator"
 """The Triton kernels that copy rows and assemble images, and the parts that all kernels share.
 
-A kernel is given the addresses of many steps, and `first`, the place of its step's first row.
+The addresses of rows are uploaded for many steps at once. `first` is where this step's begin.
+Arguments in capitals are constants, for which Triton compiles a kernel of its own.
 """
 
 import torch
@@ -14,7 +15,8 @@ RED, GREEN, BLUE = (tl.constexpr(weight) for weight in GRAY_WEIGHTS)
 # ROCm's torch also calls its cards "cuda", but they have no PTX.
 HAS_PTX = tl.constexpr(torch.version.hip is None)
 
-# A compiled kernel is launched again with no check by Triton, so it may assume nothing of these.
+# Triton would build the alignment of these arguments at the first launch into the code. We launch
+# that code again directly, with other values, so it must assume nothing about them.
 kernel = triton.jit(do_not_specialize=["addresses", "first", "count", "draws"])
 
 
@@ -36,7 +38,8 @@ def product(left: tl.tensor, right: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _by_channel(channel: tl.tensor, VALUES: tl.constexpr, AT: tl.constexpr) -> tl.tensor:
-    # Triton 3.3 cannot index a constant tuple itself. And a very small bare number is a float64.
+    """Each lane's own channel's value, of the three from `VALUES[AT]` on."""
+    # Triton 3.3 cannot index a constant tuple itself. A tiny bare number would be a float64.
     first = tl.full([1], tl.constexpr(VALUES).value[AT], tl.float32)
     second = tl.full([1], tl.constexpr(VALUES).value[AT + 1], tl.float32)
     third = tl.full([1], tl.constexpr(VALUES).value[AT + 2], tl.float32)
@@ -45,7 +48,11 @@ def _by_channel(channel: tl.tensor, VALUES: tl.constexpr, AT: tl.constexpr) -> t
 
 @triton.jit
 def _divide(values: tl.tensor, channel: tl.tensor, BY: tl.constexpr) -> tl.tensor:
-    """`BY` is 3 divisors, and then the 3 high and 3 low parts of exact reciprocals, or `None`s."""
+    """Divides by two multiplications where `exact_reciprocal` allows, else by a true division.
+
+    `BY` has 9 values, one for each channel of each: the divisor, and its reciprocal's high and low
+    part. The last 6 are `None` if there is no exact reciprocal.
+    """
     if tl.constexpr(BY).value[3] is None:
         values = tl.div_rn(values, _by_channel(channel, BY, 0).broadcast_to(values.shape))
     else:
@@ -120,7 +127,10 @@ def write_pixels(
 
 @triton.jit
 def row_at(address: tl.tensor, SIZE: tl.constexpr) -> tl.tensor:
-    """Blocks of rows start on 16 bytes. As far as each row then does too, loads can be as wide."""
+    """A pointer to a row, with its alignment, which lets Triton load up to 16 bytes at once.
+
+    A block of rows starts on a multiple of 16. `SIZE & -SIZE` is the power of two in `SIZE`.
+    """
     row = address.to(tl.pointer_type(tl.uint8))
     return tl.multiple_of(row, 16 if SIZE % 16 == 0 else SIZE & -SIZE)
 
