@@ -4,7 +4,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-SIZE, WIDTH = 32, 128
+SIZE = 32
+WIDTH = 128
 
 
 def eye() -> nn.Sequential:

@@ -50,7 +50,8 @@ def shrink(images: torch.Tensor) -> torch.Tensor:
 def train(batches: Iterable[Games], opt: argparse.Namespace) -> float:
     """The loop itself does not change."""
     agents = Agents().to("cuda" if opt.cuda else "cpu")
-    optimizer, accuracies = torch.optim.Adam(agents.parameters(), 3e-3), []
+    optimizer = torch.optim.Adam(agents.parameters(), 3e-3)
+    accuracies = []
     for y, sketch, candidates in batches:
         scores = agents(shrink(sketch), shrink(candidates))
         optimizer.zero_grad()

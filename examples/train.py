@@ -20,7 +20,8 @@ from torch import distributed, nn
 import refgame as rg
 from refgame import train
 
-STORED_SIZE, CANDIDATES = 48, 4
+STORED_SIZE = 48
+CANDIDATES = 4
 AUGMENT = rg.Augment(
     stored_size=STORED_SIZE, crop=(0.6, 1), flip=0.5, contrast=0.3, saturation=0.4, hue=0.5
 )
@@ -68,9 +69,11 @@ def validate(agents: Agents, loader: rg.GameLoader, name: str) -> dict[str, floa
 
 
 def plot(history: list[dict[str, float]], path: Path) -> None:
-    axes = (figure := Figure(figsize=(7, 4), layout="constrained")).subplots()
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    axes = figure.subplots()
     for name in list(history[0])[1:]:
-        steps, values = ([row[key] for row in history] for key in ("step", name))
+        steps = [row["step"] for row in history]
+        values = [row[name] for row in history]
         axes.plot(steps, values, ":" if "shuffled" in name else "-", label=name)
     axes.axhline(1 / CANDIDATES, color="gray", linewidth=0.5)
     axes.set(xlabel="step", ylabel="accuracy", ylim=(0, 1))
@@ -107,7 +110,8 @@ def main(options: argparse.Namespace) -> None:
     step, history = (saved["step"], saved["history"]) if saved else (0, [])
     model = nn.parallel.DistributedDataParallel(agents) if loader.world_size > 1 else agents
 
-    averages, began = train.Averages(), time.perf_counter()
+    began = time.perf_counter()
+    averages = train.Averages()
     progress = train.ProgressLine(averages, options.steps)
     while step < options.steps:
         for image, target, candidates, _ in loader:
@@ -118,7 +122,8 @@ def main(options: argparse.Namespace) -> None:
             optimizer.step()
             schedule.step()
             averages.update(loss=loss, training=scores.argmax(1) == target)
-            progress(step := step + 1)
+            step += 1
+            progress(step)
 
             if step % options.validate_every == 0 or step == options.steps:
                 row = {"step": step, "training": averages.compute(across_ranks=True)["training"]}

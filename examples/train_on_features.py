@@ -23,9 +23,8 @@ def open_encoder(name: str, device: str) -> rg.Features:
 
 @torch.no_grad()
 def report(agents: LinearAgents, part: rg.Catalog, features: rg.Features, column: str) -> str:
-    sketch, target, photos, _ = rg.GameLoader(part, GAME, 2048, games=2048, pixels=features).batch(
-        0
-    )
+    loader = rg.GameLoader(part, GAME, 2048, games=2048, pixels=features)
+    sketch, target, photos, _ = loader.batch(0)
     message = agents.speak(sketch)
     accuracy, shuffled = (
         (agents.choose(heard, photos).argmax(1) == target).float().mean()

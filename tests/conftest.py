@@ -6,7 +6,6 @@ from unittest.mock import MagicMock
 
 import pytest
 import torch
-from packaging.version import Version
 
 import refgame as rg
 from refgame._cli.demo_set.draw import draw_demo_set
@@ -30,10 +29,7 @@ else:
 NEEDS = {
     "gpu": (torch.cuda.is_available(), "needs a CUDA device"),
     "dali": (has_dali(), "needs NVIDIA DALI"),
-    "triton": (
-        any(Version(d.version) >= Version("3.3") for d in distributions(name="triton")),
-        "needs Triton 3.3",
-    ),
+    "triton": (any(distributions(name="triton")), "needs Triton"),
 }
 
 

@@ -1,4 +1,10 @@
-"""A data loader for image referential games."""
+"""A data loader for image referential games.
+
+A `Catalog` lists the images, a `Game` says which of them meet, and `Pixels` or `Features` what the
+players see. A `GameLoader` joins the three, and yields each `Batch`. More kinds of game are in
+`refgame.samplers`, helpers for a training loop in `refgame.train`, and forms for other trainers in
+`refgame.adapters`.
+"""
 
 from ._augment import Augment
 from ._errors import (
@@ -15,10 +21,9 @@ from ._errors import (
 from ._features import Features
 from ._games.dealer import Deal
 from ._games.game import Game
-from ._loader.batch import Batch
+from ._loader.batch import Batch, pairwise_cosine
 from ._loader.catalog import Catalog
 from ._loader.loader import GameLoader
-from ._loader.similarity import pairwise_cosine
 from ._pixels import Pixels
 from ._version import VERSION
 from .samplers._fixed.games import FixedGames

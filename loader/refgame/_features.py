@@ -30,7 +30,7 @@ class Features:
         encoder = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 16, stride=16), torch.nn.Flatten())
         features = rg.Features(encoder, rg.Pixels(64), dtype=torch.float16)
         catalog = rg.Catalog.open("refgame-demo/data")
-        loader = rg.GameLoader(catalog, rg.Game(4), pixels=features)
+        loader = rg.GameLoader(catalog, rg.Game(4), 32, pixels=features)
     """
 
     model: Callable[[torch.Tensor], torch.Tensor] = field(repr=False)

@@ -8,30 +8,6 @@ from refgame._cli.main import main
 from support.helpers import as_tensor
 
 
-def test_the_public_names():
-    assert rg.__all__ == [
-        "Augment",
-        "BackendError",
-        "Batch",
-        "Catalog",
-        "DataError",
-        "Deal",
-        "Features",
-        "FixedGames",
-        "Game",
-        "GameLoader",
-        "ImageError",
-        "OptionError",
-        "Pixels",
-        "RefgameError",
-        "RefgameWarning",
-        "ResourceError",
-        "ServiceError",
-        "StateError",
-        "pairwise_cosine",
-    ]
-
-
 def test_demo_draws_plays_and_saves_a_sheet(tmp_path, capsys):
     assert main(["demo", "--out", str(tmp_path)]) == 0
     assert capsys.readouterr().out.count("games/s") == 2

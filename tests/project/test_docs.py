@@ -1,7 +1,9 @@
-"""Runs the manual's examples, each page as one script."""
+"""Runs the manual's examples, each page as one script, and those in the public docstrings."""
 
+import inspect
 import re
 import sys
+import textwrap
 from pathlib import Path
 from types import ModuleType
 
@@ -10,6 +12,7 @@ import torch
 from torch import nn
 
 import refgame as rg
+from refgame import adapters, compat, samplers, train
 from support import stand_ins
 from support.serving import service
 
@@ -45,24 +48,55 @@ def small_timm(monkeypatch):
     monkeypatch.setitem(sys.modules, "timm", module)
 
 
+@pytest.fixture
+def beside_the_demo_set(demo_root, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("refgame-demo").symlink_to(demo_root.parent)
+
+
 def examples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
+def run(example, title, names, request):
+    if USUAL_URL in example:
+        example = example.replace(USUAL_URL, request.getfixturevalue("demo_service").url)
+    exec(compile(example, title, "exec"), names)
+
+
+def example_in_docstring(value):
+    docstring = inspect.cleandoc(value.__doc__ or "")
+    found = re.search(r"^Example:\n((?: +.*\n?|\n)+)", docstring, re.MULTILINE)
+    return textwrap.dedent(found[1]) if found else None
+
+
+def names_to_exemplify():
+    """Each public class but the kinds of error, and whatever else has an example."""
+    for module in (rg, samplers, train, adapters, compat):
+        for name in module.__all__:
+            value = getattr(module, name)
+            needs_one = inspect.isclass(value) and not issubclass(value, Exception)
+            if needs_one or example_in_docstring(value):
+                yield pytest.param(value, id=name)
+
+
+@pytest.mark.parametrize("value", list(names_to_exemplify()))
+def test_a_docstring_has_an_example_that_runs(value, beside_the_demo_set, request):
+    example = example_in_docstring(value)
+    assert example, "a public class needs an `Example:` block"
+    run(example, value.__name__, {"rg": rg, "torch": torch}, request)
+
+
 @pytest.mark.filterwarnings("ignore:::lightning", "ignore:.*LeafSpec")
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
-def test_the_examples_run(page, demo_root, tmp_path, monkeypatch, request):
-    monkeypatch.chdir(tmp_path)
-    Path("refgame-demo").symlink_to(demo_root.parent)
+def test_the_examples_run(page, beside_the_demo_set, request):
     names = {"rg": rg, "torch": torch, "catalog": rg.Catalog.open("refgame-demo/data")}
     if page.name in ("columns.md", "workloads.md"):
         stand_ins.write_all()
     if page.name == "tutorial.md":
         request.getfixturevalue("small_timm")
     for example in examples(page):
-        if USUAL_URL in example:
-            example = example.replace(USUAL_URL, request.getfixturevalue("demo_service").url)
-        exec(compile(example, page.name, "exec"), names)
+        run(example, page.name, names, request)
     if page.name == "tutorial.md":
         check_the_agents_communicate(**names)
     if page.name == "columns.md":

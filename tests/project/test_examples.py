@@ -25,7 +25,6 @@ RUN = """
     if when := os.environ.get("DIE"):
         module, name, count = when.split()
         setattr(eval(module), name, then_die(getattr(eval(module), name), int(count)))
-    torch.set_num_threads(2)  # With torch 2.4, a fork has only one, and sums would round otherwise.
     sys.argv = sys.argv[1:]
     sys.path.insert(0, os.path.dirname(sys.argv[0]))
     runpy.run_path(sys.argv[0], run_name="__main__")

@@ -175,10 +175,7 @@ if rank == 0:
 dist.barrier()
 parallel(torch.rand(2, 3, 32, 32)).sum().backward()
 
-try:
-    from torch.distributed.fsdp import fully_shard
-except ImportError:  # As in torch 2.4.
-    from torch.distributed._composable.fsdp import fully_shard
+from torch.distributed.fsdp import fully_shard
 try:
     catalog.load(rg.Features(fully_shard(Eye()), PIXELS), device="cpu")
     sys.exit("a sharded model was accepted")

@@ -191,7 +191,7 @@ def test_loading_runs_no_code(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_only_passing_errors_are_retried(tmp_path, monkeypatch):
+def test_only_temporary_errors_are_retried(tmp_path, monkeypatch):
     faults, fsync = [errno.EIO, errno.ENOSPC, errno.ESTALE], os.fsync
 
     def unreliable(file):
@@ -204,6 +204,18 @@ def test_only_passing_errors_are_retried(tmp_path, monkeypatch):
         train.save_checkpoint(tmp_path / "a.pt", step=1)
     train.save_checkpoint(tmp_path / "a.pt", step=2)
     assert train.load_checkpoint(tmp_path / "a.pt") == {"step": 2}
+
+
+def test_a_lasting_error_is_retried_three_times(tmp_path, monkeypatch):
+    def failing(file):
+        raise OSError(errno.EIO, "a fault")
+
+    pauses = []
+    monkeypatch.setattr(os, "fsync", failing)
+    monkeypatch.setattr("time.sleep", pauses.append)
+    with pytest.raises(train.CheckpointError, match=r"cannot write .* a fault"):
+        train.save_checkpoint(tmp_path / "a.pt", step=1)
+    assert pauses == [0.1, 1, 5]
 
 
 @pytest.mark.parametrize(("best", "step"), [("max", 1), ("min", 4)])
@@ -309,7 +321,6 @@ assert sorted(os.listdir(sys.argv[1])) == ["last.pt", "options.json", "step-0000
 averages = train.Averages()
 averages.update(loss=torch.tensor(float(rank)), weight=1 + 2 * rank, **{f"own{rank}": 5})
 assert averages.compute(across_ranks=True) == {"loss": 0.75, "own0": 5, "own1": 5}
-torch.distributed.barrier()  # torch 2.4 can deadlock if a gather has only just ended.
 torch.distributed.destroy_process_group()
 """
 

@@ -17,18 +17,24 @@ _CROP_ATTEMPTS = 10
 
 def draw_params(pixels: Pixels, dice: Dice) -> NDArray[np.float32]:
     """The fields of `Params`, and then any blur's taps, along a new last axis."""
-    augment, shape = cast(Augment, pixels.augment), dice.bits.shape
+    augment = cast(Augment, pixels.augment)
+    shape = dice.bits.shape
     dice = Dice(dice.bits.ravel())
-    stored = (np.full(len(dice.bits), side) for side in row_format(pixels).shape[1:])
-    top, left, height, width = draw_boxes(augment, dice, *stored)
-    y_step, x_step = height / pixels.shape[1], width / pixels.shape[2]
+    count = len(dice.bits)
+    stored_heights, stored_widths = (np.full(count, side) for side in row_format(pixels).shape[1:])
+    top, left, height, width = draw_boxes(augment, dice, stored_heights, stored_widths)
+    # How far apart, in stored pixels, the output's pixels lie.
+    y_step = height / pixels.shape[1]
+    x_step = width / pixels.shape[2]
     flipped = dice.fork("flip").uniform() < augment.flip
     jittered = dice.fork("jitter").uniform() < augment.jitter
 
     def jitter(name: str, centre: float, least: float) -> Floats:
-        if not (strength := getattr(augment, name)):
-            return np.full(len(jittered), centre)
-        low, high = max(least, centre - strength), centre + strength
+        strength = getattr(augment, name)
+        if not strength:
+            return np.full(count, centre)
+        low = max(least, centre - strength)
+        high = centre + strength
         return np.where(jittered, low + (high - low) * dice.fork(name).uniform(), centre)
 
     params = Params(
@@ -43,11 +49,12 @@ def draw_params(pixels: Pixels, dice: Dice) -> NDArray[np.float32]:
         brightness=jitter("brightness", 1.0, 0),
         contrast=jitter("contrast", 1.0, 0),
         saturation=jitter("saturation", 1.0, 0),
-        hue=6 * jitter("hue", 0.0, -1),
+        hue=6 * jitter("hue", 0.0, -1),  # In sixths of the colour circle.
         gray=dice.fork("gray").uniform() < augment.gray,
     )
     draws = np.stack(params, axis=-1, dtype=np.float32)
-    if radius := blur_radius(pixels):
+    radius = blur_radius(pixels)
+    if radius:
         low, high = augment.sigma
         sigmas = low + (high - low) * dice.fork("sigma").uniform()
         taps = gaussian_taps(sigmas, dice.fork("blur").uniform() < augment.blur, radius)
@@ -67,19 +74,24 @@ def _crop_size(augment: Augment, dice: Dice, height: Ints, width: Ints) -> tuple
     """Distributed as in torchvision's `RandomResizedCrop`."""
     if augment.crop is None:
         return height.astype(float), width.astype(float)
-    (least, most), (narrowest, widest) = augment.crop, augment.ratio
+    least, most = augment.crop
+    narrowest, widest = augment.ratio
     # If no attempt fits, the largest crop with an allowed ratio.
     heights = np.clip(np.rint(width / narrowest), 1, height)
     widths = np.clip(np.rint(height * widest), 1, width)
-    waiting = np.arange(len(dice.bits))
+    waiting = np.arange(len(dice.bits))  # The images for which no attempt has fitted yet.
     for attempt in range(_CROP_ATTEMPTS):
         own = dice[waiting].fork(attempt)
         area = height * width * (least + (most - least) * own.fork("area").uniform())
         ratio = narrowest * np.exp(math.log(widest / narrowest) * own.fork("ratio").uniform())
-        high, wide = np.rint(np.sqrt(area / ratio)), np.rint(np.sqrt(area * ratio))
+        high = np.rint(np.sqrt(area / ratio))
+        wide = np.rint(np.sqrt(area * ratio))
         fits = (high >= 1) & (high <= height) & (wide >= 1) & (wide <= width)
-        heights[waiting[fits]], widths[waiting[fits]] = high[fits], wide[fits]
-        if not len(waiting := waiting[~fits]):
+        heights[waiting[fits]] = high[fits]
+        widths[waiting[fits]] = wide[fits]
+        if fits.all():
             break
-        height, width = height[~fits], width[~fits]
+        waiting = waiting[~fits]
+        height = height[~fits]
+        width = width[~fits]
     return heights, widths

@@ -36,26 +36,33 @@ class Position:
     games_done: int = 0
     """What all ranks have received of this epoch, in the latest pass."""
     is_loaded: bool = False
-    """Whether nothing has moved it since it was loaded."""
+    """Whether it still stands where a loaded state put it."""
     loads: int = 0
     """How often a state was loaded. An open pass starts over from each new one."""
     batches: int = 0
+    """For `Stats`, as is `wait_seconds`. Neither is saved."""
     wait_seconds: float = 0.0
 
     def checked_epoch(self, epoch: object) -> int:
+        """The games of all epochs up to this one must be countable in an int64."""
         return whole("epoch", epoch, 0, (2**63 - 1) // self.games - 1)
 
     def set_epoch(self, epoch: int) -> None:
-        if (epoch := self.checked_epoch(epoch)) != self.epoch:
-            is_finished = self.is_loaded and (self.epoch, self.start) == (epoch + 1, 0)
-            self._move_to(epoch, self.games if is_finished else 0)
+        epoch = self.checked_epoch(epoch)
+        if epoch == self.epoch:
+            return
+        was_saved_at_its_end = self.is_loaded and self.epoch == epoch + 1 and self.start == 0
+        self._move_to(epoch, self.games if was_saved_at_its_end else 0)
 
     def advance(self, epoch: int, games_done: int, is_last: bool) -> None:
         """Counts a pass's batch, unless the loader has been set to another epoch meanwhile."""
-        if epoch == self.epoch and is_last:
+        if epoch != self.epoch:
+            return
+        if is_last:
             self._move_to(epoch + 1, 0)
-        elif epoch == self.epoch:
-            self.games_done, self.is_loaded = games_done, False
+        else:
+            self.games_done = games_done
+            self.is_loaded = False
 
     def save(self, identity: Identity) -> dict[str, int | str]:
         where = {"version": VERSION, "epoch": self.epoch, "games_done": self.games_done}
@@ -81,8 +88,11 @@ class Position:
         except (OptionError, TypeError) as error:
             raise StateError(f"this is not a loader's state: {error}") from None
         self._move_to(self.checked_epoch(epoch), done)
-        self.is_loaded, self.loads = True, self.loads + 1
+        self.is_loaded = True
+        self.loads += 1
 
     def _move_to(self, epoch: int, games_done: int) -> None:
-        self.epoch, self.start, self.games_done = epoch, games_done, games_done
+        self.epoch = epoch
+        self.start = games_done
+        self.games_done = games_done
         self.is_loaded = False

@@ -1,5 +1,6 @@
 """Which games a rank plays at each step."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ class Steps(NamedTuple):
 
     numbers: Ints
     valid: Flags
+    """False for padding: games that a rank plays only to have as many as the others."""
 
 
 @dataclass(frozen=True)
@@ -45,31 +47,45 @@ class Schedule:
         return 0 if self.drop_last else (self.games - self.start) % self.stride
 
     def __len__(self) -> int:
-        full, rest = divmod(self.games - self.start, self.stride)
-        return full + (rest > 0 and not self.drop_last)
+        full = (self.games - self.start) // self.stride
+        return full + 1 if self.games_in_short_step else full
 
     def done_after(self, step: int) -> int:
         """The games that all ranks together have played by the end of a step."""
         return min(self.games, self.start + (step + 1) * self.stride)
 
     def steps(self, first: int, most: int) -> Steps:
-        """From step `first` on. A short last step comes alone."""
+        """At most `most` steps, from step `first` on. A short last step comes alone."""
         full, rest = divmod(self.games - self.start, self.stride)
         if first < full:
             starts = self.start + np.arange(first, min(first + most, full)) * self.stride
             numbers = starts[:, None] + self.rank * self.batch_size + np.arange(self.batch_size)
             return Steps(numbers, np.ones(numbers.shape, bool))
-        if self.whole_batches:  # The first ranks take one each, and the others pad with the first.
-            is_own = self.rank * self.batch_size < rest
-            first_game = self.games - rest + self.rank * self.batch_size if is_own else 0
-            numbers = first_game + np.arange(self.batch_size)[None]
-            return Steps(numbers, np.full(numbers.shape, is_own))
-        share, longer = divmod(rest, self.world_size)
-        places = np.arange(share + (longer > 0))
+        if self.whole_batches:
+            return self._last_pools(rest)
         if self.pads_last_ranks:
-            own = self.games - rest + self.rank * len(places) + places
-            return Steps(own[None] % self.games, own[None] < self.games)
-        # The first ranks take one more game. The others pad with one from the epoch's beginning.
-        valid = places < share + (self.rank < longer)
-        own = self.games - rest + self.rank * share + min(self.rank, longer) + places
-        return Steps(np.where(valid, own, (self.rank - longer) % self.games)[None], valid[None])
+            return self._last_games_in_rank_order(rest)
+        return self._last_games_shared_evenly(rest)
+
+    def _last_pools(self, rest: int) -> Steps:
+        """The first ranks take one pool each. The others pad with the epoch's first pool."""
+        has_own = self.rank * self.batch_size < rest
+        first_game = self.games - rest + self.rank * self.batch_size if has_own else 0
+        numbers = first_game + np.arange(self.batch_size)[None]
+        return Steps(numbers, np.full(numbers.shape, has_own))
+
+    def _last_games_in_rank_order(self, rest: int) -> Steps:
+        """Each rank is filled before the next. Padding goes on from the epoch's beginning."""
+        size = math.ceil(rest / self.world_size)
+        numbers = self.games - rest + self.rank * size + np.arange(size)[None]
+        return Steps(numbers % self.games, numbers < self.games)
+
+    def _last_games_shared_evenly(self, rest: int) -> Steps:
+        """The first ranks take one game more. The others pad with one of the epoch's first."""
+        share, longer_ranks = divmod(rest, self.world_size)
+        own_games = share + 1 if self.rank < longer_ranks else share
+        first_game = self.games - rest + self.rank * share + min(self.rank, longer_ranks)
+        padding = (self.rank - longer_ranks) % self.games
+        places = np.arange(math.ceil(rest / self.world_size))[None]
+        valid = places < own_games
+        return Steps(np.where(valid, first_game + places, padding), valid)

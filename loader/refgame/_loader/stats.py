@@ -7,7 +7,7 @@ COUNTS = ("decoded", "fallbacks", "from_disk", "downloaded", "encoded")
 
 @dataclass(frozen=True)
 class Stats:
-    """The counts of images cover all loaders that share this one's rows."""
+    """What `loader.stats` gives. The counts of images cover all loaders that share its rows."""
 
     decoder: str
     kernel: str

@@ -1,7 +1,7 @@
 """What Accelerate's own wrapper would do for a `DataLoader`, less the sharding.
 
 That wrapper shards again, and fetches one batch ahead, so a state that is saved inside it would
-skip a batch. Ours therefore passes for one that is prepared already, and takes on these duties.
+skip a batch. So ours tells Accelerate that it is prepared already, and does these duties itself.
 """
 
 from collections.abc import Iterator
@@ -38,7 +38,8 @@ def require_support(accelerator: Any, loader: GameLoader) -> None:
 
 def accelerated_pass(accelerator: Any, loader: GameLoader, is_moved: bool) -> Iterator[Batch]:
     # `gather_for_metrics` cuts padding off the end of all ranks' games, so it must all be there.
-    batches, progress = loader._iterate(pads_last_ranks=True), _Progress()
+    batches = loader._iterate(pads_last_ranks=True)
+    progress = _Progress()
     accelerator.gradient_state._add_dataloader(progress)
     try:
         for batch in batches:

@@ -4,9 +4,11 @@ Iterating it iterates the `GameLoader`, with no workers and no collation. Its `s
 `batch_sampler` and `dataset` are there for trainers that take a `DataLoader` apart.
 """
 
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from types import FrameType
 from typing import Any
 
 import torch
@@ -17,7 +19,6 @@ from .._loader.batch import Batch
 from .._loader.loader import GameLoader
 from .._options import instance_of
 from ._accelerate import accelerated_pass, require_support
-from ._callers import calling_method
 
 _NO_WORKERS = (
     "as_dataloader takes no worker processes, each of which would play the same games. The loader "
@@ -33,6 +34,13 @@ def as_dataloader(loader: GameLoader) -> "GameDataLoader":
     """The loader as a real `DataLoader`, which Fabric and Accelerate can set up and checkpoint.
 
     The two share one position, so `loader.epoch` and `loader.set_epoch` go on working.
+
+    Example:
+        from refgame import adapters
+
+        loader = rg.GameLoader(rg.Catalog.open("refgame-demo/data"), rg.Game(4), 32)
+        dataloader = adapters.as_dataloader(loader)
+        assert isinstance(dataloader, torch.utils.data.DataLoader)
     """
     instance_of("loader", loader, GameLoader)
     return GameDataLoader(loader)
@@ -59,7 +67,8 @@ class GameDataLoader(DataLoader[Any]):
         )
         self.loader = loader
         self._begin_pass: Callable[[], Iterator[Batch]] = loader.__iter__
-        self._was_measured = self._is_prepared = False
+        self._was_measured = False
+        self._is_prepared = False
         vars(self)["batch_sampler"] = _Steps(self)  # DataLoader forbids assigning to it.
 
     def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
@@ -86,7 +95,8 @@ class GameDataLoader(DataLoader[Any]):
     @property
     def _is_accelerate_prepared(self) -> bool:
         """Asking this is all that `Accelerator.prepare` does with a loader that says yes."""
-        if (call := calling_method("Accelerator")) and "data_loader" in call.f_locals:
+        call = _calling_method("Accelerator")
+        if call and "data_loader" in call.f_locals:
             self._prepare(call.f_locals["self"], call.f_locals.get("device_placement"))
         return True
 
@@ -111,7 +121,8 @@ class _RankSampler(DistributedSampler[int]):
     """This rank's game numbers. Its base class tells Lightning and Fabric not to shard again."""
 
     def __init__(self, loader: GameLoader) -> None:
-        self._loader, self._is_epoch_chosen = loader, False
+        self._loader = loader
+        self._is_epoch_chosen = False
 
     @property
     def num_replicas(self) -> int:  # type: ignore[override]
@@ -133,7 +144,7 @@ class _RankSampler(DistributedSampler[int]):
 
     def set_epoch(self, epoch: int) -> None:
         # Fabric passes its own count of passes, which starts from 0 again after a resume.
-        if not calling_method("_FabricDataLoader"):
+        if not _calling_method("_FabricDataLoader"):
             self._loader.set_epoch(epoch)
             self._is_epoch_chosen = True
             return
@@ -163,7 +174,8 @@ class _Games(Dataset[Any]):
     def __getitems__(self, tickets: Sequence[object]) -> Batch:
         if torch.utils.data.get_worker_info():
             raise OptionError(_NO_WORKERS)
-        if not isinstance(ticket := tickets[0], _Ticket):
+        ticket = tickets[0]
+        if not isinstance(ticket, _Ticket):
             raise OptionError(_NOT_IN_PARTS)
         return ticket.fetch(ticket.step)
 
@@ -174,7 +186,8 @@ class _Ticket:
     fetch: Callable[[int], Batch]
 
     def __reduce__(self) -> tuple[object, ...]:
-        return int, (self.step,)  # If it failed to pickle, a worker would hang, not refuse it.
+        # A worker must receive something in order to refuse it. A failed pickle would hang it.
+        return int, (self.step,)
 
 
 class _Steps:
@@ -185,23 +198,26 @@ class _Steps:
     """
 
     def __init__(self, dataloader: GameDataLoader) -> None:
-        self._dataloader, self._loader = dataloader, dataloader.loader
+        self._dataloader = dataloader
+        self._loader = dataloader.loader
 
     def __len__(self) -> int:
         return len(self._loader)
 
     def __iter__(self) -> Iterator[list[_Ticket]]:
-        if calling_method("DataLoaderShard", "DataLoaderDispatcher"):
+        if _calling_method("DataLoaderShard", "DataLoaderDispatcher"):
             raise OptionError(_NOT_IN_PARTS)
         batches: Iterator[Batch] | None = None
-        step, expected = 0, 0
+        step = 0
+        expected = 0
         end = len(self) if self._steps_left() else 0
 
         def fetch(asked: int) -> Batch:
             nonlocal batches, end, expected
             if batches is None:
                 self._skip(asked)
-                batches, end = iter(self._dataloader), asked + self._steps_left()
+                batches = iter(self._dataloader)
+                end = asked + self._steps_left()
             elif asked != expected:
                 raise OptionError(_NOT_IN_PARTS)
             expected = asked + 1
@@ -212,13 +228,14 @@ class _Steps:
                 yield [_Ticket(step, fetch)]
                 step += 1
         finally:
-            batches = None  # Accelerate must hear now that the pass is over.
+            batches = None  # Dropping the iterator closes it, which tells Accelerate of the end.
 
     def _steps_left(self) -> int:
         return len(replace(self._loader._schedule, start=self._loader._position.start))
 
     def _skip(self, steps: int) -> None:
-        loader, position = self._loader, self._loader._position
+        loader = self._loader
+        position = loader._position
         games = steps * loader._schedule.stride
         if games in (0, position.start):
             return
@@ -233,3 +250,14 @@ class _Steps:
 
 def _as_it_is(batch: Any) -> Any:
     return batch
+
+
+def _calling_method(*class_names: str) -> FrameType | None:
+    """The nearest call on this thread's stack to a method of one of these classes.
+
+    It tells which trainer is calling, where the call itself does not say.
+    """
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_code.co_qualname.partition(".")[0] not in class_names:
+        frame = frame.f_back
+    return frame

@@ -28,6 +28,13 @@ class EggLoader:
             i's target at position i, as EGG's losses assume.
         repeat: Play the same games in every pass, as for validation. It then need not be among
             the callbacks.
+
+    Example:
+        from refgame import adapters
+
+        loader = rg.GameLoader(rg.Catalog.open("refgame-demo/data"), rg.Game(4), 32)
+        validation_data = adapters.EggLoader(loader, repeat=True)
+        sender, target, candidates, info = next(iter(validation_data))
     """
 
     def __init__(
@@ -36,19 +43,23 @@ class EggLoader:
         instance_of("loader", loader, GameLoader)
         one_of("form", form, tuple(_FORMS))
         one_of("repeat", repeat, (False, True))
-        self.loader, self.form, self.repeat = loader, form, repeat
-        self.batch_size, self.dataset = loader.batch_size, loader.dataset
+        self.loader = loader
+        self.form = form
+        self.repeat = repeat
+        self.batch_size = loader.batch_size
+        self.dataset = loader.dataset
         self._epoch = loader.epoch if repeat else None
 
         first = loader.batch(0)
         self._convert(first)  # Games that don't fit the form are refused before training starts.
-        if texts := [name for name in first.info if name not in _tensors(first)]:
+        texts = [name for name in first.info if name not in _tensors(first)]
+        if texts:
             warn(f"EGG's logs hold only tensors, so info lacks {some(texts)}: use token numbers")
         # EGG joins an epoch's batches along axis 0, so no other axis may vary with their size.
         self._needs_full_batches = form == "signal_game" or _is_pool(first)
-        if (steps := len(self)) < len(loader):
+        if len(self) < len(loader):
             stride = loader.batch_size * loader.world_size
-            if not steps:
+            if len(self) == 0:
                 raise OptionError(
                     f"EGG needs full batches of these games, but an epoch has {loader.games} and a "
                     f"step takes {stride}. Lower batch_size, or raise games"
@@ -77,7 +88,9 @@ class EggLoader:
 
     def _convert(self, batch: Batch) -> tuple[Any, ...]:
         batch = batch._replace(info=_tensors(batch))
-        return _FORMS[self.form](_in_order(batch) if _is_pool(batch) else batch)
+        if _is_pool(batch):
+            batch = _in_order(batch)
+        return _FORMS[self.form](batch)
 
     @property
     def sampler(self) -> Self:
@@ -130,22 +143,25 @@ def _in_order(batch: Batch) -> Batch:
     return Batch(sender, places, pool[target], info | moved)
 
 
+def _sender_sees_all_with_the_target_first(batch: Batch) -> bool:
+    seen = batch.info["sender_class"]
+    shown = batch.info["candidate_class"]
+    if shown.ndim != 2 or seen.shape != shown.shape or "sender_mask" in batch.info:
+        return False
+    if (batch.target >= shown.shape[1]).any():  # Some game has no right candidate.
+        return False
+    return torch.equal(seen[:, :1], shown.gather(1, batch.target[:, None]))
+
+
 def _signal_game(batch: Batch) -> tuple[Any, ...]:
-    sender, target, candidates, info = batch
-    seen, shown = info["sender_class"], info["candidate_class"]
-    if not (
-        shown.ndim == 2
-        and seen.shape == shown.shape
-        and "sender_mask" not in info
-        and (target < shown.shape[1]).all()
-        and torch.equal(seen[:, :1], shown.gather(1, target[:, None]))
-    ):
+    if not _sender_sees_all_with_the_target_first(batch):
         raise OptionError(
             "in signal_game, the sender sees all K images with the target first: give the "
             "GameLoader samplers.SenderSeesAll(Game(K)) as its game"
         )
-    sender, candidates = (images.transpose(0, 1).contiguous() for images in (sender, candidates))
-    return sender, target, candidates, info
+    sender = batch.sender.transpose(0, 1).contiguous()
+    candidates = batch.candidates.transpose(0, 1).contiguous()
+    return sender, batch.target, candidates, batch.info
 
 
 def _emcom_as_ssl(batch: Batch) -> tuple[Any, ...]:

@@ -2,16 +2,15 @@
 
 import argparse
 import os
-import random
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from .._errors import BackendError
 from .._kernels.devices.choose import current_gpu
 from .._runtime.buffers import CPU
+from ..train import seed_everything
 
 _PROJECT = "../visual_communication_II"
 # A flag's type is that of its default.
@@ -69,8 +68,7 @@ def parse_arguments(args: Sequence[str] | None = None) -> argparse.Namespace:
         opt.outf = os.environ.get("SLURM_JOB_DIR", opt.outf)
     if "SLURM_JOB_ID" in os.environ:
         opt.job_id = os.environ["SLURM_JOB_ID"]
-    for seed in (random.seed, np.random.seed, torch.manual_seed):  # torch seeds every GPU too.
-        seed(opt.manualSeed)
+    seed_everything(opt.manualSeed)
     if opt.cuda:
         torch.backends.cudnn.benchmark = True
     return opt
@@ -79,6 +77,7 @@ def parse_arguments(args: Sequence[str] | None = None) -> argparse.Namespace:
 def device_of(opt: Any) -> torch.device:
     if not opt.cuda:
         return CPU
-    if (gpu := current_gpu()) is None:
+    gpu = current_gpu()
+    if gpu is None:
         raise BackendError(f"opt.cuda is {opt.cuda}, but torch finds no CUDA device: pass --cuda 0")
     return gpu

@@ -1,6 +1,5 @@
 """The batch builders that take `(sketch, target, candidates)` items from `loader.dataset`."""
 
-import random
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 import torch
 
 from .._errors import OptionError
+from ..train._random import generator_states, restore_generators
 from ._arguments import device_of
 from ._files import Tensors
 
@@ -16,7 +16,8 @@ _IMAGE_SHAPE = (3, 128, 128)
 
 def get_batch(opt: Any, loader: Any, cnt: int, test: bool = False, *, limit: int = 1000) -> Tensors:
     """Batch number `cnt` of the first `limit` items, padded with zeros. If `test`, random items."""
-    size, dataset = opt.batch_size, loader.dataset
+    size = opt.batch_size
+    dataset = loader.dataset
     if not test:
         return _stack(opt, dataset, range(cnt * size, min((cnt + 1) * size, limit)))
     if size > len(dataset):
@@ -35,14 +36,17 @@ def get_val_batch(opt: Any, loader: Any) -> Tensors:
 
 
 def _stack(opt: Any, dataset: Any, indices: Iterable[int]) -> Tensors:
-    device, items = device_of(opt), [_item(dataset, index) for index in indices]
+    device = device_of(opt)
+    items = [_item(dataset, index) for index in indices]
     first_sketch, _, first_candidates = items[0] if items else _peek(dataset)
     count = first_candidates.shape[-4] if first_candidates.dim() >= 4 else len(first_candidates)
     targets = torch.zeros(opt.batch_size, dtype=torch.int64)
     sender = torch.zeros(opt.batch_size, *_image_shape(first_sketch), device=device)
     receiver = torch.zeros(opt.batch_size, count, *_image_shape(first_candidates), device=device)
     for game, (sketch, target, candidates) in enumerate(items):
-        sender[game], targets[game], receiver[game] = sketch, target, candidates
+        sender[game] = sketch
+        targets[game] = target
+        receiver[game] = candidates
     return targets.to(device), sender, receiver
 
 
@@ -60,9 +64,7 @@ def _item(dataset: Any, index: int) -> Any:
 
 def _peek(dataset: Any) -> Any:
     """The first item, for its shapes. A data set may draw random numbers, which are put back."""
-    states = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    states = generator_states()
     item = _item(dataset, 0)
-    random.setstate(states[0])
-    np.random.set_state(states[1])
-    torch.set_rng_state(states[2])
+    restore_generators([states], rank=0)
     return item

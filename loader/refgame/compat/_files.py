@@ -30,17 +30,21 @@ def get_batch_random(opt: Any, category_list: Sequence[str]) -> NamedTensors:
         raise OptionError(
             f"game_size={opt.game_size} needs {size} categories; got {len(category_list)}"
         )
-    library, games, paths = library_at(opt.data_root), [], []
-    # These calls take from the generator exactly what `np.random.choice` would.
-    permutation, below = np.random.permutation, np.random.randint
+    library = library_at(opt.data_root)
+    games = []
+    paths = []
+    # These calls take from the generator exactly what `np.random.choice` would, in less time.
     for _ in range(batch_size):
-        categories = [category_list[c] for c in permutation(len(category_list))[:size].tolist()]
-        target, candidates = int(below(size)), []
+        chosen = np.random.permutation(len(category_list))[:size].tolist()
+        categories = [category_list[number] for number in chosen]
+        target = int(np.random.randint(size))
+        candidates = []
         for place, category in enumerate(categories):
             photos = library.photos(category)
             if place == target:
-                sketch = photos[below(len(photos))].removesuffix(PHOTO_SUFFIX) + SKETCH_SUFFIX
-            candidates.append(photos[below(len(photos))])
+                sketched = photos[np.random.randint(len(photos))]
+                sketch = sketched.removesuffix(PHOTO_SUFFIX) + SKETCH_SUFFIX
+            candidates.append(photos[np.random.randint(len(photos))])
         games.append(Written(sketch, candidates, target, []))
         folder = os.path.dirname(os.path.join(opt.data_root, categories[target], ""))
         paths.append(os.path.join(folder, posixpath.basename(sketch)))
@@ -88,7 +92,10 @@ def get_batch_pairs(opt: Any, pair_list: Iterable[str]) -> NamedTensors:
 
 
 def _sizes(opt: Any) -> tuple[int, int]:
-    return whole("opt.batch_size", opt.batch_size, 1), whole("opt.game_size", opt.game_size, 2) - 1
+    """The games in a batch, and the candidates in a game."""
+    batch_size = whole("opt.batch_size", opt.batch_size, 1)
+    game_size = whole("opt.game_size", opt.game_size, 2)
+    return batch_size, game_size - 1
 
 
 def _first_games(opt: Any, lines: Iterable[str], source: str, *, fill: bool) -> list[Written]:
@@ -96,9 +103,9 @@ def _first_games(opt: Any, lines: Iterable[str], source: str, *, fill: bool) -> 
         raise OptionError(f"{source} must be a list of lines; got the text {lines[:60]!r}")
     batch_size, size = _sizes(opt)
     games = list(islice(parse_games(lines, source), batch_size))
-    if games and (found := len(games[0].candidates)) != size:
+    if games and len(games[0].candidates) != size:
         raise DataError(
-            f"{source}, line {games[0].line}: it has {found} candidates, "
+            f"{source}, line {games[0].line}: it has {len(games[0].candidates)} candidates, "
             f"but game_size={opt.game_size} means {size}"
         )
     if fill and len(games) < batch_size:

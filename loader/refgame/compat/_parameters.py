@@ -12,7 +12,15 @@ def get_parameters(modules: Iterable[nn.Module]) -> list[nn.Parameter]:
 
 
 class FreezeParameters(frozen):
-    """Inside a `with` block, the modules' parameters take no gradients."""
+    """Inside a `with` block, the modules' parameters take no gradients.
+
+    Example:
+        from refgame import compat
+
+        receiver = torch.nn.Linear(8, 4)
+        with compat.FreezeParameters([receiver]):
+            assert not receiver.weight.requires_grad
+    """
 
     def __init__(self, modules: Iterable[nn.Module]) -> None:
         self.modules = list(modules)

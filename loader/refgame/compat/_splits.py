@@ -12,10 +12,11 @@ from .._loader.catalog import Catalog
 from ..samplers._fixed.games import FixedGames
 from ._library import PHOTO_SUFFIX, PHOTOS_PER_CLASS, SKETCH_SUFFIX
 
-# The scripts' classifier has this many outputs. It learns from 7 sketches a class, and needs one
-# more for its test.
-_MOST_TRAINING_CLASSES, _FEWEST_SKETCHES = 30, 8
-# They cut a line at white space, and a name at its first `_ske`.
+# The outputs of the scripts' classifier.
+_MOST_TRAINING_CLASSES = 30
+# That classifier learns from 7 sketches of each class, and needs one more for its test.
+_FEWEST_SKETCHES = 8
+# The scripts cut a line at white space, and a name at its first `_ske`.
 _NAME = re.compile(r"(?!.*_ske.*_(img|ske)\.jpg)[^\s/]+/[^\s/]+_(img|ske)\.jpg")
 
 
@@ -23,7 +24,8 @@ def script_files(
     catalog: Catalog, game: Game, games: int, seed: int, unseen_classes: int | str | None
 ) -> dict[str, list[str]]:
     """The lines of each file, by what its name has after `--split_root`."""
-    if odd := [key for key in catalog.keys if not (_NAME.fullmatch(key) and key.isprintable())]:
+    odd = [key for key in catalog.keys if not (_NAME.fullmatch(key) and key.isprintable())]
+    if odd:
         raise DataError(
             f"the scripts read only <class>/<name>{PHOTO_SUFFIX} and <class>/<name>{SKETCH_SUFFIX},"
             f" with no space or other '_ske' in the path; got {some(odd, 3)}"
@@ -78,13 +80,15 @@ def _trained_on(catalog: Catalog, photos: dict[str, list[str]]) -> np.ndarray:
     """Marks the items that `get_batch_random` can draw."""
     first = [photo for names in photos.values() for photo in names[:PHOTOS_PER_CLASS]]
     drawn = {*first, *map(_sketch_of, first)}
-    if missing := sorted(drawn - set(catalog.keys)):
+    missing = sorted(drawn - set(catalog.keys))
+    if missing:
         raise DataError(f"the scripts would train on sketches that are missing: {some(missing, 3)}")
     return np.array([key in drawn for key in catalog.keys])
 
 
 def _pair_lines(part: Catalog, game: Game, games: int, seed: int) -> list[str]:
-    games, keys = max(games, len(part.items("sketch"))), part.keys
+    keys = part.keys
+    games = max(games, len(part.items("sketch")))
     deal = FixedGames.sample(part, game, games, seed=seed).deal(part, seed, 0, np.arange(games))
     if "correct" in deal.info:
         raise OptionError("a pair file has one right candidate: use other --distractors")
@@ -95,16 +99,18 @@ def _pair_lines(part: Catalog, game: Game, games: int, seed: int) -> list[str]:
         raise OptionError("in a pair file, the sender sees a sketch and the receiver photos")
     # The classifier passes over a repeated sender only if its lines follow each other. Otherwise
     # it would be tested on sketches that it has learned.
-    dealt = sorted(zip(*deal[:3], strict=True), key=lambda one: keys[one[0]])
-    return [
-        " ".join([*(_sketch_of(keys[item]) for item in candidates), keys[sender], str(target)])
-        for sender, candidates, target in dealt
-    ]
+    senders = [keys[item] for item in deal.sender]
+    lines = []
+    for number in sorted(range(games), key=senders.__getitem__):
+        candidates = [_sketch_of(keys[item]) for item in deal.candidates[number]]
+        lines.append(" ".join([*candidates, senders[number], str(deal.target[number])]))
+    return lines
 
 
 def _require_sketches_to_classify(lines: Sequence[str], classes: Sequence[str]) -> None:
     sketches = Counter(map(_folder_of, {line.split()[-2] for line in lines}))
-    if few := [name for name in classes if sketches[name] < _FEWEST_SKETCHES]:
+    few = [name for name in classes if sketches[name] < _FEWEST_SKETCHES]
+    if few:
         raise DataError(
             f"the scripts' classifier needs games on {_FEWEST_SKETCHES} sketches of each training "
             f"class, and these have fewer: {some(few)}. Leave them out with --classes"

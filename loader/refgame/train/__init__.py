@@ -2,9 +2,8 @@
 
 from ._averages import Averages, ProgressLine
 from ._checkpoint import CheckpointError, load_checkpoint, save_checkpoint
-from ._meta import inner_step
 from ._modes import evaluating, freeze, frozen
-from ._optimizer import Schedule, make_optimizer
+from ._optimizer import Schedule, inner_step, make_optimizer
 from ._random import seed_everything
 from ._run_folder import RunFolder
 from ._weights import Matched, count_parameters, load_matching

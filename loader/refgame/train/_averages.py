@@ -1,6 +1,7 @@
 """Running averages, and a line that shows them."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,11 +13,20 @@ from ._ranks import from_all_ranks, own_rank
 
 Amount = torch.Tensor | float
 _LINE = "{desc} {n:,}/{total:,}  {rate_noinv_fmt}  {postfix}"
-_LOOK = {"bar_format": _LINE, "unit": " steps", "ncols": 10_000}  # So that no digit is cut off.
+_LINE_WIDTH = 10_000  # tqdm would cut a line at the terminal's edge, even inside a number.
 
 
 class Averages:
-    """Weighted means. Sums stay on the values' device, so only `compute` waits for a GPU."""
+    """Weighted means. Sums stay on the values' device, so only `compute` waits for a GPU.
+
+    Example:
+        from refgame import train
+
+        averages = train.Averages()
+        averages.update(accuracy=torch.tensor([1.0, 1.0, 1.0]))
+        averages.update(accuracy=torch.tensor([0.0]))
+        assert averages.compute() == {"accuracy": 0.75}
+    """
 
     def __init__(self) -> None:
         self._sums: dict[str, tuple[Amount, Amount]] = {}
@@ -27,20 +37,20 @@ class Averages:
         A single weight is that of the whole value. Several, such as `info["valid"]`, go by element.
         """
         for name, value in values.items():
-            added = _weighted(name, value, weight)
+            added_total, added_count = _total_and_count(name, value, weight)
             total, count = self._sums.get(name, (0.0, 0.0))
-            self._sums[name] = (total + added[0], count + added[1])
+            self._sums[name] = (total + added_total, count + added_count)
 
     def compute(self, *, across_ranks: bool = False) -> dict[str, float]:
         """With `across_ranks`, every rank must call this. A mean of no weight is NaN."""
         states = from_all_ranks(self.state_dict()) if across_ranks else [self.state_dict()]
-        means = {}
-        for name in dict.fromkeys(name for state in states for name in state):
-            total, count = map(
-                sum, zip(*(state[name] for state in states if name in state), strict=True)
-            )
-            means[name] = total / count if count else math.nan
-        return means
+        totals: defaultdict[str, float] = defaultdict(float)
+        counts: defaultdict[str, float] = defaultdict(float)
+        for state in states:
+            for name, (total, count) in state.items():
+                totals[name] += total
+                counts[name] += count
+        return {name: totals[name] / count if count else math.nan for name, count in counts.items()}
 
     def reset(self) -> None:
         self._sums.clear()
@@ -55,36 +65,46 @@ class Averages:
         return "  ".join(f"{name} {mean:.4g}" for name, mean in self.compute().items())
 
 
-def _weighted(name: str, value: Amount, weight: Amount | None) -> tuple[Amount, Amount]:
+def _total_and_count(name: str, value: Amount, weight: Amount | None) -> tuple[Amount, Amount]:
+    """The weighted sum of a value, and the sum of its weights. A weight of 0 also hides a NaN."""
     if weight is None:
         weight = value.numel() if isinstance(value, torch.Tensor) else 1
     # In float64, since a float32 sum stops growing after some millions of games.
-    weights = weight.detach().double() if isinstance(weight, torch.Tensor) else float(weight)
-    if not isinstance(value, torch.Tensor):
-        if not isinstance(weights, torch.Tensor):
-            return (float(value) * weights if weights else 0.0), weights
-        count = weights.sum()
-        return torch.where(count != 0, float(value) * count, 0), count
-    values = value.detach().double()
-    if not isinstance(weights, torch.Tensor):
-        return (values.mean() * weights if weights else 0.0), weights
-    if not weights.dim():
-        values = values.mean()
-    elif values.dim() and values.shape != weights.shape:
-        raise OptionError(
-            f"{name} has the shape {list(values.shape)}, but weight {list(weights.shape)}"
-        )
-    return torch.where(weights != 0, values * weights, 0).sum(), weights.sum()
+    value = value.detach().double() if isinstance(value, torch.Tensor) else float(value)
+    weight = weight.detach().double() if isinstance(weight, torch.Tensor) else float(weight)
+
+    if isinstance(value, torch.Tensor):
+        if not isinstance(weight, torch.Tensor) or weight.dim() == 0:
+            value = value.mean()
+        elif value.dim() > 0 and value.shape != weight.shape:
+            raise OptionError(
+                f"{name} has the shape {list(value.shape)}, but weight {list(weight.shape)}"
+            )
+    if isinstance(weight, torch.Tensor):
+        return torch.where(weight != 0, value * weight, 0).sum(), weight.sum()
+    if weight == 0:
+        return 0.0, 0.0
+    return value * weight, weight
 
 
 class ProgressLine:
     """Shows the step, the speed and the averages on standard error, on rank 0.
 
     It reads the averages only when it prints: twice a second on a terminal, and else every 10 s.
+
+    Example:
+        from refgame import train
+
+        averages = train.Averages()
+        progress = train.ProgressLine(averages, total=100)
+        for step in range(1, 101):
+            averages.update(loss=1 / step)
+            progress(step)
     """
 
     def __init__(self, averages: Averages, total: int) -> None:
-        self._averages, self._total = averages, total
+        self._averages = averages
+        self._total = total
         self._bar: ProgressBar | None = None
 
     def __call__(self, step: int) -> None:
@@ -92,8 +112,13 @@ class ProgressLine:
         if own_rank() != 0:
             return
         if self._bar is None or self._bar.disable:
-            # tqdm makes a text of the postfix only to print it.
             self._bar = progress_bar(
-                "step", self._total, initial=step, postfix=self._averages, **_LOOK
+                "step",
+                self._total,
+                initial=step,
+                postfix=self._averages,  # tqdm turns this into text only when it prints.
+                bar_format=_LINE,
+                unit=" steps",
+                ncols=_LINE_WIDTH,
             )
         self._bar.advance(step - self._bar.n)

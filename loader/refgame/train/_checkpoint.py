@@ -3,12 +3,12 @@
 import copy
 import errno
 import pickle
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tenacity
 import torch
 
 from .._errors import RefgameError
@@ -19,12 +19,21 @@ from ._random import generator_states, restore_generators
 from ._ranks import own_rank
 
 VERSION = 1
-_PASSING_ERRORS = (errno.EIO, errno.EAGAIN, errno.EBUSY, errno.ESTALE, errno.ETIMEDOUT)
+_TEMPORARY_ERRORS = (errno.EIO, errno.EAGAIN, errno.EBUSY, errno.ESTALE, errno.ETIMEDOUT)
 _SECONDS_BEFORE_RETRIES = (0.1, 1, 5)
 
 
 class CheckpointError(RefgameError):
-    """A checkpoint cannot be written or read, or does not fit what it is loaded into."""
+    """A checkpoint cannot be written or read, or does not fit what it is loaded into.
+
+    Example:
+        from refgame import train
+
+        try:
+            train.load_checkpoint("absent.pt")
+        except train.CheckpointError as error:
+            print(error)
+    """
 
 
 def save_checkpoint(path: PathLike, /, **parts: Any) -> None:
@@ -32,8 +41,9 @@ def save_checkpoint(path: PathLike, /, **parts: Any) -> None:
 
     The file is replaced whole or not at all.
     """
-    with handlers_deferred():  # One that saves too must come last, as its state is the newer.
-        write(Path(path).expanduser(), pack(parts, [generator_states()]))
+    # A signal handler that saves too has the newer state, so it must write after us.
+    with handlers_deferred():
+        write(Path(path).expanduser(), contents_of(parts, [generator_states()]))
 
 
 def load_checkpoint(
@@ -55,9 +65,12 @@ def load_checkpoint(
                 f"{name} is a {type(default).__name__}, which nothing can be restored into: "
                 "pass each model, optimizer or tensor itself, under its own name"
             )
-    tensors = {name: v for name, v in saved["values"].items() if isinstance(v, torch.Tensor)}
-    states = saved["states"] | tensors
-    if absent := sorted(stateful.keys() - states.keys()):
+    states = dict(saved["states"])
+    for name, value in saved["values"].items():
+        if isinstance(value, torch.Tensor):
+            states[name] = value
+    absent = sorted(stateful.keys() - states.keys())
+    if absent:
         raise CheckpointError(f"{path} has no state for {absent}, only for {list(states)}")
     for name, part in stateful.items():
         try:
@@ -69,38 +82,55 @@ def load_checkpoint(
     return defaults | dict(saved["values"])
 
 
-def pack(parts: Mapping[str, Any], generators: list[dict[str, Any]]) -> dict[str, Any]:
-    states, values = {}, {}
+def contents_of(parts: Mapping[str, Any], generators: list[dict[str, Any]]) -> dict[str, Any]:
+    """What a checkpoint's file holds. `generators` has the random states of each rank."""
+    states = {}
+    values = {}
     for name, part in parts.items():
-        if _has_state(part):
-            state = part.get_state() if isinstance(part, torch.Generator) else part.state_dict()
-            states[name] = _plain(state)
+        if isinstance(part, torch.Generator):
+            states[name] = part.get_state()
+        elif hasattr(part, "state_dict"):
+            states[name] = _plain(part.state_dict())
         else:
             values[name] = _plain(part)
     return {"version": VERSION, "states": states, "values": values, "random": generators}
 
 
 def write(path: Path, contents: dict[str, Any]) -> None:
-    for pause in (*_SECONDS_BEFORE_RETRIES, None):
-        try:
-            with replacing(path) as file:
-                torch.save(contents, file)
-                file.flush()
-                # What `weights_only` refuses must fail now, and not when the run is to resume.
-                torch.load(file.name, "cpu", weights_only=True, mmap=True)
-        except (pickle.PickleError, AttributeError, TypeError) as error:
-            raise CheckpointError(
-                f"{path} was not written: parts must hold only tensors, numbers, texts, and "
-                f"lists and dicts of those. {_reason(error)}"
-            ) from error
-        except (OSError, RuntimeError) as error:
-            # torch reports a failed write as an error of its own.
-            cause = error if isinstance(error, OSError) else error.__context__
-            if pause is None or getattr(cause, "errno", None) not in _PASSING_ERRORS:
-                raise CheckpointError(f"cannot write {path}: {cause or error}") from error
-            time.sleep(pause)
-        else:
-            return
+    try:
+        _write_and_read_back(path, contents)
+    except (pickle.PickleError, AttributeError, TypeError) as error:
+        raise CheckpointError(
+            f"{path} was not written: parts must hold only tensors, numbers, texts, and "
+            f"lists and dicts of those. {_reason(error)}"
+        ) from error
+    except (OSError, RuntimeError) as error:
+        raise CheckpointError(f"cannot write {path}: {_system_error(error) or error}") from error
+
+
+def _system_error(error: BaseException) -> OSError | None:
+    """torch reports a failed write as a `RuntimeError`, with the system's error behind it."""
+    cause = error.__context__ if isinstance(error, RuntimeError) else error
+    return cause if isinstance(cause, OSError) else None
+
+
+def _is_temporary(error: BaseException) -> bool:
+    cause = _system_error(error)
+    return cause is not None and cause.errno in _TEMPORARY_ERRORS
+
+
+@tenacity.retry(
+    retry=tenacity.retry_if_exception(_is_temporary),
+    wait=tenacity.wait_chain(*map(tenacity.wait_fixed, _SECONDS_BEFORE_RETRIES)),
+    stop=tenacity.stop_after_attempt(1 + len(_SECONDS_BEFORE_RETRIES)),
+    reraise=True,
+)
+def _write_and_read_back(path: Path, contents: dict[str, Any]) -> None:
+    with replacing(path) as file:
+        torch.save(contents, file)
+        file.flush()
+        # What `weights_only` refuses must fail now, and not when the run is to resume.
+        torch.load(file.name, "cpu", weights_only=True, mmap=True)
 
 
 def read_any(path: Path) -> Any:
@@ -111,9 +141,11 @@ def read_any(path: Path) -> Any:
 
 
 def is_damage(error: CheckpointError) -> bool:
-    """As against a newer version or a failing disk. A file cut short makes torch seek amiss."""
+    """Whether the file itself is broken, and not just too new or on a failing disk."""
     cause = error.__cause__
-    return cause.errno == errno.EINVAL if isinstance(cause, OSError) else cause is not None
+    if isinstance(cause, OSError):
+        return cause.errno == errno.EINVAL  # In a file cut short, torch seeks before the start.
+    return cause is not None
 
 
 def is_checkpoint(saved: object) -> bool:
@@ -134,19 +166,17 @@ def checked(saved: Any, path: Path) -> dict[str, Any]:
     return dict(saved)
 
 
-def _has_state(part: object) -> bool:
-    return hasattr(part, "state_dict") or isinstance(part, torch.Generator)
-
-
 def _is_restored(part: object) -> bool:
-    return _has_state(part) or isinstance(part, torch.Tensor)
+    """Whether loading changes this part in place. Any other part is a plain value."""
+    return hasattr(part, "state_dict") or isinstance(part, torch.Generator | torch.Tensor)
 
 
 def _holds_restorable(value: object) -> bool:
-    inner = list(value.values()) if isinstance(value, Mapping) else value
-    return isinstance(inner, list | tuple) and any(
-        _is_restored(one) or _holds_restorable(one) for one in inner
-    )
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if not isinstance(value, list | tuple):
+        return False
+    return any(_is_restored(inner) or _holds_restorable(inner) for inner in value)
 
 
 def _restore(part: Any, state: Any) -> None:
@@ -161,7 +191,7 @@ def _restore(part: Any, state: Any) -> None:
 
 
 def _plain(value: Any) -> Any:
-    """NumPy's scalars slip in through metrics, and `weights_only` refuses them."""
+    """Makes Python's numbers of NumPy's, which metrics often are and `weights_only` refuses."""
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, dict):
@@ -169,11 +199,13 @@ def _plain(value: Any) -> Any:
         for key, inner in value.items():
             changed[key] = _plain(inner)
         return changed
-    return type(value)(map(_plain, value)) if type(value) in (list, tuple) else value
+    if type(value) in (list, tuple):
+        return type(value)(map(_plain, value))
+    return value
 
 
 def _reason(error: Exception) -> str:
-    """torch's own message advises loading without `weights_only`."""
+    """Replaces torch's own message, which advises the unsafe `weights_only=False`."""
     _, found, rest = str(error).partition("Unsupported global: GLOBAL ")
     if found:
         return f"It holds a {rest.split()[0]}"

@@ -16,11 +16,14 @@ Undo = Callable[[], None]
 
 @dataclass(eq=False)
 class _Hold:
+    """One caller's claim that a flag, `requires_grad` or `training`, stays off."""
+
     earlier: bool
+    """The value to put back."""
 
 
 _holds: Any = WeakIdKeyDictionary()
-"""For each tensor or module, those who hold its flag off, the latest last."""
+"""For each tensor or module, the holds on its flag, from the oldest to the newest."""
 
 
 def freeze(*items: object) -> Undo:
@@ -49,9 +52,12 @@ def _evaluate(*items: object) -> Undo:
 
 
 class _While(ContextDecorator):
+    """Calls `begin` on entry, and undoes that on exit. It may be entered again while open."""
+
     def __init__(self, begin: Callable[..., Undo], items: Iterable[object]) -> None:
+        self._begin = begin
         # As a list, since a generator such as `model.parameters()` would serve only once.
-        self._begin, self._items = begin, list(_flat(items))
+        self._items = list(_flat(items))
         self._undos: list[Undo] = []
 
     def __enter__(self) -> None:
@@ -62,31 +68,51 @@ class _While(ContextDecorator):
 
 
 class frozen(_While):
-    """`freeze` for a `with` block or a decorated function."""
+    """`freeze` for a `with` block or a decorated function.
+
+    Example:
+        from refgame import train
+
+        receiver = torch.nn.Linear(8, 4)
+        with train.frozen(receiver):
+            assert not receiver.weight.requires_grad
+        assert receiver.weight.requires_grad
+    """
 
     def __init__(self, *items: object) -> None:
         super().__init__(freeze, items)
 
 
 class evaluating(_While):
-    """Puts modules in evaluation mode for a `with` block or a decorated function."""
+    """Puts modules in evaluation mode for a `with` block or a decorated function.
+
+    Example:
+        from refgame import train
+
+        sender = torch.nn.Dropout()
+        with train.evaluating(sender):
+            assert not sender.training
+        assert sender.training
+    """
 
     def __init__(self, *modules: nn.Module | Iterable[nn.Module]) -> None:
         super().__init__(_evaluate, modules)
 
 
 def _hold(objects: Iterable[Any], flag: str) -> Undo:
+    """Notes each object's flag before the caller turns it off. Undoing twice does no harm."""
+    # By `id`, since an object may be listed twice, and tensors do not compare as a whole.
     held = {id(one): (one, _Hold(getattr(one, flag))) for one in objects}
     for one, hold in held.values():
         _holds.setdefault(one, []).append(hold)
 
     def undo() -> None:
         while held:
-            one, hold = held.popitem()[1]
+            _, (one, hold) = held.popitem()
             holds = _holds[one]
             if hold is holds[-1]:
                 setattr(one, flag, hold.earlier)
-            else:  # Undone out of order: whoever came next now restores this state.
+            else:  # A newer hold keeps the flag off, so it inherits the value to put back.
                 holds[holds.index(hold) + 1].earlier = hold.earlier
             holds.remove(hold)
 

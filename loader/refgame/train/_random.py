@@ -24,7 +24,7 @@ def seed_everything(seed: int, deterministic: bool = False) -> None:
 
 
 def generator_states() -> dict[str, Any]:
-    """In types that `weights_only` loads."""
+    """The generators' states, in types that `torch.load` accepts with `weights_only`."""
     kind, key, *rest = np.random.get_state()
     return {
         "python": random.getstate(),
@@ -36,8 +36,9 @@ def generator_states() -> dict[str, Any]:
 
 def restore_generators(by_rank: list[dict[str, Any]], rank: int) -> None:
     if rank >= len(by_rank):
-        # A new rank must not draw the same numbers as another.
-        seed_everything(random.Random(f"{rank} {by_rank[0]['torch'].tolist()}").getrandbits(32))
+        # The run has gained ranks. Each new one needs a seed of its own, the same at every resume.
+        seeder = random.Random(f"{rank} {by_rank[0]['torch'].tolist()}")
+        seed_everything(seeder.getrandbits(32))
         return
     states = by_rank[rank]
     random.setstate(states["python"])

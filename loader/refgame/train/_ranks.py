@@ -15,9 +15,10 @@ def own_rank() -> int:
 
 
 def from_all_ranks(value: Value) -> list[Value]:
-    """Every rank must call this."""
+    """Each rank's value, in their order. Every rank must call this."""
     if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
-        if (world_size := find_rank(None, None)[1]) > 1:
+        _, world_size = find_rank(None, None)
+        if world_size > 1:
             raise BackendError(
                 f"WORLD_SIZE is {world_size}, but the ranks cannot reach each other: call "
                 "torch.distributed.init_process_group first"

@@ -18,7 +18,7 @@ from .._runtime.launchers import warn_of_doubtful_rank
 from .._runtime.locks import Lock
 from .._runtime.signals import handlers_deferred
 from .._text import PathLike
-from ._checkpoint import CheckpointError, is_damage, load_checkpoint, pack, read, write
+from ._checkpoint import CheckpointError, contents_of, is_damage, load_checkpoint, read, write
 from ._random import generator_states
 from ._ranks import from_all_ranks, own_rank
 
@@ -36,6 +36,15 @@ class RunFolder:
         options: A mapping, a dataclass or an `argparse.Namespace`.
         keep: How many numbered checkpoints to keep, or `None` for all.
         best: Whether the highest score is the best, or the lowest.
+
+    Example:
+        from refgame import train
+
+        model = torch.nn.Linear(8, 4)
+        run = train.RunFolder("runs/first", {"lr": 0.1})
+        saved = run.resume(model=model)  # None, as the run is new.
+        run.save(100, score=0.8, model=model)
+        assert run.load("best", model=model)["step"] == 100
     """
 
     def __init__(
@@ -47,7 +56,8 @@ class RunFolder:
         best: Literal["max", "min"] = "max",
     ) -> None:
         one_of("best", best, ("max", "min"))
-        self.path, self._sign = Path(path).expanduser(), 1 if best == "max" else -1
+        self.path = Path(path).expanduser()
+        self._is_higher_better = best == "max"
         self._keep = None if keep is None else whole("keep", keep, 1)
         self._best_score: float | None = None
         self._is_continued = False
@@ -56,7 +66,9 @@ class RunFolder:
 
     def save(self, step: int, /, *, score: float | None = None, **parts: Any) -> None:
         """Every rank must call this, so that each one's random generators are saved."""
-        step, score = whole("step", step, 0), None if score is None else float(score)
+        step = whole("step", step, 0)
+        if score is not None:
+            score = float(score)
         if parts.get("step", step) != step:
             raise OptionError(f"step is {step} here: give the part step={parts['step']} a new name")
         warn_of_doubtful_rank(None, None)
@@ -64,14 +76,19 @@ class RunFolder:
             self._save(step, score, parts)
 
     def _save(self, step: int, score: float | None, parts: dict[str, Any]) -> None:
-        generators, problem, cause = from_all_ranks(generator_states()), None, None
+        generators = from_all_ranks(generator_states())
+        problem = None
+        cause = None
         if own_rank() == 0:
             try:
-                self._store(step, score, pack({**parts, "step": step, "score": score}, generators))
-            except Exception as error:  # The other ranks must hear of any kind.
-                problem, cause = str(error) or repr(error), error
+                contents = contents_of({**parts, "step": step, "score": score}, generators)
+                self._store(step, score, contents)
+            except Exception as error:  # Whatever it is, the other ranks must not wait for ever.
+                problem = str(error) or repr(error)
+                cause = error
         # All ranks wait for the file, and fail together.
-        if problem := from_all_ranks(problem)[0]:
+        problem = from_all_ranks(problem)[0]
+        if problem:
             raise CheckpointError(problem) from cause
 
     def load(
@@ -96,7 +113,8 @@ class RunFolder:
         """Loads the last checkpoint and its generators, or gives `None` if the run is new."""
         if (self.path / "last.pt").exists():
             return self.load("last", restore_random=restore_random, **parts)
-        if not (steps := self._steps()):
+        steps = self._steps()
+        if not steps:
             return None
         values = self.load(max(steps), restore_random=restore_random, **parts)
         if own_rank() == 0:  # The first save may have been killed before it made its links.
@@ -111,15 +129,22 @@ class RunFolder:
         self._is_continued = True
         write(self._numbered(step), contents)
         self._publish(step, score)
-        # Later steps are what a run left behind when it went back, so they go first.
-        steps = sorted(self._steps(), key=lambda other: (other <= step, other))
-        for old in steps[: -self._keep] if self._keep else ():
-            self._numbered(old).unlink()
+        self._prune(step)
+
+    def _prune(self, step: int) -> None:
+        if self._keep is not None:
+            steps = sorted(self._steps())
+            # A run that went back to an earlier checkpoint has abandoned its later ones.
+            abandoned = [other for other in steps if other > step]
+            reached = [other for other in steps if other <= step]
+            for old in (abandoned + reached)[: -self._keep]:
+                self._numbered(old).unlink()
         for leftover in self.path.glob(".*.pt.*partial"):
             leftover.unlink()
 
     def _publish(self, step: int, score: float | None) -> None:
-        # `last` comes after `best`: a run killed between them does this step again.
+        """Points `best.pt` and `last.pt` at a step."""
+        # In this order, a run that is killed between the two repeats the step and loses no best.
         if score is not None and not math.isnan(score) and self._is_best(score):
             self._link(self._numbered(step), "best.pt")
             self._best_score = score
@@ -140,7 +165,9 @@ class RunFolder:
                 if not is_damage(error):
                     raise
                 warn(f"{error}. This step takes its place")
-        return self._best_score is None or self._sign * score > self._sign * self._best_score
+        if self._best_score is None:
+            return True
+        return score > self._best_score if self._is_higher_better else score < self._best_score
 
     def _link(self, source: Path, name: str) -> None:
         """A hard link takes no room, and survives both pruning and moving the folder."""
@@ -148,7 +175,7 @@ class RunFolder:
         partial.unlink(missing_ok=True)
         try:
             os.link(source, partial)
-        except OSError:  # This file system has none.
+        except OSError:  # This file system has no hard links.
             with replacing(self.path / name) as copy, open(source, "rb") as original:
                 shutil.copyfileobj(original, copy)
         else:
@@ -158,11 +185,12 @@ class RunFolder:
         return self.path / f"step-{step:08}.pt"
 
     def _record(self, options: Any) -> None:
+        """Writes the options to the first free name, unless a file has the same ones already."""
         if dataclasses.is_dataclass(options) and not isinstance(options, type):
             options = dataclasses.asdict(options)
         elif hasattr(options, "_asdict"):
             options = options._asdict()
-        values = _steady(options if isinstance(options, Mapping) else vars(options))
+        values = _as_json(options if isinstance(options, Mapping) else vars(options))
         text = json.dumps(values, indent=2, sort_keys=True).encode() + b"\n"
         for number in count(1):
             path = self.path / ("options.json" if number == 1 else f"options-{number}.json")
@@ -175,14 +203,14 @@ class RunFolder:
                 return
 
 
-def _steady(value: Any) -> Any:
+def _as_json(value: Any) -> Any:
     """As JSON that is the same in every process: sets are sorted, and addresses left out."""
     if isinstance(value, Mapping):
-        return {str(key): _steady(inner) for key, inner in value.items()}
+        return {str(key): _as_json(inner) for key, inner in value.items()}
     if isinstance(value, set | frozenset):
-        return sorted(map(_steady, value), key=str)
+        return sorted(map(_as_json, value), key=str)
     if isinstance(value, list | tuple):
-        return list(map(_steady, value))
+        return list(map(_as_json, value))
     if isinstance(value, str | int | float | None):
         return value
     return re.sub(r" at 0x[0-9a-fA-F]+", "", str(value))

@@ -18,6 +18,16 @@ _WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+")
 
 
 class Matched(NamedTuple):
+    """What `load_matching` did.
+
+    Example:
+        from refgame import train
+
+        matched = train.load_matching(torch.nn.Linear(8, 4), torch.nn.Linear(2, 4))
+        assert matched.loaded == ["bias"]
+        assert matched.missing == ["weight"]
+    """
+
     loaded: list[str]
     """The model's entries that were copied."""
     skipped: dict[str, str]
@@ -38,16 +48,19 @@ def load_matching(
 
     A path is a saved state dict, or a checkpoint that has the weights under the name `part`.
     """
-    own, given = model.state_dict(), _weights_of(source, part)
+    own = model.state_dict()
+    given = _weights_of(source, part)
     by_bare_name = {_WRAPPERS.sub("", name): name for name in own}
-    fitting, skipped = {}, {}
+    fitting = {}
+    skipped = {}
     for name, value in given.items():
         # An exact name comes first, since a model may have a part called `module`.
         match = name if name in own else by_bare_name.get(_WRAPPERS.sub("", name))
-        if match is None or (match != name and (match in given or match in fitting)):
+        is_taken = match != name and (match in given or match in fitting)
+        if match is None or is_taken:
             skipped[name] = "the model has no such entry"
-        elif (shape := _shape(value)) != _shape(own[match]):
-            skipped[name] = f"its shape is {shape}, and the model's is {_shape(own[match])}"
+        elif _shape(value) != _shape(own[match]):
+            skipped[name] = f"its shape is {_shape(value)}, and the model's is {_shape(own[match])}"
         else:
             fitting[match] = value
     if not fitting:
@@ -58,7 +71,8 @@ def load_matching(
 
 def _weights_of(source: object, part: str) -> Mapping[str, Any]:
     if isinstance(source, str | os.PathLike):
-        source = read_any(path := Path(source).expanduser())
+        path = Path(source).expanduser()
+        source = read_any(path)
         if is_checkpoint(source):
             saved = checked(source, path)
             parts = saved["states"] | saved["values"]
