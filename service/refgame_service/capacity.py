@@ -3,72 +3,79 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import TypeVar
+from collections.abc import Callable
 
 import anyio
 from fastapi import HTTPException
+from starlette.types import Receive
 
 from refgame import OptionError
 from refgame._serving import unless_abandoned
 
 from .metrics import BYTES_IN_FLIGHT
+from .schemas import Body
 from .settings import Settings
 
-Result = TypeVar("Result")
 # Small replies count as this much, which bounds their number too.
 _LEAST_RESERVATION = 1 << 19
 
 
 class Capacity:
-    """Admits requests, and runs their work on threads. Only the event loop uses it: no lock."""
+    """Admits requests, and runs their work on threads.
+
+    Only the event loop uses it, so it has no lock.
+    """
 
     def __init__(self, settings: Settings, threads: int, most_replies: int) -> None:
-        self._settings, self._most_replies = settings, most_replies
-        self._bytes = self._replies = 0
+        self._settings = settings
+        self._most_replies = most_replies
+        self._bytes = 0
+        self._replies = 0
         self._free_threads = anyio.Semaphore(threads)
         self._pool = anyio.CapacityLimiter(threads)
         self._last_start = 0.0
 
     def require_progress(self) -> None:
+        """Raises a 503 if all threads are stuck."""
         busy_for = time.monotonic() - self._last_start
         if not self._free_threads.value and busy_for > self._settings.stall_timeout:
             raise busy(f"every thread has been on one request for {busy_for:.0f} s")
 
     def has_room(self, size: int) -> bool:
-        after = self._bytes + max(size, _LEAST_RESERVATION)
+        after = self._bytes + _reservation(size)
         return after <= self._settings.max_in_flight and self._replies < self._most_replies
 
     def has_spare(self, size: int) -> bool:
         """Whether a thread is idle, and half of the room would stay free."""
-        after = self._bytes + max(size, _LEAST_RESERVATION)
-        is_light = (
-            2 * after <= self._settings.max_in_flight and 2 * self._replies < self._most_replies
+        return (
+            self._free_threads.value > 0
+            and 2 * (self._bytes + _reservation(size)) <= self._settings.max_in_flight
+            and 2 * self._replies < self._most_replies
         )
-        return is_light and self._free_threads.value > 0
 
-    @contextmanager
-    def reserve(self, size: int) -> Iterator[None]:
-        if size > (most := self._settings.max_response):
-            raise OptionError(f"the reply would take {size:,} bytes, and the limit is {most:,}")
-        size = max(size, _LEAST_RESERVATION)
-        if self._bytes and self._bytes + size > self._settings.max_in_flight:
+    def reserve(self, size: int) -> None:
+        """Takes room for a reply until `release`, or raises why there is none."""
+        limit = self._settings.max_response
+        if size > limit:
+            raise OptionError(f"the reply would take {size:,} bytes, and the limit is {limit:,}")
+        if self._bytes and self._bytes + _reservation(size) > self._settings.max_in_flight:
             raise busy("too many bytes are in flight")
         if self._replies >= self._most_replies:
             raise busy("too many replies are in flight")
         self.require_progress()
-        self._bytes, self._replies = self._bytes + size, self._replies + 1
-        BYTES_IN_FLIGHT.inc(size)
-        try:
-            yield
-        finally:
-            self._bytes, self._replies = self._bytes - size, self._replies - 1
-            BYTES_IN_FLIGHT.dec(size)
+        self._bytes += _reservation(size)
+        self._replies += 1
+        BYTES_IN_FLIGHT.inc(_reservation(size))
 
-    async def run(self, work: Callable[[], Result], is_unwanted: asyncio.Event) -> Result | None:
+    def release(self, size: int) -> None:
+        self._bytes -= _reservation(size)
+        self._replies -= 1
+        BYTES_IN_FLIGHT.dec(_reservation(size))
+
+    async def run(self, build: Callable[[], Body], is_unwanted: asyncio.Event) -> Body | None:
         """Gives None once it is unwanted. Work that has begun keeps its thread until it stops."""
-        has_gone, in_queue = threading.Event(), anyio.CancelScope()
+        has_gone = threading.Event()
+        in_queue = anyio.CancelScope()
 
         async def watch() -> None:
             await is_unwanted.wait()
@@ -81,7 +88,7 @@ class Capacity:
                 async with self._free_threads:
                     self._last_start = time.monotonic()
                     return await anyio.to_thread.run_sync(
-                        unless_abandoned, work, has_gone, limiter=self._pool
+                        unless_abandoned, build, has_gone, limiter=self._pool
                     )
             return None
         finally:
@@ -89,5 +96,54 @@ class Capacity:
             watcher.cancel()
 
 
+class Building:
+    """A body on its way. It reserves its bytes and starts at once, and holds them until `close`."""
+
+    def __init__(self, capacity: Capacity, size: int, build: Callable[[], Body]) -> None:
+        capacity.reserve(size)
+        self._capacity = capacity
+        self._size = size
+        self._is_unwanted = asyncio.Event()
+        self.task = asyncio.create_task(capacity.run(build, self._is_unwanted))
+
+    @property
+    def has_failed(self) -> bool:
+        return self.task.done() and (self.task.cancelled() or self.task.exception() is not None)
+
+    async def result(self, receive: Receive) -> Body | None:
+        """None if the client goes."""
+
+        async def watch_client() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+            self._is_unwanted.set()
+
+        if self.task.done():
+            return self.task.result()
+        watcher = asyncio.create_task(watch_client())
+        try:
+            return await self.task
+        finally:
+            watcher.cancel()
+
+    def close(self) -> None:
+        """Work that has begun keeps its bytes until it stops."""
+        self._is_unwanted.set()
+        if self.task.done():
+            self._release()
+        else:
+            self.task.add_done_callback(lambda _: self._release())
+
+    def _release(self) -> None:
+        if not self.task.cancelled():
+            self.task.exception()  # asyncio logs an error that nobody has looked at.
+        del self.task  # An error's traceback leads back here, and such a cycle would keep buffers.
+        self._capacity.release(self._size)
+
+
 def busy(reason: str) -> HTTPException:
     return HTTPException(503, reason, {"Retry-After": "1"})
+
+
+def _reservation(size: int) -> int:
+    return max(size, _LEAST_RESERVATION)

@@ -13,19 +13,21 @@ from numpy.typing import NDArray
 from refgame import Catalog, DataError, ResourceError
 from refgame._serving import Lock, chosen_columns, encode_with_texts, holds_texts, whole
 
-from .body import Body
+from .schemas import Body, valid_text
 
 _BYTES_PER_PAGE = 16 << 20
 # A comma and a space after each text, and the brackets around a game's.
 _BETWEEN_TEXTS = 4
 _Reply = tuple[int, Callable[[], Body]]
+"""A reply's size, and the function that builds it."""
 
 
 class ServedColumns:
-    """Its methods may read files, so they run on threads. They give a reply's size and builder."""
+    """One data set's columns. Its methods may read files, so they run on threads."""
 
     def __init__(self, catalog: Catalog, root: str, most_bytes: int) -> None:
-        self._catalog, self._root = catalog, root
+        self._catalog = catalog
+        self._root = root
         self._page_bytes = min(_BYTES_PER_PAGE, most_bytes // 2)
         self._sizes: dict[str, NDArray[np.int64]] = {}
         self._lock = Lock()  # Clients that start together would each read the whole column.
@@ -54,10 +56,14 @@ class ServedColumns:
             return []
         with self._reading():
             known = list(self._catalog.columns)
-        return [name for text in given for name in ([text] if text in known else text.split(","))]
+        names = []
+        for text in given:
+            names += [text] if text in known else text.split(",")
+        return names
 
     def most_bytes_per_image(self, given: Sequence[str]) -> int:
-        if not (names := self.named(given)):
+        names = self.named(given)
+        if not names:
             return 0
         with self._reading():
             distinct = chosen_columns(self._catalog.columns, names)
@@ -76,6 +82,7 @@ class ServedColumns:
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
+        """Turns an unreadable column into status 424, without showing the server's folder."""
         try:
             with self._lock:
                 yield
@@ -83,4 +90,4 @@ class ServedColumns:
             raise
         except DataError as error:
             detail = str(error).replace(self._root + os.sep, "")
-            raise HTTPException(424, detail.encode(errors="replace").decode()) from error
+            raise HTTPException(424, valid_text(detail)) from error

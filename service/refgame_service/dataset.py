@@ -28,11 +28,12 @@ from refgame._serving import (
 )
 
 from . import metrics
-from .body import STEPS_HEADER, Body
 from .column_route import ServedColumns
 from .parts import Parts
 from .schemas import (
+    STEPS_HEADER,
     BatchQuery,
+    Body,
     DatasetInfo,
     FormatQuery,
     GameQuery,

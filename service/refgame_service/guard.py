@@ -16,35 +16,34 @@ _OPEN_PATHS = ("/healthz", "/readyz")
 
 class Guard:
     def __init__(self, app: ASGIApp, token: str, max_request: int) -> None:
-        self._app, self._token, self._max_request = app, token.encode(), max_request
+        self._app = app
+        self._token = token.encode()
+        self._max_request = max_request
+        self._too_large = f"a request's body may have at most {max_request:,} bytes"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        began, status, sent, received = time.perf_counter(), 500, 0, 0
-        too_large = f"a request's body may have at most {self._max_request:,} bytes"
+        began = time.perf_counter()
+        status = 500  # Stays so if the application fails before it answers.
+        sent = received = 0
 
         async def receive_within_limit() -> Message:
             nonlocal received
             message = await receive()
-            if (received := received + len(message.get("body", b""))) > self._max_request:
-                raise HTTPException(413, too_large)
+            received += len(message.get("body", b""))
+            if received > self._max_request:
+                raise HTTPException(413, self._too_large)
             return message
 
         async def send_counted(message: Message) -> None:
             nonlocal status, sent
-            status, sent = message.get("status", status), sent + len(message.get("body", b""))
+            status = message.get("status", status)
+            sent += len(message.get("body", b""))
             await send(message)
 
-        app, headers = self._app, Headers(scope=scope)
-        if self._token and scope["path"] not in _OPEN_PATHS and not self._has_token(headers):
-            app = refusal = JSONResponse({"detail": "the token is missing or wrong"}, 401)
-            # A browser cannot send a bearer token, so it asks for one as a password.
-            for challenge in ("Bearer", 'Basic realm="refgame: any name, and the token"'):
-                refusal.headers.append("WWW-Authenticate", challenge)
-        elif int(headers.get("Content-Length", 0)) > self._max_request:
-            app = JSONResponse({"detail": too_large}, 413)
+        app = self._refusal(scope) or self._app
         try:
             await app(scope, receive_within_limit, send_counted)
         finally:
@@ -53,6 +52,18 @@ class Guard:
             REQUESTS.labels(route, status).inc()
             SECONDS.labels(route).observe(time.perf_counter() - began)
             BYTES_SENT.labels(route).inc(sent)
+
+    def _refusal(self, scope: Scope) -> JSONResponse | None:
+        headers = Headers(scope=scope)
+        if self._token and scope["path"] not in _OPEN_PATHS and not self._has_token(headers):
+            refusal = JSONResponse({"detail": "the token is missing or wrong"}, 401)
+            # A browser cannot send a bearer token, so it asks for one as a password.
+            for challenge in ("Bearer", 'Basic realm="refgame: any name, and the token"'):
+                refusal.headers.append("WWW-Authenticate", challenge)
+            return refusal
+        if int(headers.get("Content-Length", 0)) > self._max_request:
+            return JSONResponse({"detail": self._too_large}, 413)
+        return None
 
     def _has_token(self, headers: Headers) -> bool:
         scheme, _, value = headers.get("Authorization", "").partition(" ")

@@ -1,4 +1,8 @@
-"""The `refgame-serve` command."""
+"""The `refgame-serve` command.
+
+It imports late, so that a missing extra gets a clear error, and so that prometheus_client finds
+the variables that are set here.
+"""
 
 import importlib.util
 import json
@@ -59,12 +63,13 @@ def _serve(settings: "Settings", scratch: Path) -> int:
 
     import uvicorn
 
+    from .connections import LimitedProtocol
     from .dataset import Dataset
-    from .protocol import LimitedProtocol
 
-    # A bad data set then fails once and clearly, and the workers find the scans in the cache.
-    for name, path in settings.datasets.items() if settings.workers > 1 else ():
-        Dataset(name, path, settings)
+    if settings.workers > 1:
+        # Opened here first, a bad data set fails once, and the workers find the scans cached.
+        for name, path in settings.datasets.items():
+            Dataset(name, path, settings)
     os.environ[_SETTINGS_VARIABLE] = json.dumps(settings.model_dump())
     uvicorn.run(
         "refgame_service.main:worker_app",
@@ -86,6 +91,7 @@ def _serve(settings: "Settings", scratch: Path) -> int:
 
 
 def worker_app() -> "FastAPI":
+    """uvicorn calls this in each worker."""
     from .app import make_app
     from .connections import Connections
     from .settings import Settings

@@ -1,16 +1,28 @@
-"""The page at `/`."""
+"""The page at `/`: each data set, lines to copy that fetch its games, and the parameters."""
 
 import json
 import re
+import shlex
 from collections.abc import Iterable, Mapping
 from html import escape
 from typing import Any
+from urllib.parse import urlencode
+
+from refgame import Pixels, RefgameError
+from refgame._serving import row_format
 
 from .dataset import Dataset
-from .examples import Example
+from .schemas import BatchQuery, GameQuery, RowFormatInfo
 
 POLICY = "default-src 'none'; img-src 'self'; style-src 'unsafe-inline'"
 _CLASSES_SHOWN = 40
+_GAMES = 8
+# The usual game, and then those that ask less of a data set.
+_RULES: list[dict[str, Any]] = [
+    players | distractors
+    for players in ({}, {"match": "class"}, {"sender": "photo"})
+    for distractors in ({}, {"candidates": 2, "distractors": "any"})
+]
 _BATCH_ROUTE = "/v1/datasets/{name}/batches/{step}"
 _HEAD = """<!doctype html>
 <html lang="en">
@@ -36,51 +48,125 @@ class Page:
     """Finds a game for each data set, which takes a while for a large one."""
 
     def __init__(self, datasets: Iterable[Dataset], openapi: Mapping[str, Any]) -> None:
-        self._examples = {dataset: Example(dataset) for dataset in datasets}
-        self._needs_token = bool(openapi["security"])
+        self._sections = [_Section(dataset, bool(openapi["security"])) for dataset in datasets]
         self._parameters = _parameters(openapi["paths"][_BATCH_ROUTE]["get"]["parameters"])
 
     def render(self, url: str) -> str:
-        sections = (self._section(dataset, url.rstrip("/")) for dataset in self._examples)
+        sections = (section.render(url.rstrip("/")) for section in self._sections)
         return _HEAD + "".join(sections) + self._parameters
 
-    def _section(self, dataset: Dataset, url: str) -> str:
-        example = self._examples[dataset]
-        preview = (
-            f'<p><img src="{escape(example.preview_path)}" '
-            'alt="Games: the sender\'s image, then the candidates with the target framed">\n'
-        )
-        return (
-            f"<h2>{escape(dataset.name)}</h2>\n"
-            + "".join(f"<p>{escape(fact)}\n" for fact in _facts(dataset))
-            + ("" if dataset.vectors else preview)
-            + f"<p>One batch, as safetensors:\n"
-            f"<pre>{escape(example.curl(url, self._needs_token))}</pre>\n"
-            f"<p>A loader, in Python:\n<pre>{escape(example.python(url))}</pre>\n"
-        )
+
+class _Section:
+    """A data set, with a game that it can play on its training split if it has one."""
+
+    def __init__(self, dataset: Dataset, needs_token: bool) -> None:
+        self._dataset = dataset
+        self._needs_token = needs_token
+        splits = dataset.info.splits
+        self._split = "train" if "train" in splits else next(iter(splits), None)
+        self._rules = next(filter(self._is_playable, _RULES), {})
+        self._query = dict(self._rules)
+        if self._split:
+            self._query["split"] = self._split
+
+    def render(self, url: str) -> str:
+        dataset = self._dataset
+        lines = [f"<h2>{escape(dataset.name)}</h2>"]
+        lines += [f"<p>{escape(fact)}" for fact in _facts(dataset)]
+        if not dataset.vectors:
+            preview = f"v1/datasets/{dataset.name}/preview.png?{urlencode(self._query)}"
+            about = "Games: the sender's image, then the candidates with the target framed"
+            lines.append(f'<p><img src="{escape(preview)}" alt="{about}">')
+        lines.append(f"<p>One batch, as safetensors:\n<pre>{escape(self._curl(url))}</pre>")
+        lines.append(f"<p>A loader, in Python:\n<pre>{escape(self._python(url))}</pre>")
+        return "\n".join(lines) + "\n"
+
+    def _curl(self, url: str) -> str:
+        dataset = self._dataset
+        query = dict(self._query)
+        if dataset.default_pixels.packed:
+            query["packed"] = "1"
+        fitting = dataset.most_response // dataset.batch_bytes(BatchQuery(batch_size=1, **query))
+        query = {"batch_size": max(1, min(fitting, _GAMES)), **query}
+        address = f"{url}/v1/datasets/{dataset.name}/batches/0?{urlencode(query)}"
+        token = ' -H "Authorization: Bearer $REFGAME_TOKEN"' if self._needs_token else ""
+        return f"curl --fail --globoff{token} -o batch.safetensors {shlex.quote(address)}"
+
+    def _python(self, url: str) -> str:
+        dataset = self._dataset
+        lines = [
+            "import refgame as rg\n",
+            f"catalog = rg.Catalog.connect({url!r}, {dataset.name!r})",
+            *self._lines_to_reach(self._split),
+        ]
+        arguments = f"catalog, rg.Game({_keywords(self._rules)}), 64"
+        if not dataset.vectors:
+            lines.append(f"pixels = {_as_code(dataset.default_pixels)}")
+            arguments += ", pixels=pixels"
+        return "\n".join([*lines, f"loader = rg.GameLoader({arguments})"])
+
+    def _lines_to_reach(self, split: str | None) -> list[str]:
+        """A Python client gets the whole data set, and makes the operator's splits itself."""
+        for made in self._dataset.info.hold_outs:
+            if split in (made.rest, made.held):
+                parts = "catalog, _" if split == made.rest else "_, catalog"
+                line = f"{parts} = catalog.split({_keywords(made.options)})"
+                return [*self._lines_to_reach(made.of), line]
+        return [f"catalog = catalog.splits[{split!r}]"] if split else []
+
+    def _is_playable(self, rules: dict[str, Any]) -> bool:
+        query = GameQuery(split=self._split, **rules)
+        try:
+            self._dataset.planner(query, None, self._dataset.default_pixels)
+        except RefgameError:
+            return False
+        return True
+
+
+def _keywords(options: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in options.items())
+
+
+def _as_code(pixels: Pixels) -> str:
+    is_opencv = pixels.color == "bgr"
+    maker = "Pixels.opencv" if is_opencv else "Pixels"
+    usual = Pixels.opencv() if is_opencv else Pixels()
+    rows = row_format(pixels)
+    arguments = [repr(rows.height if rows.height == rows.width else (rows.height, rows.width))]
+    for name in ("resample", "fit", "resize", "center", "background", "packed"):
+        value = getattr(pixels, name)
+        if value != getattr(usual, name):
+            arguments.append(f"{name}={value!r}")
+    return f"rg.{maker}({', '.join(arguments)})"
 
 
 def _facts(dataset: Dataset) -> list[str]:
     info = dataset.info
-    formats = "; ".join(
-        f"{f.size} {f.resample} {f.fit}" + " packed" * hasattr(f, "packed")
-        for f in info.row_formats
-    )
-    served = f"features of {info.features}" if info.features else formats
-    return [
+    if info.features:
+        served = f"features of {info.features}"
+    else:
+        served = "; ".join(map(_format_name, info.row_formats))
+    facts = [
         f"{info.photos:,} photos and {info.sketches:,} sketches, served as {served}.",
         _classes(info.classes),
-        *(
+    ]
+    for name, split in info.split_contents.items():
+        facts.append(
             f"split={name} has {split.photos:,} photos and {split.sketches:,} sketches "
             f"in {len(split.classes):,} classes."
-            for name, split in info.split_contents.items()
-        ),
-        *(f"class_list={name} has {_classes(names)}" for name, names in info.class_lists.items()),
-    ]
+        )
+    for name, classes in info.class_lists.items():
+        facts.append(f"class_list={name} has {_classes(classes)}")
+    return facts
+
+
+def _format_name(rows: RowFormatInfo) -> str:
+    name = f"{rows.size} {rows.resample} {rows.fit}"
+    return f"{name} packed" if hasattr(rows, "packed") else name
 
 
 def _classes(names: list[str]) -> str:
-    more = " ..." * (len(names) > _CLASSES_SHOWN)
+    more = " ..." if len(names) > _CLASSES_SHOWN else ""
     return f"{len(names):,} classes: {', '.join(names[:_CLASSES_SHOWN])}{more}"
 
 
@@ -93,9 +179,10 @@ def _parameters(parameters: list[dict[str, Any]]) -> str:
 
 
 def _row(name: str, schema: Mapping[str, Any]) -> str:
-    kind = schema.get("anyOf", [schema])[0]  # The other is null.
+    kind = schema.get("anyOf", [schema])[0]  # An optional value's second kind is null.
     values = ", ".join(kind.get("enum", ())) or kind["type"].replace("array", "list")
     default = schema.get("default")
     shown = "" if default in (None, []) else json.dumps(default).strip('"')
-    cells = map(escape, (f"`{name}`", values, shown, schema["description"]))
-    return "<tr>" + "".join("<td>" + re.sub("`(.*?)`", r"<code>\1</code>", c) for c in cells) + "\n"
+    texts = (f"`{name}`", values, shown, schema["description"])
+    cells = (re.sub("`(.*?)`", r"<code>\1</code>", escape(text)) for text in texts)
+    return "<tr>" + "".join(f"<td>{cell}" for cell in cells) + "\n"

@@ -9,33 +9,36 @@ import numpy as np
 from refgame import Catalog, DataError, OptionError
 from refgame._serving import classes_in_file, some
 
-from .part_flags import ClassListFlag, SplitFlag
 from .schemas import HoldOutInfo, SplitInfo
-from .settings import Settings
+from .settings import ClassListFlag, Settings, SplitFlag
 
 
 class Parts:
     """A data set's own splits, and the splits and class lists that the operator has named."""
 
     def __init__(self, dataset: str, whole: Catalog, settings: Settings) -> None:
-        self._whole, self.splits = whole, whole.splits
+        self._whole = whole
+        self.splits = whole.splits
         self._has_own_splits = len(self.splits) > 1
         self.hold_outs: list[HoldOutInfo] = []
         self.class_lists: dict[str, list[str]] = {}
-        # The same object each time, since the games' tables are cached by it.
+        # Dealers are cached by the catalog that they deal from, so a part must stay one object.
         self._narrowed = lru_cache(maxsize=16)(self._narrow)
         for text in settings.split:
-            if (split := SplitFlag.parse(text)).dataset == dataset:
+            split = SplitFlag.parse(text)
+            if split.dataset == dataset:
                 with _blaming(f"--split {text}"):
                     self._hold_out(split)
         for text in settings.class_list:
-            if (listed := ClassListFlag.parse(text)).dataset == dataset:
+            listed = ClassListFlag.parse(text)
+            if listed.dataset == dataset:
                 with _blaming(f"--class-list {text}"):
                     self._list_classes(listed)
 
     def chosen(self, split: str | None, class_lists: Sequence[str] = ()) -> Catalog:
         # Without a split, the games would mix training and test images.
-        if split not in self.splits and (split is not None or len(self.splits) > 1):
+        may_be_whole = split is None and len(self.splits) <= 1
+        if split not in self.splits and not may_be_whole:
             raise OptionError(f"split must be one of the data set's: {_listed(self.splits)}")
         if set(class_lists) - self.class_lists.keys():
             raise OptionError(
@@ -48,11 +51,12 @@ class Parts:
             raise OptionError(f"both parts need new names. Splits so far: {_listed(self.splits)}")
         if flag.of not in self.splits and (flag.of or self._has_own_splits):
             raise OptionError(f"of= must name the split to divide: {_listed(self.splits)}")
-        divided, options = self.splits[flag.of] if flag.of else self._whole, dict(flag.options)
+        divided = self.splits[flag.of] if flag.of else self._whole
+        options = dict(flag.options)
         if isinstance(options.get("classes"), str):
             options["classes"] = classes_in_file(options["classes"], divided)
         self.splits[flag.rest], self.splits[flag.held] = divided.split(**options)
-        if isinstance(options.get("classes"), list):
+        if isinstance(options.get("classes"), list):  # Clients do not have the operator's file.
             options["classes"] = SplitInfo.of(self.splits[flag.held]).classes
         self.hold_outs.append(
             HoldOutInfo(rest=flag.rest, held=flag.held, of=flag.of, options=options)

@@ -9,12 +9,19 @@ from fastapi.concurrency import run_in_threadpool
 
 from refgame._serving import row_format, some, wire
 
-from .ahead import ReadAhead
-from .body import STEPS_HEADER, Body
-from .capacity import Capacity
 from .dataset import INFO_BYTES, PREVIEW_GAMES, Dataset
-from .replies import SAFETENSORS, BatchReply, LargeReply
-from .schemas import BatchQuery, ColumnQuery, DatasetInfo, FormatQuery, GameQuery, Items, Problem
+from .replies import SAFETENSORS, BatchReply, Builder, LargeReply
+from .schemas import (
+    STEPS_HEADER,
+    BatchQuery,
+    Body,
+    ColumnQuery,
+    DatasetInfo,
+    FormatQuery,
+    GameQuery,
+    Items,
+    Problem,
+)
 
 _PROBLEMS = {
     400: "The body cannot be parsed.",
@@ -38,6 +45,7 @@ _StandIn = Annotated[
 
 
 def _documented(description: str, media_type: str, more: Mapping[str, str] = {}) -> dict[str, Any]:
+    """A route's options, which describe its large reply in `/openapi.json`."""
     meanings = {
         "ETag": "XXH3-64 of the body, in hex",
         wire.CHECKSUM_HEADER: "The ETag again",
@@ -55,9 +63,11 @@ def _documented(description: str, media_type: str, more: Mapping[str, str] = {})
     return {"response_class": Response, "responses": responses}
 
 
-def make_router(datasets: Mapping[str, Dataset], capacity: Capacity, ahead: ReadAhead) -> APIRouter:
-    problems = {code: {"description": text, "model": Problem} for code, text in _PROBLEMS.items()}
-    router = APIRouter(prefix="/v1/datasets", responses=dict(problems.items()))
+def make_router(datasets: Mapping[str, Dataset], builder: Builder) -> APIRouter:
+    problems: dict[int | str, dict[str, Any]] = {
+        code: {"description": text, "model": Problem} for code, text in _PROBLEMS.items()
+    }
+    router = APIRouter(prefix="/v1/datasets", responses=problems)
     Name = Annotated[str, Path(description="A data set's name", examples=list(datasets))]
 
     def find(name: str) -> Dataset:
@@ -73,18 +83,19 @@ def make_router(datasets: Mapping[str, Dataset], capacity: Capacity, ahead: Read
     @router.get("/{name}")
     async def describe(name: Name, response: Response) -> DatasetInfo:
         """A data set's classes, counts, splits, class lists, row formats and fingerprint."""
-        response.headers[wire.FINGERPRINT_HEADER] = find(name).fingerprint
-        return find(name).info
+        dataset = find(name)
+        response.headers[wire.FINGERPRINT_HEADER] = dataset.fingerprint
+        return dataset.info
 
     @router.get("/{name}/catalog", **_documented("Safetensors: the table's columns", SAFETENSORS))
     async def catalog(name: Name) -> Response:
         """The item table. Names are UTF-8, each followed by a zero byte.
 
-        If one cannot be written so, it has escapes, and `exact_<list>` has the list as JSON.
+        A list with a name that cannot be written so is JSON instead, under `exact_<list>`.
         """
         dataset = find(name)
         # All clients share this body, so it takes no room of its own.
-        return LargeReply(capacity, ahead, dataset, 0, lambda: Body(dataset.table))
+        return LargeReply(builder, dataset, 0, lambda: Body(dataset.table))
 
     @router.get("/{name}/columns", **_documented("Safetensors: `names` or `values`", SAFETENSORS))
     def columns(name: Name, query: Annotated[ColumnQuery, Query()]) -> Response:
@@ -94,10 +105,10 @@ def make_router(datasets: Mapping[str, Dataset], capacity: Capacity, ahead: Read
         """
         dataset = find(name)
         if query.column is None:
-            return LargeReply(capacity, ahead, dataset, *dataset.columns.names())
-        return LargeReply(
-            capacity, ahead, dataset, *dataset.columns.page(query.column, query.start)
-        )
+            size, build = dataset.columns.names()
+        else:
+            size, build = dataset.columns.page(query.column, query.start)
+        return LargeReply(builder, dataset, size, build)
 
     @router.get(
         "/{name}/batches/{step}",
@@ -114,14 +125,12 @@ def make_router(datasets: Mapping[str, Dataset], capacity: Capacity, ahead: Read
     ) -> Response:
         """A whole batch, as a `GameLoader` with these options gives it."""
         dataset = find(name)
-        if query.columns:
+        if query.columns:  # Their sizes may have to be read from files.
             size = await run_in_threadpool(dataset.batch_bytes, query)
         else:
             size = dataset.batch_bytes(query)
         epoch = (name, query)
-        return BatchReply(
-            capacity, ahead, dataset, size, partial(dataset.batch, query), epoch, step
-        )
+        return BatchReply(builder, dataset, size, partial(dataset.batch, query), epoch, step)
 
     @router.post("/{name}/images", **_documented("Safetensors: `items` and `images`", SAFETENSORS))
     async def images(
@@ -133,9 +142,8 @@ def make_router(datasets: Mapping[str, Dataset], capacity: Capacity, ahead: Read
         """
         dataset = find(name)
         size = len(body.items) * (dataset.row_bytes(query) + INFO_BYTES)
-        return LargeReply(
-            capacity, ahead, dataset, size, lambda: dataset.images(query, body.items, replicas)
-        )
+        build = partial(dataset.images, query, body.items, replicas)
+        return LargeReply(builder, dataset, size, build)
 
     @router.get("/{name}/preview.png", **_documented("A contact sheet", "image/png"))
     async def preview(name: Name, query: Annotated[GameQuery, Query()]) -> Response:
@@ -144,8 +152,6 @@ def make_router(datasets: Mapping[str, Dataset], capacity: Capacity, ahead: Read
         # The batch, the sheet and the file are in memory at once.
         images = PREVIEW_GAMES * (1 + max(query.candidates, PREVIEW_GAMES))
         size = 4 * images * row_format(dataset.default_pixels).nbytes
-        return LargeReply(
-            capacity, ahead, dataset, size, lambda: dataset.preview(query), "image/png"
-        )
+        return LargeReply(builder, dataset, size, lambda: dataset.preview(query), "image/png")
 
     return router

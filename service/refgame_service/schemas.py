@@ -1,10 +1,21 @@
-"""What requests and JSON replies look like."""
+"""What requests and replies look like."""
 
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt
 
 from refgame import Catalog
+
+STEPS_HEADER = "Refgame-Steps"
+"""An epoch's steps. A batch's metadata has them too, but safetensors reads that only from files."""
+
+
+class Body(NamedTuple):
+    """A large reply's bytes, in pieces that are sent without being copied."""
+
+    pieces: list[memoryview]
+    headers: Mapping[str, str] = {}
 
 
 def _split_at_commas(given: list[object]) -> list[str]:
@@ -12,12 +23,17 @@ def _split_at_commas(given: list[object]) -> list[str]:
     return [value for text in given for value in str(text).split(",")]
 
 
+def valid_text(text: str) -> str:
+    """With `?` for what is not Unicode. A file's name may hold such bytes, and JSON may not."""
+    return text.encode(errors="replace").decode()
+
+
 def valid_unicode(names: list[str]) -> list[str]:
-    """JSON needs that, and file names need not be."""
-    return [name.encode(errors="replace").decode() for name in names]
+    return [valid_text(name) for name in names]
 
 
-_SIZE, _BACKGROUND = r"^[0-9]{1,5}(x[0-9]{1,5})?$", r"^(none|[0-9]{1,3}(-[0-9]{1,3}-[0-9]{1,3})?)$"
+_SIZE = r"^[0-9]{1,5}(x[0-9]{1,5})?$"
+_BACKGROUND = r"^(none|[0-9]{1,3}(-[0-9]{1,3}-[0-9]{1,3})?)$"
 _COMMAS = BeforeValidator(_split_at_commas)
 Count = Annotated[int, Field(ge=0, lt=2**62)]
 Values = Annotated[list[Annotated[float, Field(allow_inf_nan=False)]], Field(max_length=3), _COMMAS]
@@ -161,8 +177,11 @@ class SplitInfo(BaseModel):
 
     @classmethod
     def of(cls, part: Catalog) -> Self:
-        photos, sketches = len(part.items("photo")), len(part.items("sketch"))
-        return cls(classes=valid_unicode(part.classes), photos=photos, sketches=sketches)
+        return cls(
+            classes=valid_unicode(part.classes),
+            photos=len(part.items("photo")),
+            sketches=len(part.items("sketch")),
+        )
 
 
 class HoldOutInfo(BaseModel):

@@ -7,7 +7,8 @@ import os
 import re
 import ssl
 from collections.abc import Sequence
-from typing import Annotated, Any, get_args
+from contextlib import suppress
+from typing import Annotated, Any, NamedTuple, get_args
 
 from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -15,15 +16,51 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from refgame import OptionError
 from refgame._serving import DecoderName, byte_count, parse_pixels, whole
 
-from .part_flags import CLASS_LIST_FORM, NAME, SPLIT_FORM, ClassListFlag, SplitFlag
-
 DEMO = "demo"
-_FOR_EACH_DATASET = ("image_column", "class_column")
-_PARTS: dict[str, type[SplitFlag | ClassListFlag]] = {
-    "split": SplitFlag,
-    "class_list": ClassListFlag,
-}
+_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]*"
+_SPLIT_FORM = "NAME=REST:HELD,classes=X or NAME=REST:HELD,instances=X, then ,seed=N and ,of=SPLIT"
+_CLASS_LIST_FORM = "NAME=LIST:FILE"
+_REPEATING = ("pixels", "image_column", "class_column", "split", "class_list")
 Switch = Annotated[bool, BeforeValidator(lambda text: str(text).lower() in ("1", "true", "yes"))]
+
+
+class SplitFlag(NamedTuple):
+    """`rest, held = catalog.split(**options)`, on the whole data set or on its split `of`."""
+
+    dataset: str
+    rest: str
+    held: str
+    of: str | None
+    options: dict[str, Any]
+
+    @classmethod
+    def parse(cls, text: str) -> "SplitFlag":
+        # Only a comma before an option ends a value, since a file's name may have commas too.
+        head, *pairs = re.split(r",(?=\w+=)", text)
+        given = dict(pair.split("=", 1) for pair in pairs)
+        names = re.fullmatch(f"({_NAME})=({_NAME}):({_NAME})", head)
+        has_one_value_each = len(given) == len(pairs) and all(given.values())
+        has_one_amount = given.keys() - {"seed", "of"} in ({"classes"}, {"instances"})
+        if not (names and has_one_value_each and has_one_amount):
+            raise OptionError(f"--split takes {_SPLIT_FORM}; got {text!r}")
+        of = given.pop("of", None)
+        options = {name: _number_or_text(value) for name, value in given.items()}
+        return cls(names[1], names[2], names[3], of, options)
+
+
+class ClassListFlag(NamedTuple):
+    """A name for the classes in a text file."""
+
+    dataset: str
+    name: str
+    file: str
+
+    @classmethod
+    def parse(cls, text: str) -> "ClassListFlag":
+        found = re.fullmatch(f"({_NAME})=({_NAME}):(.+)", text)
+        if not found:
+            raise OptionError(f"--class-list takes {_CLASS_LIST_FORM}; got {text!r}")
+        return cls(*found.groups())
 
 
 def _option(default: object, meaning: str) -> Any:
@@ -44,8 +81,8 @@ class Settings(BaseSettings):
     )
     image_column: dict[str, str] = _option("", "NAME=COLUMN, as for Catalog.open; repeats")
     class_column: dict[str, str] = _option("", "NAME=COLUMN, as for Catalog.open; repeats")
-    split: list[str] = _option("", f"names a held-out split: {SPLIT_FORM}; repeats")
-    class_list: list[str] = _option("", f"names a list of classes: {CLASS_LIST_FORM}; repeats")
+    split: list[str] = _option("", f"names a held-out split: {_SPLIT_FORM}; repeats")
+    class_list: list[str] = _option("", f"names a list of classes: {_CLASS_LIST_FORM}; repeats")
     host: str = _option("127.0.0.1", "the address to listen on")
     port: int = _option(8000, "the port")
     workers: int = _option(1, "processes, each with its own limits")
@@ -64,31 +101,67 @@ class Settings(BaseSettings):
     skip_bad: Switch = _option(False, "leave out unreadable images")
     allow_unauthenticated: Switch = _option(False, "listen beyond loopback without a token")
 
-    @field_validator("*", mode="before")
+    @field_validator("datasets", mode="before")
     @classmethod
-    def _from_text(cls, value: Any, info: ValidationInfo) -> Any:
-        flag = _flag(str(info.field_name))
-        if flag in ("--datasets", "--pixels"):
-            words = value.split() if isinstance(value, str) else value
-            return _datasets(words) if flag == "--datasets" else words or ["128"]
-        if info.field_name in _FOR_EACH_DATASET:
-            words = value.split() if isinstance(value, str) else value
-            columns = dict(word.partition("=")[::2] for word in words)
-            if not all(name in info.data.get("datasets", ()) and columns[name] for name in columns):
+    def _read_datasets(cls, value: str | list[str]) -> dict[str, str]:
+        datasets: dict[str, str] = {}
+        for pair in _words(value):
+            name, _, path = pair.partition("=")
+            if not path or not re.fullmatch(_NAME, name):
+                raise OptionError(
+                    f"a data set is NAME=PATH, with a name of letters and digits; got {pair!r}"
+                )
+            if name in datasets:
+                raise OptionError(f"two data sets are called {name!r}")
+            datasets[name] = path
+        return datasets
+
+    @field_validator("pixels", mode="before")
+    @classmethod
+    def _read_pixels(cls, value: str | list[str]) -> list[str]:
+        return _words(value) or ["128"]
+
+    @field_validator("image_column", "class_column", mode="before")
+    @classmethod
+    def _read_columns(cls, value: str | list[str], info: ValidationInfo) -> dict[str, str]:
+        columns = {}
+        for pair in _words(value):
+            name, _, column = pair.partition("=")
+            if not column or name not in info.data.get("datasets", ()):
+                flag = _flag(info.field_name)
                 raise OptionError(f"{flag} takes NAME=COLUMN, with a data set's name; got {value}")
-            return columns
-        if kind := _PARTS.get(str(info.field_name)):
-            words = value.split() if isinstance(value, str) else value
-            for word in words:
-                if kind.parse(word).dataset not in (info.data.get("datasets") or [DEMO]):
-                    raise OptionError(f"{flag} must start with a data set's name; got {word!r}")
-            return words
-        if flag == "--port" and value == os.environ.get("REFGAME_SERVE_PORT") and "://" in value:
-            # Kubernetes sets this to the address of a Service called refgame-serve.
+            columns[name] = column
+        return columns
+
+    @field_validator("split", "class_list", mode="before")
+    @classmethod
+    def _read_parts(cls, value: str | list[str], info: ValidationInfo) -> list[str]:
+        kind = SplitFlag if info.field_name == "split" else ClassListFlag
+        for word in _words(value):
+            if kind.parse(word).dataset not in (info.data.get("datasets") or [DEMO]):
+                flag = _flag(info.field_name)
+                raise OptionError(f"{flag} must start with a data set's name; got {word!r}")
+        return _words(value)
+
+    @field_validator("port", mode="before")
+    @classmethod
+    def _read_port(cls, value: Any) -> Any:
+        # Kubernetes sets this variable to the address of a Service called refgame-serve.
+        if value == os.environ.get("REFGAME_SERVE_PORT") and "://" in value:
             return cls.model_fields["port"].default
-        if flag == "--decoder" and value not in get_args(DecoderName):
-            raise OptionError(f"{flag} must be one of {get_args(DecoderName)}; got {value!r}")
-        return byte_count(flag, value) if flag.startswith("--max-") else value
+        return value
+
+    @field_validator("decoder", mode="before")
+    @classmethod
+    def _read_decoder(cls, value: str) -> str:
+        if value not in get_args(DecoderName):
+            raise OptionError(f"--decoder must be one of {get_args(DecoderName)}; got {value!r}")
+        return value
+
+    @field_validator("max_response", "max_request", "max_in_flight", mode="before")
+    @classmethod
+    def _read_size(cls, value: str, info: ValidationInfo) -> int:
+        return byte_count(_flag(info.field_name), value)
 
 
 def token() -> str:
@@ -98,33 +171,38 @@ def token() -> str:
 def read_settings(arguments: Sequence[str] | None) -> Settings:
     parser = _parser()
     try:
-        options = Settings(**vars(parser.parse_args(arguments)))
+        settings = Settings(**vars(parser.parse_args(arguments)))
     except ValidationError as errors:
         error = errors.errors()[0]
-        if isinstance(cause := error.get("ctx", {}).get("error"), OptionError):
+        cause = error.get("ctx", {}).get("error")
+        if isinstance(cause, OptionError):
             raise cause from None
-        parser.error(f"{_flag(str(error['loc'][0]))}: {error['msg']}; got {error['input']!r}")
-    for text in options.pixels:
+        parser.error(f"{_flag(error['loc'][0])}: {error['msg']}; got {error['input']!r}")
+    _check(settings)
+    return settings
+
+
+def _check(settings: Settings) -> None:
+    for text in settings.pixels:
         parse_pixels(text)
-    whole("--port", options.port, 1, 65535)
-    whole("--workers", options.workers, 1)
-    whole("--stop-timeout", options.stop_timeout, 0, 86_400)
-    if not 0 < options.stall_timeout < math.inf:
-        raise OptionError(f"--stall-timeout must be above 0; got {options.stall_timeout}")
-    if options.max_response > options.max_in_flight:
+    whole("--port", settings.port, 1, 65535)
+    whole("--workers", settings.workers, 1)
+    whole("--stop-timeout", settings.stop_timeout, 0, 86_400)
+    if not 0 < settings.stall_timeout < math.inf:
+        raise OptionError(f"--stall-timeout must be above 0; got {settings.stall_timeout}")
+    if settings.max_response > settings.max_in_flight:
         raise OptionError("--max-response must not be above --max-in-flight")
-    if bool(options.tls_cert) != bool(options.tls_key):
+    if bool(settings.tls_cert) != bool(settings.tls_key):
         raise OptionError("--tls-cert and --tls-key go together")
-    if options.tls_cert and options.tls_key:
-        _check_certificate(options.tls_cert, options.tls_key)
+    if settings.tls_cert and settings.tls_key:
+        _check_certificate(settings.tls_cert, settings.tls_key)
     if not (token().isascii() and token().isprintable()):
         raise OptionError("REFGAME_TOKEN must be of printable ASCII characters")
-    if not (token() or options.allow_unauthenticated or _is_loopback(options.host)):
+    if not (token() or settings.allow_unauthenticated or _is_loopback(settings.host)):
         raise OptionError(
-            f"on {options.host!r}, anyone on the network could read the data: set REFGAME_TOKEN, "
+            f"on {settings.host!r}, anyone on the network could read the data: set REFGAME_TOKEN, "
             "or pass --allow-unauthenticated"
         )
-    return options
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -140,29 +218,29 @@ def _parser() -> argparse.ArgumentParser:
     for name, field in Settings.model_fields.items():
         if name == "datasets":
             parser.add_argument(name, nargs="*", metavar="NAME=PATH", help=field.description)
+        elif name in _REPEATING:
+            parser.add_argument(_flag(name), action="append", help=field.description)
+        elif field.annotation is bool:
+            parser.add_argument(_flag(name), action="store_true", help=field.description)
         else:
-            action = "append" if name in ("pixels", *_FOR_EACH_DATASET, *_PARTS) else "store"
-            action = "store_true" if field.annotation is bool else action
-            parser.add_argument(_flag(name), action=action, help=field.description)
+            parser.add_argument(_flag(name), help=field.description)
     return parser
 
 
-def _flag(field: str) -> str:
-    return f"--{field.replace('_', '-')}"
+def _flag(field: object) -> str:
+    return f"--{field}".replace("_", "-")
 
 
-def _datasets(pairs: list[str]) -> dict[str, str]:
-    datasets: dict[str, str] = {}
-    for pair in pairs:
-        name, _, path = pair.partition("=")
-        if not path or not re.fullmatch(NAME, name):
-            raise OptionError(
-                f"a data set is NAME=PATH, with a name of letters and digits; got {pair!r}"
-            )
-        if name in datasets:
-            raise OptionError(f"two data sets are called {name!r}")
-        datasets[name] = path
-    return datasets
+def _words(value: str | list[str]) -> list[str]:
+    """A variable holds a list as one text."""
+    return value.split() if isinstance(value, str) else value
+
+
+def _number_or_text(text: str) -> object:
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(text)
+    return text
 
 
 def _check_certificate(chain: str, key: str) -> None:

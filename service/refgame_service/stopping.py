@@ -25,7 +25,8 @@ def starting(stop_timeout: float) -> Iterator[None]:
 
     def stop(number: int, frame: FrameType | None) -> None:
         _set_deadline(stop_timeout + _SECONDS_TO_EXIT)
-        if has_started and callable(handler := earlier[signal.Signals(number)]):
+        handler = earlier[signal.Signals(number)]
+        if has_started and callable(handler):
             handler(number, frame)
         else:
             sys.exit(0 if number == signal.SIGTERM else 128 + number)
@@ -36,7 +37,7 @@ def starting(stop_timeout: float) -> Iterator[None]:
     has_started = True
 
 
-@cache  # A second signal must not put it off.
+@cache  # So that a second signal does not move the deadline.
 def _set_deadline(seconds: float) -> None:
     # This timer needs no GIL, and logs where each thread was stuck.
     faulthandler.dump_traceback_later(seconds, exit=True)
@@ -44,10 +45,12 @@ def _set_deadline(seconds: float) -> None:
 
 def stop_with_parent() -> None:
     """A worker whose parent was killed would keep the port from the next start."""
-    if parent := multiprocessing.parent_process():
+    parent = multiprocessing.parent_process()
+    if parent is None:
+        return
 
-        def watch() -> None:
-            parent.join()
-            os.kill(os.getpid(), signal.SIGTERM)
+    def watch() -> None:
+        parent.join()
+        os.kill(os.getpid(), signal.SIGTERM)
 
-        threading.Thread(target=watch, name="refgame-parent", daemon=True).start()
+    threading.Thread(target=watch, name="refgame-parent", daemon=True).start()
