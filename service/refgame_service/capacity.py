@@ -43,7 +43,8 @@ class Capacity:
 
     def has_room(self, size: int) -> bool:
         after = self._bytes + _reservation(size)
-        return after <= self._settings.max_in_flight and self._replies < self._most_replies
+        fits = not self._bytes or after <= self._settings.max_in_flight
+        return fits and self._replies < self._most_replies
 
     def has_spare(self, size: int) -> bool:
         """Whether a thread is idle, and half of the room would stay free."""
@@ -58,10 +59,8 @@ class Capacity:
         limit = self._settings.max_response
         if size > limit:
             raise OptionError(f"the reply would take {size:,} bytes, and the limit is {limit:,}")
-        if self._bytes and self._bytes + _reservation(size) > self._settings.max_in_flight:
-            raise busy("too many bytes are in flight")
-        if self._replies >= self._most_replies:
-            raise busy("too many replies are in flight")
+        if not self.has_room(size):
+            raise busy("too many bytes or replies are in flight")
         self.require_progress()
         self._bytes += _reservation(size)
         self._replies += 1
@@ -72,28 +71,16 @@ class Capacity:
         self._replies -= 1
         BYTES_IN_FLIGHT.dec(_reservation(size))
 
-    async def run(self, build: Callable[[], Body], is_unwanted: asyncio.Event) -> Body | None:
-        """Gives None once it is unwanted. Work that has begun keeps its thread until it stops."""
-        has_gone = threading.Event()
-        in_queue = anyio.CancelScope()
-
-        async def watch() -> None:
-            await is_unwanted.wait()
-            has_gone.set()
-            in_queue.cancel()
-
-        watcher = asyncio.create_task(watch())
+    async def run(self, build: Callable[[], Body], has_gone: threading.Event) -> Body | None:
+        """None once `has_gone` is set. Work that has begun keeps its thread until it stops."""
         try:
-            with in_queue:
-                async with self._free_threads:
-                    self._last_start = time.monotonic()
-                    return await anyio.to_thread.run_sync(
-                        unless_abandoned, build, has_gone, limiter=self._pool
-                    )
-            return None
+            async with self._free_threads:
+                self._last_start = time.monotonic()
+                return await anyio.to_thread.run_sync(
+                    unless_abandoned, build, has_gone, limiter=self._pool
+                )
         finally:
-            has_gone.set()  # Also when the server stops, and cancels the request.
-            watcher.cancel()
+            has_gone.set()  # Stops the thread if the server has cancelled the request.
 
 
 class Building:
@@ -103,8 +90,9 @@ class Building:
         capacity.reserve(size)
         self._capacity = capacity
         self._size = size
-        self._is_unwanted = asyncio.Event()
-        self.task = asyncio.create_task(capacity.run(build, self._is_unwanted))
+        self._has_gone = threading.Event()
+        self._in_queue = anyio.CancelScope()
+        self.task = asyncio.create_task(self._run(build))
 
     @property
     def has_failed(self) -> bool:
@@ -116,10 +104,8 @@ class Building:
         async def watch_client() -> None:
             while (await receive())["type"] != "http.disconnect":
                 pass
-            self._is_unwanted.set()
+            self._abandon()
 
-        if self.task.done():
-            return self.task.result()
         watcher = asyncio.create_task(watch_client())
         try:
             return await self.task
@@ -128,11 +114,20 @@ class Building:
 
     def close(self) -> None:
         """Work that has begun keeps its bytes until it stops."""
-        self._is_unwanted.set()
+        self._abandon()
         if self.task.done():
             self._release()
         else:
             self.task.add_done_callback(lambda _: self._release())
+
+    async def _run(self, build: Callable[[], Body]) -> Body | None:
+        with self._in_queue:
+            return await self._capacity.run(build, self._has_gone)
+        return None
+
+    def _abandon(self) -> None:
+        self._has_gone.set()
+        self._in_queue.cancel()
 
     def _release(self) -> None:
         if not self.task.cancelled():

@@ -1,5 +1,7 @@
 """Limits on connections: their number, their time, and the bytes before a request's body."""
 
+from __future__ import annotations
+
 import asyncio
 import json
 import socket
@@ -9,7 +11,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
-from typing import Any, ClassVar, Protocol, cast
+from typing import Any, ClassVar, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
@@ -33,29 +35,22 @@ _MOST_PIPELINED = 32
 _CHECKS_PER_TIMEOUT = 4
 
 
-class Connection(Protocol):
-    @property
-    def is_being_answered(self) -> bool: ...
-
-    def drop(self) -> None: ...
-
-
 class Connections:
     """A worker's open connections, from the one that has been quiet longest to the newest.
 
     A newcomer is never turned away, since it may be a health check. Another makes room for it.
     """
 
-    current: ClassVar["Connections"]
+    current: ClassVar[Connections]
     """This worker's. uvicorn makes the protocols, and has no way to pass it to them."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         descriptors = _claim_descriptors(int(_MOST_CONNECTIONS / _SHARE_OF_DESCRIPTORS))
         self.most = int(descriptors * _SHARE_OF_DESCRIPTORS)
-        self._open: dict[Connection, None] = {}
+        self._open: dict[LimitedProtocol | _Handshake, None] = {}
 
-    def add(self, connection: Connection) -> None:
+    def add(self, connection: LimitedProtocol | _Handshake) -> None:
         """Enters it as the newest, whether or not it was known."""
         self.discard(connection)
         if len(self._open) >= self.most:
@@ -65,7 +60,7 @@ class Connections:
             oldest.drop()
         self._open[connection] = None
 
-    def discard(self, connection: Connection) -> None:
+    def discard(self, connection: LimitedProtocol | _Handshake) -> None:
         self._open.pop(connection, None)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Header, HTTPException, Path, Query, Response
+from fastapi import APIRouter, Depends, Header, HTTPException, Path, Query, Response
 from fastapi.concurrency import run_in_threadpool
 
 from refgame._serving import row_format, some, wire
@@ -68,12 +68,15 @@ def make_router(datasets: Mapping[str, Dataset], builder: Builder) -> APIRouter:
         code: {"description": text, "model": Problem} for code, text in _PROBLEMS.items()
     }
     router = APIRouter(prefix="/v1/datasets", responses=problems)
-    Name = Annotated[str, Path(description="A data set's name", examples=list(datasets))]
 
-    def find(name: str) -> Dataset:
+    async def find(
+        name: Annotated[str, Path(description="A data set's name", examples=list(datasets))],
+    ) -> Dataset:
         if name not in datasets:
             raise HTTPException(404, f"no data set has this name, only {some(datasets, 20)}")
         return datasets[name]
+
+    Named = Annotated[Dataset, Depends(find)]
 
     @router.get("")
     async def list_datasets() -> list[DatasetInfo]:
@@ -81,29 +84,26 @@ def make_router(datasets: Mapping[str, Dataset], builder: Builder) -> APIRouter:
         return [dataset.info for dataset in datasets.values()]
 
     @router.get("/{name}")
-    async def describe(name: Name, response: Response) -> DatasetInfo:
+    async def describe(dataset: Named, response: Response) -> DatasetInfo:
         """A data set's classes, counts, splits, class lists, row formats and fingerprint."""
-        dataset = find(name)
         response.headers[wire.FINGERPRINT_HEADER] = dataset.fingerprint
         return dataset.info
 
     @router.get("/{name}/catalog", **_documented("Safetensors: the table's columns", SAFETENSORS))
-    async def catalog(name: Name) -> Response:
+    async def catalog(dataset: Named) -> Response:
         """The item table. Names are UTF-8, each followed by a zero byte.
 
         A list with a name that cannot be written so is JSON instead, under `exact_<list>`.
         """
-        dataset = find(name)
         # All clients share this body, so it takes no room of its own.
         return LargeReply(builder, dataset, 0, lambda: Body(dataset.table))
 
     @router.get("/{name}/columns", **_documented("Safetensors: `names` or `values`", SAFETENSORS))
-    def columns(name: Name, query: Annotated[ColumnQuery, Query()]) -> Response:
+    def columns(dataset: Named, query: Annotated[ColumnQuery, Query()]) -> Response:
         """The columns' `names`, or one column's `values` for as many items as suit one reply.
 
         Texts are the bytes of a JSON list, and the metadata's `texts` names such tensors.
         """
-        dataset = find(name)
         if query.column is None:
             size, build = dataset.columns.names()
         else:
@@ -119,36 +119,36 @@ def make_router(datasets: Mapping[str, Dataset], builder: Builder) -> APIRouter:
         ),
     )
     async def batch(
-        name: Name,
+        dataset: Named,
         step: Annotated[int, Path(ge=0, description="The step of the epoch")],
         query: Annotated[BatchQuery, Query()],
     ) -> Response:
         """A whole batch, as a `GameLoader` with these options gives it."""
-        dataset = find(name)
         if query.columns:  # Their sizes may have to be read from files.
             size = await run_in_threadpool(dataset.batch_bytes, query)
         else:
             size = dataset.batch_bytes(query)
-        epoch = (name, query)
+        epoch = (dataset.name, query)
         return BatchReply(builder, dataset, size, partial(dataset.batch, query), epoch, step)
 
     @router.post("/{name}/images", **_documented("Safetensors: `items` and `images`", SAFETENSORS))
     async def images(
-        name: Name, body: Items, query: Annotated[FormatQuery, Query()], replicas: _StandIn = None
+        dataset: Named,
+        body: Items,
+        query: Annotated[FormatQuery, Query()],
+        replicas: _StandIn = None,
     ) -> Response:
         """The decoded rows of these items, as uint8 `[N,3,H,W]` in RGB order, or their features.
 
         With `packed=1`, they stay packed, as uint8 `[N,bytes]`.
         """
-        dataset = find(name)
         size = len(body.items) * (dataset.row_bytes(query) + INFO_BYTES)
         build = partial(dataset.images, query, body.items, replicas)
         return LargeReply(builder, dataset, size, build)
 
     @router.get("/{name}/preview.png", **_documented("A contact sheet", "image/png"))
-    async def preview(name: Name, query: Annotated[GameQuery, Query()]) -> Response:
+    async def preview(dataset: Named, query: Annotated[GameQuery, Query()]) -> Response:
         """Some games, with each target framed."""
-        dataset = find(name)
         # The batch, the sheet and the file are in memory at once.
         images = PREVIEW_GAMES * (1 + max(query.candidates, PREVIEW_GAMES))
         size = 4 * images * row_format(dataset.default_pixels).nbytes

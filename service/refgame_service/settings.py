@@ -8,20 +8,18 @@ import re
 import ssl
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Annotated, Any, NamedTuple, get_args
+from typing import Annotated, Any, NamedTuple, get_args, get_origin
 
 from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from refgame import OptionError
-from refgame._serving import DecoderName, byte_count, parse_pixels, whole
+from refgame._serving import DecoderName, byte_count, parse_pixels, some
 
 DEMO = "demo"
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]*"
 _SPLIT_FORM = "NAME=REST:HELD,classes=X or NAME=REST:HELD,instances=X, then ,seed=N and ,of=SPLIT"
 _CLASS_LIST_FORM = "NAME=LIST:FILE"
-_REPEATING = ("pixels", "image_column", "class_column", "split", "class_list")
-Switch = Annotated[bool, BeforeValidator(lambda text: str(text).lower() in ("1", "true", "yes"))]
 
 
 class SplitFlag(NamedTuple):
@@ -63,8 +61,38 @@ class ClassListFlag(NamedTuple):
         return cls(*found.groups())
 
 
-def _option(default: object, meaning: str) -> Any:
-    return Field(default, description=f"{meaning}; default: {default}" if default else meaning)
+def _words(value: str | list[str]) -> list[str]:
+    """A variable holds a list as one text."""
+    return value.split() if isinstance(value, str) else value
+
+
+def _by_dataset(value: str | list[str], info: ValidationInfo) -> dict[str, str]:
+    form = f"{_flag(info.field_name)} takes NAME=COLUMN"
+    if info.field_name == "datasets":
+        form = "a data set is NAME=PATH"
+    given: dict[str, str] = {}
+    for pair in _words(value):
+        name, _, text = pair.partition("=")
+        if not text or not re.fullmatch(_NAME, name):
+            raise OptionError(f"{form}, with a name of letters and digits; got {pair!r}")
+        if name in given and info.field_name == "datasets":
+            raise OptionError(f"two data sets are called {name!r}")
+        given[name] = text
+    return given
+
+
+_Words = Annotated[list[str], BeforeValidator(_words)]
+_ByDataset = Annotated[dict[str, str], BeforeValidator(_by_dataset)]
+_Bytes = Annotated[
+    int, BeforeValidator(lambda text, info: byte_count(_flag(info.field_name), text))
+]
+_Switch = Annotated[bool, BeforeValidator(lambda text: str(text).lower() in ("1", "true", "yes"))]
+
+
+def _option(default: object, meaning: str, **limits: Any) -> Any:
+    if default:
+        meaning += f"; default: {default}"
+    return Field(default, description=meaning, **limits)
 
 
 class Settings(BaseSettings):
@@ -75,73 +103,33 @@ class Settings(BaseSettings):
         env_prefix="REFGAME_SERVE_", env_ignore_empty=True, enable_decoding=False, frozen=True
     )
 
-    datasets: dict[str, str] = _option("", "without any, the demo set is served")
-    pixels: list[str] = _option(
-        "", "a row format: 128 (default), opencv:128, 256,packed=1; repeats"
+    datasets: _ByDataset = _option("", "without any, the demo set is served")
+    pixels: _Words = Field(
+        ["128"],
+        min_length=1,
+        description="a row format: 128 (default), opencv:128, 256,packed=1; repeats",
     )
-    image_column: dict[str, str] = _option("", "NAME=COLUMN, as for Catalog.open; repeats")
-    class_column: dict[str, str] = _option("", "NAME=COLUMN, as for Catalog.open; repeats")
-    split: list[str] = _option("", f"names a held-out split: {_SPLIT_FORM}; repeats")
-    class_list: list[str] = _option("", f"names a list of classes: {_CLASS_LIST_FORM}; repeats")
+    image_column: _ByDataset = _option("", "NAME=COLUMN, as for Catalog.open; repeats")
+    class_column: _ByDataset = _option("", "NAME=COLUMN, as for Catalog.open; repeats")
+    split: _Words = _option("", f"names a held-out split: {_SPLIT_FORM}; repeats")
+    class_list: _Words = _option("", f"names a list of classes: {_CLASS_LIST_FORM}; repeats")
     host: str = _option("127.0.0.1", "the address to listen on")
-    port: int = _option(8000, "the port")
-    workers: int = _option(1, "processes, each with its own limits")
+    port: int = _option(8000, "the port", ge=1, le=65535)
+    workers: int = _option(1, "processes, each with its own limits", ge=1)
     decoder: DecoderName = _option("auto", " or ".join(get_args(DecoderName)))
     device: str = _option("auto", "where images are decoded and kept")
     memory: str | None = _option(None, "for each data set's rows in each worker, such as 2GB")
     threads: int | None = _option(None, "for each worker")
     cache_dir: str | None = _option(None, "the disk cache's folder, or 'none'")
-    max_response: int = _option("256MB", "larger replies are refused with 422")
-    max_request: int = _option("1MB", "larger request bodies are refused with 413")
-    max_in_flight: int = _option("512MB", "with more being built and sent, requests get 503")
-    stall_timeout: float = _option(10, "seconds until a client that has stalled is dropped")
-    stop_timeout: int = _option(20, "seconds that running requests get after SIGTERM")
+    max_response: _Bytes = _option("256MB", "larger replies are refused with 422")
+    max_request: _Bytes = _option("1MB", "larger request bodies are refused with 413")
+    max_in_flight: _Bytes = _option("512MB", "with more being built and sent, requests get 503")
+    stall_timeout: float = _option(10, "seconds that a client may stall", gt=0, lt=math.inf)
+    stop_timeout: int = _option(20, "seconds that requests get after SIGTERM", ge=0, le=86_400)
     tls_cert: str | None = _option(None, "a PEM certificate chain, for https")
     tls_key: str | None = _option(None, "its private key")
-    skip_bad: Switch = _option(False, "leave out unreadable images")
-    allow_unauthenticated: Switch = _option(False, "listen beyond loopback without a token")
-
-    @field_validator("datasets", mode="before")
-    @classmethod
-    def _read_datasets(cls, value: str | list[str]) -> dict[str, str]:
-        datasets: dict[str, str] = {}
-        for pair in _words(value):
-            name, _, path = pair.partition("=")
-            if not path or not re.fullmatch(_NAME, name):
-                raise OptionError(
-                    f"a data set is NAME=PATH, with a name of letters and digits; got {pair!r}"
-                )
-            if name in datasets:
-                raise OptionError(f"two data sets are called {name!r}")
-            datasets[name] = path
-        return datasets
-
-    @field_validator("pixels", mode="before")
-    @classmethod
-    def _read_pixels(cls, value: str | list[str]) -> list[str]:
-        return _words(value) or ["128"]
-
-    @field_validator("image_column", "class_column", mode="before")
-    @classmethod
-    def _read_columns(cls, value: str | list[str], info: ValidationInfo) -> dict[str, str]:
-        columns = {}
-        for pair in _words(value):
-            name, _, column = pair.partition("=")
-            if not column or name not in info.data.get("datasets", ()):
-                flag = _flag(info.field_name)
-                raise OptionError(f"{flag} takes NAME=COLUMN, with a data set's name; got {value}")
-            columns[name] = column
-        return columns
-
-    @field_validator("split", "class_list", mode="before")
-    @classmethod
-    def _read_parts(cls, value: str | list[str], info: ValidationInfo) -> list[str]:
-        kind = SplitFlag if info.field_name == "split" else ClassListFlag
-        for word in _words(value):
-            if kind.parse(word).dataset not in (info.data.get("datasets") or [DEMO]):
-                flag = _flag(info.field_name)
-                raise OptionError(f"{flag} must start with a data set's name; got {word!r}")
-        return _words(value)
+    skip_bad: _Switch = _option(False, "leave out unreadable images")
+    allow_unauthenticated: _Switch = _option(False, "listen beyond loopback without a token")
 
     @field_validator("port", mode="before")
     @classmethod
@@ -150,18 +138,6 @@ class Settings(BaseSettings):
         if value == os.environ.get("REFGAME_SERVE_PORT") and "://" in value:
             return cls.model_fields["port"].default
         return value
-
-    @field_validator("decoder", mode="before")
-    @classmethod
-    def _read_decoder(cls, value: str) -> str:
-        if value not in get_args(DecoderName):
-            raise OptionError(f"--decoder must be one of {get_args(DecoderName)}; got {value!r}")
-        return value
-
-    @field_validator("max_response", "max_request", "max_in_flight", mode="before")
-    @classmethod
-    def _read_size(cls, value: str, info: ValidationInfo) -> int:
-        return byte_count(_flag(info.field_name), value)
 
 
 def token() -> str:
@@ -185,11 +161,16 @@ def read_settings(arguments: Sequence[str] | None) -> Settings:
 def _check(settings: Settings) -> None:
     for text in settings.pixels:
         parse_pixels(text)
-    whole("--port", settings.port, 1, 65535)
-    whole("--workers", settings.workers, 1)
-    whole("--stop-timeout", settings.stop_timeout, 0, 86_400)
-    if not 0 < settings.stall_timeout < math.inf:
-        raise OptionError(f"--stall-timeout must be above 0; got {settings.stall_timeout}")
+    named = {
+        "--image-column": list(settings.image_column),
+        "--class-column": list(settings.class_column),
+        "--split": [SplitFlag.parse(text).dataset for text in settings.split],
+        "--class-list": [ClassListFlag.parse(text).dataset for text in settings.class_list],
+    }
+    for flag, names in named.items():
+        unknown = set(names).difference(settings.datasets or [DEMO])
+        if unknown:
+            raise OptionError(f"{flag} must start with a data set's name; got {some(unknown)}")
     if settings.max_response > settings.max_in_flight:
         raise OptionError("--max-response must not be above --max-in-flight")
     if bool(settings.tls_cert) != bool(settings.tls_key):
@@ -218,7 +199,7 @@ def _parser() -> argparse.ArgumentParser:
     for name, field in Settings.model_fields.items():
         if name == "datasets":
             parser.add_argument(name, nargs="*", metavar="NAME=PATH", help=field.description)
-        elif name in _REPEATING:
+        elif get_origin(field.annotation) in (list, dict):
             parser.add_argument(_flag(name), action="append", help=field.description)
         elif field.annotation is bool:
             parser.add_argument(_flag(name), action="store_true", help=field.description)
@@ -229,11 +210,6 @@ def _parser() -> argparse.ArgumentParser:
 
 def _flag(field: object) -> str:
     return f"--{field}".replace("_", "-")
-
-
-def _words(value: str | list[str]) -> list[str]:
-    """A variable holds a list as one text."""
-    return value.split() if isinstance(value, str) else value
 
 
 def _number_or_text(text: str) -> object:

@@ -11,7 +11,7 @@ from email.utils import formatdate
 import pytest
 
 import refgame as rg
-from refgame._remote.response import Response
+from refgame._remote.replica import Response
 from support.clients import UNCACHED, make
 from support.helpers import assert_same_batches
 

@@ -2,9 +2,10 @@
 
 import argparse
 import platform
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
-from importlib.metadata import PackageNotFoundError, version
+from importlib.metadata import distributions, version
 
 import numpy as np
 import torch
@@ -24,9 +25,8 @@ from .._runtime.limits import default_threads, free_memory, share_of_free_memory
 from .._text import readable_size
 from .._version import VERSION
 
-_OPENCV_PACKAGES = [f"opencv{c}-python{h}" for c in ("", "-contrib") for h in ("", "-headless")]
-_PACKAGES = ["torch", "numpy", "llvmlite", *_OPENCV_PACKAGES, "pillow", "pillow-simd"]
-_PACKAGES += ["triton", "nvidia-dali-cuda120", "nvidia-dali-cuda130"]
+# Those that shape pixels or speed, in any of their builds, such as `pillow-simd`.
+_PACKAGES = re.compile(r"torch|numpy|llvmlite|triton|(opencv|nvidia-dali)-.*|pillow(-simd)?")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,22 +36,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     print(f"Python {platform.python_version()} on {platform.platform()}")
     print(f"  refgame {VERSION}")
-    installed = {name: found for name in _PACKAGES if (found := _version(name))}
-    for name, found in installed.items():
-        print(f"  {name} {found}")
-    if len(installed.keys() & _OPENCV_PACKAGES) > 1:
+    names = {str(package.name).lower().replace("_", "-") for package in distributions()}
+    installed = sorted(filter(_PACKAGES.fullmatch, names))
+    for name in installed:
+        print(f"  {name} {version(name)}")
+    if sum(name.startswith("opencv") for name in installed) > 1:
         print("  Several OpenCV packages share the `cv2` folder: keep them at one version.")
 
     _print_launch()
     failures = 0
-    host, gpus = (CPU, f"{default_threads()} threads", free_memory()), list(list_gpus())
+    host = (CPU, f"{default_threads()} threads", free_memory())
+    gpus = list(list_gpus())
     for device, about, free in [host, *gpus]:
         print(f"\n{device}: {about}, {readable_size(free)} free")
         for name, check in _checks(device):
             try:
                 verdict = check()
             except Exception as error:  # Whatever goes wrong belongs in the report.
-                verdict, failures = f"FAILED: {error}", failures + 1
+                verdict = f"FAILED: {error}"
+                failures += 1
             print(f"  {name:<16}{verdict}", flush=True)
     if not gpus:
         print("\ncuda: no device found")
@@ -59,7 +62,8 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _print_launch() -> None:
-    launch, (rank, ranks) = find_launch(), find_rank(None, None)
+    launch = find_launch()
+    rank, ranks = find_rank(None, None)
     print(f"\nlauncher: {launch.launcher or 'none found, so this process is alone'}")
     if launch.launcher:
         print(f"  {'task':<16}{launch.task} of {launch.tasks}")
@@ -67,15 +71,9 @@ def _print_launch() -> None:
         print(f"  {'plays as':<16}rank {rank} of {ranks}, on {find_device(None)}")
         memory = readable_size(share_of_free_memory())
         print(f"  {'its share':<16}{default_threads()} threads, and {memory} of the free memory")
-    if doubt := doubt_about_rank():
+    doubt = doubt_about_rank()
+    if doubt:
         print(f"  {doubt}.")
-
-
-def _version(package: str) -> str | None:
-    try:
-        return version(package)
-    except PackageNotFoundError:
-        return None
 
 
 def _checks(device: torch.device) -> Iterator[tuple[str, Callable[[], str]]]:

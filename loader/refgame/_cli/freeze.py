@@ -57,7 +57,8 @@ def run(options: argparse.Namespace) -> int:
         return 0
     if options.unseen_classes is not None:
         raise OptionError("--unseen-classes needs --format pairs")
-    game, out = read_game(options), output_path(options.out)
+    game = read_game(options)
+    out = output_path(options.out)
     if game.distractors == "batch" and options.games_per_pool is None:
         raise OptionError("to fix a shared pool, give its batch size as --games-per-pool")
     FixedGames.sample(
@@ -68,9 +69,11 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _write_pair_files(options: argparse.Namespace, count: int) -> None:
-    game, start = read_game(options, **_SCRIPTS_GAME), os.path.expanduser(options.out)
-    output_path(f"{start}_train.txt")
-    if not os.path.isdir(root := os.path.expanduser(options.path)):
+    game = read_game(options, **_SCRIPTS_GAME)
+    start = os.path.expanduser(options.out)
+    root = os.path.expanduser(options.path)
+    output_path(f"{start}_train.txt")  # A bad path fails before the data set is read.
+    if not os.path.isdir(root):
         raise OptionError(f"the scripts read their images from a folder, and {root} is none")
     files = script_files(open_catalog(options), game, count, options.seed, options.unseen_classes)
     paths = [output_path(start + ending) for ending in files]

@@ -37,32 +37,24 @@ def open_catalog(options: argparse.Namespace, **more: Any) -> Catalog:
     )
     if options.split is None:
         return catalog
-    if options.split not in (splits := catalog.splits):
+    splits = catalog.splits
+    if options.split not in splits:
         raise OptionError(f"the data set has no split {options.split!r}, only {list(splits)}")
     return splits[options.split]
 
 
-class _StoreRule(argparse.Action):
-    """Also notes that the rule was given, even if its value is the default."""
-
-    def __call__(self, _: Any, options: argparse.Namespace, value: Any, __: Any = None) -> None:
-        setattr(options, self.dest, value)
-        options.given_rules |= {self.dest}
-
-
 def add_game_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(given_rules=frozenset())
-    group = parser.add_argument_group("rules", "The options of refgame.Game.")
-    for field in fields(Game):
-        kind = str if field.default is None else type(field.default)
-        how: dict[str, Any] = (
-            {"action": argparse.BooleanOptionalAction}
-            if kind is bool
-            else {"action": _StoreRule, "type": kind, "metavar": _metavar(field.name, field.type)}
-        )
-        group.add_argument(
-            f"--{field.name}", default=field.default, help="default: %(default)s", **how
-        )
+    # Only the rules that are given reach the options, so that a command can have its own defaults.
+    group = parser.add_argument_group(
+        "rules", "The options of refgame.Game.", argument_default=argparse.SUPPRESS
+    )
+    for rule in fields(Game):
+        flag, about = f"--{rule.name}", f"default: {rule.default}"
+        if isinstance(rule.default, bool):
+            group.add_argument(flag, action=argparse.BooleanOptionalAction, help=about)
+        else:
+            kind = int if isinstance(rule.default, int) else str
+            group.add_argument(flag, type=kind, metavar=_metavar(rule.name, rule.type), help=about)
     group.add_argument("--seed", type=int, default=0, help="default: %(default)s")
 
 
@@ -76,6 +68,7 @@ def _metavar(name: str, annotation: object) -> str:
 
 def read_game(options: argparse.Namespace, **defaults: Any) -> Game:
     """`defaults` stand in for `Game`'s own."""
-    rules = {field.name: getattr(options, field.name) for field in fields(Game)}
-    rules |= {name: value for name, value in defaults.items() if name not in options.given_rules}
-    return Game(**rules)
+    given = {
+        rule.name: getattr(options, rule.name) for rule in fields(Game) if rule.name in options
+    }
+    return Game(**(defaults | given))

@@ -6,6 +6,7 @@ library would keep both for each call alone, so the loops are written out here.
 
 import http.client
 import json
+import math
 import os
 import random
 import ssl
@@ -16,14 +17,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import quote
 
 import torch
 
 from .._errors import OptionError, ServiceError
-from .replica import Replica
-from .response import Response
+from .replica import Replica, Response
 from .wire import CHECKSUM_HEADER, FINGERPRINT_HEADER, STAND_IN_HEADER, Damaged, decode
 
 Reply = tuple[dict[str, torch.Tensor], dict[str, str]]
@@ -62,23 +62,12 @@ class Unavailable(Exception):
     """The one replica that was asked is down, or has been busy for too long."""
 
 
-class _Busy(Exception):
-    """An answer that asks us to come back in `seconds`."""
+class _Busy(ServiceError):
+    """An answer that may be different if we come back in `seconds`."""
 
-    def __init__(self, message: str, seconds: float) -> None:
+    def __init__(self, message: str, seconds: float = 0) -> None:
         super().__init__(message)
         self.seconds = seconds
-
-
-class _OtherData(ServiceError):
-    """A replica's fingerprint is not the catalog's."""
-
-
-class _Outage(NamedTuple):
-    """A time in which no request has succeeded."""
-
-    began: float
-    last_seen: float
 
 
 class Client:
@@ -89,8 +78,13 @@ class Client:
         self.fingerprint = fingerprint
         tls = _tls_context(address)
         self.replicas = [Replica(url, address.timeout, tls) for url in address.urls]
+        self._route = f"/v1/datasets/{quote(address.dataset, safe='')}"
+        self._headers = {"Content-Type": "application/json"}
+        if address.token:
+            self._headers["Authorization"] = f"Bearer {address.token}"
         self._turns = count(os.getpid())  # So that ranks do not all begin with the same replica.
-        self._outage: _Outage | None = None
+        # An outage is a time in which no request has succeeded.
+        self._outage_began = self._outage_seen = -math.inf
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.address, self.fingerprint)
@@ -130,7 +124,7 @@ class Client:
         """None if the replica cannot tell just now."""
         with (
             suppress(OSError, http.client.HTTPException, Damaged),
-            replica.exchange(self._path(""), None, self._headers()) as response,
+            replica.exchange(self._route, None, self._headers) as response,
         ):
             if not _is_worth_retrying(response.status):
                 self._check(replica, response)
@@ -182,16 +176,15 @@ class Client:
             now = time.monotonic()
             turn = next(self._turns) % len(replicas)
             in_turn = replicas[turn:] + replicas[:turn]
-            outage = self._outage or _Outage(now, now)
-            is_too_long = now - outage.began > self.address.retry_for
-            is_current = now - outage.last_seen < self.address.retry_for + _LONGEST_REST
+            is_current = now - self._outage_seen < self.address.retry_for + _LONGEST_REST
+            is_too_long = now - self._outage_began > self.address.retry_for
             if (is_too_long and is_current) or _is_exiting():
                 last_chances = (replica for replica in in_turn if replica in untried)
                 return min(last_chances, key=lambda replica: replica.resting_until, default=None)
             replica = min(in_turn, key=lambda replica: max(replica.resting_until, now))
             if replica.resting_until <= now:
                 return replica
-            self._outage = _Outage(outage.began, now)
+            self._note_outage()
             time.sleep(min(replica.resting_until - now, _FIRST_REST))
         return None
 
@@ -200,13 +193,14 @@ class Client:
         replica: Replica,
         path: str,
         body: bytes | None,
-        more_headers: Mapping[str, str],
+        more_headers: dict[str, str],
         into: Mapping[str, torch.Tensor],
     ) -> Reply | None:
         """One try. Gives None after a failure that may pass."""
-        headers = {**self._headers(), **more_headers}
         try:
-            with replica.exchange(self._path(path), body, headers) as response:
+            with replica.exchange(
+                self._route + path, body, self._headers | more_headers
+            ) as response:
                 reply = self._read(replica, response, into)
         except ssl.SSLCertVerificationError as error:
             raise Refused(f"{replica.url}: {error.verify_message}. Pass its ca_file") from None
@@ -216,7 +210,7 @@ class Client:
             return None
         replica.failures = 0
         replica.is_down = False
-        self._outage = None
+        self._outage_seen = -math.inf
         return reply
 
     def _rest(self, replica: Replica, error: Exception) -> None:
@@ -242,13 +236,11 @@ class Client:
 
     def _note_outage(self) -> None:
         now = time.monotonic()
-        outage = self._outage
         # After a long time without requests, a failure starts the clock anew.
         longest_gap = self.address.retry_for + self.address.timeout + _LONGEST_REST
-        if outage and now - outage.last_seen <= longest_gap:
-            self._outage = _Outage(outage.began, now)
-        else:
-            self._outage = _Outage(now, now)
+        if now - self._outage_seen > longest_gap:
+            self._outage_began = now
+        self._outage_seen = now
 
     def _giving_up(self) -> ServiceError:
         problems = "; ".join(f"{replica.url}: {replica.problem}" for replica in self.replicas)
@@ -260,12 +252,8 @@ class Client:
     def _read(
         self, replica: Replica, response: Response, into: Mapping[str, torch.Tensor]
     ) -> Reply:
-        try:
-            self._check(replica, response)
-        except _OtherData as error:
-            # Behind a proxy, the next request may reach a replica that agrees.
-            raise _Busy(str(error), 0) from None
-        if not response.is_readable:
+        self._check(replica, response)
+        if response.encoding not in ("identity", "gzip"):
             raise Refused(
                 f"{replica.url} answered in the encoding {response.encoding!r}: "
                 "have the proxy send gzip, or leave replies as they are"
@@ -278,7 +266,8 @@ class Client:
             )
         if checksum is None:
             raise Damaged(f"it has no {CHECKSUM_HEADER}")
-        reply = decode(response.fill, response.body_length, checksum.strip(), into)
+        length = response.length if response.encoding == "identity" else None
+        reply = decode(response.fill, length, checksum.strip(), into)
         # Reading to the end also frees the connection for the next request.
         if response.read_up_to(1):
             raise Damaged("it goes on after its tensors")
@@ -289,7 +278,8 @@ class Client:
         theirs = response.getheader(FINGERPRINT_HEADER)
         must_match = bool(theirs) or response.status == 200  # Most errors have no fingerprint.
         if self.fingerprint and must_match and theirs != self.fingerprint:
-            raise _OtherData(
+            # Behind a proxy, the next request may reach a replica that agrees.
+            raise _Busy(
                 f"{replica.url} has other data or another decoder: its fingerprint is {theirs}, "
                 f"not {self.fingerprint}"
             )
@@ -302,15 +292,6 @@ class Client:
         if _is_worth_retrying(response.status):
             raise _Busy(message, response.retry_after())
         raise Refused(f"{replica.url} answered {message}", problem.get("item"))
-
-    def _path(self, path: str) -> str:
-        return f"/v1/datasets/{quote(self.address.dataset, safe='')}{path}"
-
-    def _headers(self) -> dict[str, str]:
-        headers = {"Content-Type": "application/json"}
-        if self.address.token:
-            headers["Authorization"] = f"Bearer {self.address.token}"
-        return headers
 
 
 def _tls_context(address: Address) -> ssl.SSLContext | None:
