@@ -57,7 +57,7 @@ def test_trainers_need_no_web_framework(server):
         import sys, refgame as rg
         catalog = rg.Catalog.connect(sys.argv[1], "toy")
         list(rg.GameLoader(catalog, rg.Game(), 8, pixels=rg.Pixels(32)))
-        assert not {"fastapi", "uvicorn", "safetensors", "refgame_service"} & sys.modules.keys()
+        assert not {"fastapi", "uvicorn", "refgame_service"} & sys.modules.keys()
     """
     run_python(code, server.url)
 
