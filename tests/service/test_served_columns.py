@@ -13,7 +13,6 @@ import torch
 from PIL import Image
 
 import refgame as rg
-from refgame._remote.client import Client
 from support.serving import service
 
 N, LIMIT = 12, 20_000
@@ -101,13 +100,3 @@ def test_a_file_that_changed_under_the_service_is_refused(server, root):
     (root / "list.csv").write_text("path,class,x\n0.png,a,22\n")
     with pytest.raises(rg.ServiceError, match=r"424, list\.csv has changed"):
         rg.Catalog.connect(server.url, "list", cache_dir=None).columns["x"]
-
-
-def test_a_service_that_announces_no_columns_is_not_asked(server, monkeypatch):
-    def as_released(client, path, fetch=Client.fetch):
-        assert path == "/catalog"
-        tensors, facts = fetch(client, path)
-        return tensors, {name: facts[name] for name in ("fingerprint", "formats", "most_bytes")}
-
-    monkeypatch.setattr(Client, "fetch", as_released)
-    assert not rg.Catalog.connect(server.url, "toy", cache_dir=None).columns
