@@ -5,7 +5,7 @@ import traceback
 from pathlib import Path
 
 import refgame as rg
-from refgame._cli.demo_set.draw import draw_demo_set
+from refgame._cli.demo_set import draw_demo_set
 from refgame._kernels.devices.choose import find_device, parse_device
 from refgame._options import whole
 

@@ -6,7 +6,7 @@ from itertools import count
 from types import SimpleNamespace
 
 from refgame import compat
-from refgame._cli.demo_set.naive import naive_batch
+from refgame._cli.demo import naive_batch
 
 from .measure import Figure, race, rate, speedup
 from .workload import BATCH_SIZE, CANDIDATES, SIZE, Setting, Trainer

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from refgame._cli.demo_set.draw import draw_demo_set
+from refgame._cli.demo_set import draw_demo_set
 from refgame._kernels.devices.choose import find_device, parse_device
 
 from .cuda import run_case

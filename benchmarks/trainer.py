@@ -9,7 +9,7 @@ from itertools import count
 import torch
 
 import refgame as rg
-from refgame._cli.demo_set.naive import naive_batch
+from refgame._cli.demo import naive_batch
 
 from .measure import Figure
 from .workload import ENDLESS, Setting

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import refgame as rg
-from refgame._cli.demo_set.draw import draw_demo_set
+from refgame._cli.demo_set import draw_demo_set
 from refgame._images.choose import has_dali
 from support.helpers import write_paired
 from support.rehearsal import Rehearsal

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 
-from refgame._cli.demo_set.draw import draw_demo_set
+from refgame._cli.demo_set import draw_demo_set
 
 from ..workload import Setting
 from . import __doc__ as purpose

@@ -10,7 +10,7 @@ from functools import cache, lru_cache
 import numpy as np
 import torch
 
-from ._cli.demo_set.draw import draw_demo_set as draw_demo_set
+from ._cli.demo_set import draw_demo_set as draw_demo_set
 from ._cli.sheet import contact_sheet as contact_sheet
 from ._errors import DataError, ImageError, some as some
 from ._games.dealer import GameDealer
@@ -28,7 +28,6 @@ from ._loader.schedule import Schedule as Schedule
 from ._options import byte_count as byte_count, whole as whole
 from ._pixels import Pixels, parse_pixels as parse_pixels, row_format as row_format
 from ._remote import wire as wire
-from ._remote.served_columns import encode_with_texts as encode_with_texts
 from ._rows.gatherer import Gatherer
 from ._rows.producers.producer import Producer
 from ._rows.shortage import SERVER

@@ -13,11 +13,10 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from refgame import OptionError, ResourceError
 from refgame._serving import VERSION, default_threads
 
-from . import metrics
+from . import metrics, page
 from .capacity import Capacity, busy
 from .dataset import Dataset
 from .guard import Guard
-from .page import POLICY, Page
 from .replies import Builder
 from .routes import make_router
 from .schemas import Problem, Status, valid_text
@@ -99,14 +98,15 @@ def _add_monitoring(app: FastAPI, ready: _Readiness) -> None:
 
 
 def _add_front_page(app: FastAPI, datasets: Collection[Dataset]) -> None:
-    # Made at the first visit, since finding its games would slow the service's start.
-    page = cache(lambda: Page(datasets, app.openapi()))
+    # Each is made at the first visit, since finding a game would slow the service's start.
+    section = cache(page.Section)
 
     @app.get("/", response_class=HTMLResponse)
     def front_page(request: Request) -> Response:
         """The data sets, how to fetch their games, and a batch's parameters."""
-        text = page().render(f"{request.scope['scheme']}://{request.headers.get('Host')}")
-        return HTMLResponse(valid_text(text), headers={"Content-Security-Policy": POLICY})
+        url = f"{request.scope['scheme']}://{request.headers.get('Host')}".rstrip("/")
+        text = page.render(url, map(section, datasets), app.openapi())
+        return HTMLResponse(valid_text(text), headers={"Content-Security-Policy": page.POLICY})
 
 
 def _add_error_handlers(app: FastAPI) -> None:

@@ -11,7 +11,7 @@ from fastapi import HTTPException
 from numpy.typing import NDArray
 
 from refgame import Catalog, DataError, ResourceError
-from refgame._serving import Lock, chosen_columns, encode_with_texts, holds_texts, whole
+from refgame._serving import Lock, chosen_columns, holds_texts, whole, wire
 
 from .schemas import Body, valid_text
 
@@ -35,7 +35,7 @@ class ServedColumns:
     def names(self) -> _Reply:
         with self._reading():
             names = list(self._catalog.columns)
-        return len(json.dumps(names)), lambda: Body(encode_with_texts({"names": names}, {}))
+        return len(json.dumps(names)), lambda: Body(wire.encode({"names": names}))
 
     def page(self, name: str, start: int) -> _Reply:
         """The values from item `start` on: as many as fit, and at least one."""
@@ -46,7 +46,7 @@ class ServedColumns:
         def build() -> Body:
             values = self._catalog.columns[name][start : start + count]
             sent = values.tolist() if holds_texts(values) else torch.from_numpy(values.copy())
-            return Body(encode_with_texts({"values": sent}, {}))
+            return Body(wire.encode({"values": sent}))
 
         return int(totals[count - 1]), build
 

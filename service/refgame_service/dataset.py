@@ -19,7 +19,6 @@ from refgame._serving import (
     Schedule,
     Served,
     contact_sheet,
-    encode_with_texts,
     parse_pixels,
     row_format,
     some,
@@ -167,7 +166,7 @@ class Dataset:
             sender, candidates = sender.movedim(-3, -1), candidates.movedim(-3, -1)
         tensors = {"sender": sender, "target": target, "candidates": candidates, **info}
         facts = {"fingerprint": self.fingerprint, "steps": str(steps)}
-        return Body(encode_with_texts(tensors, facts), {STEPS_HEADER: facts["steps"]})
+        return Body(wire.encode(tensors, facts), {STEPS_HEADER: facts["steps"]})
 
     def images(self, query: FormatQuery, numbers: list[int], replicas: int | None) -> Body:
         whole("an item", max(numbers), 0, len(self.catalog) - 1)
@@ -181,7 +180,7 @@ class Dataset:
         planner = self.planner(query, PREVIEW_GAMES, pixels)
         batch = planner.batch(Schedule(PREVIEW_GAMES, PREVIEW_GAMES, False, 0, 1), 0, 0)
         file = io.BytesIO()
-        contact_sheet(batch, list(planner.table.classes)).save(file, "PNG", compress_level=1)
+        contact_sheet([batch], list(planner.table.classes)).save(file, "PNG", compress_level=1)
         return Body([memoryview(file.getvalue())])
 
     def count_decoded(self) -> None:

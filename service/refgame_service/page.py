@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Iterable, Mapping
 from html import escape
+from string import Template
 from typing import Any
 from urllib.parse import urlencode
 
@@ -13,6 +14,7 @@ from refgame._serving import row_format
 
 from .dataset import Dataset
 from .schemas import BatchQuery, GameQuery, RowFormatInfo
+from .settings import token
 
 POLICY = "default-src 'none'; img-src 'self'; style-src 'unsafe-inline'"
 _CLASSES_SHOWN = 40
@@ -24,7 +26,7 @@ _RULES: list[dict[str, Any]] = [
     for distractors in ({}, {"candidates": 2, "distractors": "any"})
 ]
 _BATCH_ROUTE = "/v1/datasets/{name}/batches/{step}"
-_HEAD = """<!doctype html>
+_PAGE = Template("""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -41,27 +43,26 @@ _HEAD = """<!doctype html>
 <p>Batches of image referential games.
 See <a href="#parameters">a batch's parameters</a>, or the
 <a href="openapi.json">OpenAPI description</a> of all routes.
-"""
+$datasets<h2 id="parameters">The parameters of a batch</h2>
+<p><code>GET $route</code>
+<table>
+<tr><th>Name<th>Values<th>Default<th>Meaning
+$rows</table>
+""")
 
 
-class Page:
-    """Finds a game for each data set, which takes a while for a large one."""
-
-    def __init__(self, datasets: Iterable[Dataset], openapi: Mapping[str, Any]) -> None:
-        self._sections = [_Section(dataset, bool(openapi["security"])) for dataset in datasets]
-        self._parameters = _parameters(openapi["paths"][_BATCH_ROUTE]["get"]["parameters"])
-
-    def render(self, url: str) -> str:
-        sections = (section.render(url.rstrip("/")) for section in self._sections)
-        return _HEAD + "".join(sections) + self._parameters
+def render(url: str, sections: Iterable["Section"], openapi: Mapping[str, Any]) -> str:
+    parameters = openapi["paths"][_BATCH_ROUTE]["get"]["parameters"]
+    rows = (_row(one["name"], one["schema"]) for one in parameters if one["in"] == "query")
+    datasets = "".join(section.render(url) for section in sections)
+    return _PAGE.substitute(datasets=datasets, route=_BATCH_ROUTE, rows="".join(rows))
 
 
-class _Section:
+class Section:
     """A data set, with a game that it can play on its training split if it has one."""
 
-    def __init__(self, dataset: Dataset, needs_token: bool) -> None:
+    def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
-        self._needs_token = needs_token
         splits = dataset.info.splits
         self._split = "train" if "train" in splits else next(iter(splits), None)
         self._rules = next(filter(self._is_playable, _RULES), {})
@@ -89,8 +90,8 @@ class _Section:
         fitting = dataset.most_response // dataset.batch_bytes(BatchQuery(batch_size=1, **query))
         query = {"batch_size": max(1, min(fitting, _GAMES)), **query}
         address = f"{url}/v1/datasets/{dataset.name}/batches/0?{urlencode(query)}"
-        token = ' -H "Authorization: Bearer $REFGAME_TOKEN"' if self._needs_token else ""
-        return f"curl --fail --globoff{token} -o batch.safetensors {shlex.quote(address)}"
+        header = ' -H "Authorization: Bearer $REFGAME_TOKEN"' if token() else ""
+        return f"curl --fail --globoff{header} -o batch.safetensors {shlex.quote(address)}"
 
     def _python(self, url: str) -> str:
         dataset = self._dataset
@@ -168,14 +169,6 @@ def _format_name(rows: RowFormatInfo) -> str:
 def _classes(names: list[str]) -> str:
     more = " ..." if len(names) > _CLASSES_SHOWN else ""
     return f"{len(names):,} classes: {', '.join(names[:_CLASSES_SHOWN])}{more}"
-
-
-def _parameters(parameters: list[dict[str, Any]]) -> str:
-    rows = (_row(one["name"], one["schema"]) for one in parameters if one["in"] == "query")
-    return (
-        f'<h2 id="parameters">The parameters of a batch</h2>\n<p><code>GET {_BATCH_ROUTE}</code>\n'
-        f"<table>\n<tr><th>Name<th>Values<th>Default<th>Meaning\n{''.join(rows)}</table>\n"
-    )
 
 
 def _row(name: str, schema: Mapping[str, Any]) -> str:

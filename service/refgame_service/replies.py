@@ -49,7 +49,7 @@ class Builder:
         # A real request comes before any guess.
         while self._expected and not self._capacity.has_room(size):
             task = self._drop(next(iter(self._expected)))
-            if not task.done():
+            if not task.done():  # Its room is free only once it has stopped.
                 await asyncio.wait([task])
         return Building(self._capacity, size, build)
 

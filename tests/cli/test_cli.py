@@ -54,7 +54,8 @@ def test_preview_shows_what_packing_loses(catalog, paired_root, tmp_path, capsys
     flags = ["--packed", "--games", "1", "--size", "32", "-o", str(tmp_path / "a.png")]
     assert main(["preview", str(paired_root), *flags]) == 0
     sheet, shown = as_tensor(Image.open(tmp_path / "a.png")), []
-    for packed, half in zip((False, True), sheet.chunk(2, dim=2), strict=True):
+    right = (sheet.shape[2] + 30) // 2  # The columns are 30 pixels apart.
+    for packed, half in ((False, sheet), (True, sheet[:, :, right:])):
         pixels = rg.Pixels(32, dtype=torch.uint8, packed=packed)
         batch = rg.GameLoader(catalog, rg.Game(), 1, pixels=pixels, device="cpu").batch(0)
         assert torch.equal(half[:, 10:42, 10:42], batch.sender[0])

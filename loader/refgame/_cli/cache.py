@@ -15,7 +15,7 @@ from .._images.choose import DECODERS
 from .._kernels.devices.choose import find_device, parse_device
 from .._pixels import parse_pixels, row_format
 from .._rows.build import Resources, Stores
-from .._rows.disk_cache.folder import CacheFolder, Entry
+from .._rows.disk_cache.folder import CacheFolder
 from .._rows.store import Store
 from .._runtime.launchers import environment_number, find_launch
 from .._runtime.progress import ProgressBar, progress_bar
@@ -44,7 +44,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    if (cache := CacheFolder.chosen(options.cache_dir)) is None:
+    cache = CacheFolder.chosen(options.cache_dir)
+    if cache is None:
         raise BackendError("the disk cache does not work on Windows")
     return int(options.action(options, cache))
 
@@ -60,13 +61,13 @@ def _build(options: argparse.Namespace, cache: CacheFolder) -> int:
     records = _own_share(catalog._table.records)
     patient = replace(cache, patience=math.inf)  # Writing is its whole job.
     stores = Stores(catalog._opened.source, len(catalog), Resources(cache=patient))
-    failed = False
+    unreadable = 0
     for wanted in formats:
         producer = stores.producer(wanted, options.decoder, device)
         store = stores.on_disk(producer)
         progress = progress_bar(f"{wanted.height}x{wanted.width}", len(records))
-        failed |= not _fill(store, records, stores.workers.count, progress)
-    return int(failed)
+        unreadable += _fill(store, records, stores.workers.count, progress)
+    return 1 if unreadable else 0
 
 
 def _own_share(records: Ints) -> Ints:
@@ -75,24 +76,27 @@ def _own_share(records: Ints) -> Ints:
     Nodes start at different places, so that with a shared cache each finds most of them done.
     So do the tasks of srun or mpirun, each of which may have been given another data set.
     """
-    ranks, launch = max(1, environment_number("LOCAL_WORLD_SIZE", 1)), find_launch()
+    launch = find_launch()
+    ranks = max(1, environment_number("LOCAL_WORLD_SIZE", 1))
     share = records[environment_number("LOCAL_RANK", 0) % ranks :: ranks]
     nodes = max(1, launch.tasks // ranks)
     return np.roll(share, -(len(share) * (launch.task // ranks) // nodes))
 
 
-def _fill(store: Store, records: Ints, threads: int, progress: ProgressBar) -> bool:
+def _fill(store: Store, records: Ints, threads: int, progress: ProgressBar) -> int:
+    """Returns how many images cannot be read."""
     bad = 0
     for chunk, outcome in in_parallel(lambda some: store.fill(np.sort(some)), records, threads):
         for message in outcome.errors.values():
             bad += 1
             print(f"error: {printable(message)}", file=sys.stderr)
-        if problem := store.tiers[-1].problem:
+        problem = store.tiers[-1].problem
+        if problem:
             raise BackendError(problem)
         progress.advance(len(chunk))
     decoded, cached = store.counts["decoded"], store.counts["from_disk"]
     print(f"{decoded:,} images decoded, {cached:,} already cached, {bad:,} unreadable")
-    return not bad
+    return bad
 
 
 def _list(options: argparse.Namespace, cache: CacheFolder) -> int:
@@ -102,10 +106,12 @@ def _list(options: argparse.Namespace, cache: CacheFolder) -> int:
         about = entry.about()
         used = time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.last_used))
         details = f"{about.get('format', '')} {about.get('decoder', '').partition(' ')[0]}"
-        details += f", features {about['type']}" if "features" in about else ""
+        if "features" in about:
+            details += f", features {about['type']}"
         what = f"{about.get('kind', '?'):<8}{about.get('data', '?')}  {details}"
         print(f"{readable_size(entry.size):>9}  {used}  {printable(what)}".rstrip())
-    print(f"{_total(entries)} of {readable_size(cache.limit)} in {cache.path}")
+    total = readable_size(sum(entry.size for entry in entries))
+    print(f"{total} of {readable_size(cache.limit)} in {cache.path}")
     return 0
 
 
@@ -121,9 +127,5 @@ def _clear(options: argparse.Namespace, cache: CacheFolder) -> int:
         entries = [e for e in entries if _location(e.about().get("data", "/")) == data]
     for entry in entries:
         entry.delete()
-    print(f"Deleted {_total(entries)} from {cache.path}")
+    print(f"Deleted {readable_size(sum(entry.size for entry in entries))} from {cache.path}")
     return 0
-
-
-def _total(entries: list[Entry]) -> str:
-    return readable_size(sum(entry.size for entry in entries))

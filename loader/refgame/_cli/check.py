@@ -1,6 +1,8 @@
 """List a data set's unreadable images, sketches without a photo, and duplicates."""
 
 import argparse
+from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 
 import torch
@@ -31,49 +33,61 @@ def run(options: argparse.Namespace) -> int:
     progress = progress_bar("decoding", len(table))
     errors = unreadable(source, None, table.records, default_threads(), progress.advance)
     orphans = table.select(source.orphans(table)).keys
-    duplicates = _duplicates(source)
+    digests = _digests(source)
     for _, message in sorted(errors.items()):
         print(printable(message))
     for key in orphans:
         print(f"a sketch without its photo: {printable(key)}")
-    for keys in duplicates:
-        print(f"identical: {printable(' = '.join(keys))}")
+    duplicates = _list_duplicates(digests)
     print(
         f"{len(table):,} images: {len(errors):,} unreadable, {len(orphans):,} without a photo, "
-        f"{sum(len(keys) - 1 for keys in duplicates):,} duplicates"
+        f"{duplicates:,} duplicates"
     )
     return 1 if errors or orphans else 0
 
 
 def _check_arrays(source: ArrayFiles) -> int:
-    keys, groups, bad = source.table.keys, dict[bytes, list[str]](), list[str]()
+    keys = source.table.keys
+    digests = []
+    bad = 0
     for records, rows in source.in_chunks():
         is_finite = torch.from_numpy(rows).view(source.dtype).isfinite().all(dim=1)
-        bad += [keys[record] for record in records[~is_finite.numpy()].tolist()]
+        for record in records[~is_finite.numpy()].tolist():
+            print(f"NaN or infinity: {printable(keys[record])}")
+            bad += 1
         for record, row in zip(records.tolist(), rows, strict=True):
-            groups.setdefault(xxhash.xxh3_128_digest(row.tobytes()), []).append(keys[record])
-    for key in bad:
-        print(f"NaN or infinity: {printable(key)}")
-    for same in (same for same in groups.values() if len(same) > 1):
-        print(f"identical: {printable(' = '.join(same))}")
-    print(f"{len(keys):,} rows: {len(bad):,} not finite, {len(keys) - len(groups):,} duplicates")
+            digests.append((keys[record], xxhash.xxh3_128_digest(row.tobytes())))
+    duplicates = _list_duplicates(digests)
+    print(f"{len(keys):,} rows: {bad:,} not finite, {duplicates:,} duplicates")
     return 1 if bad else 0
 
 
-def _duplicates(source: ImageSource) -> list[list[str]]:
-    def digests(records: Ints) -> dict[int, bytes]:
-        found = {}
+def _digests(source: ImageSource) -> list[tuple[str, bytes]]:
+    """The key of each file that can be read, with a hash of its bytes."""
+
+    def read(records: Ints) -> Iterator[tuple[str, bytes]]:
         for record in records.tolist():
             with suppress(OSError), passing_faults(f"read {source.describe(record)}"):
-                if data := source.read(record):
-                    found[record] = xxhash.xxh3_128_digest(data)
-        return found
+                data = source.read(record)
+                if data:
+                    yield table.keys[record], xxhash.xxh3_128_digest(data)
 
-    table, groups = source.table, dict[bytes, list[str]]()
+    table = source.table
+    digests = []
     progress = progress_bar("comparing", len(table))
     threads = max(default_threads(), source.reads_at_once)
-    for records, found in in_parallel(digests, table.records, threads):
-        for record, digest in found.items():
-            groups.setdefault(digest, []).append(table.keys[record])
+    for records, found in in_parallel(lambda some: list(read(some)), table.records, threads):
+        digests += found
         progress.advance(len(records))
-    return [keys for keys in groups.values() if len(keys) > 1]
+    return digests
+
+
+def _list_duplicates(digests: list[tuple[str, bytes]]) -> int:
+    """Prints each group of identical items, and counts all but the first of each."""
+    groups = defaultdict(list)
+    for key, digest in digests:
+        groups[digest].append(key)
+    for keys in groups.values():
+        if len(keys) > 1:
+            print(f"identical: {printable(' = '.join(keys))}")
+    return len(digests) - len(groups)

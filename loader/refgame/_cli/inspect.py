@@ -34,15 +34,18 @@ def run(options: argparse.Namespace) -> int:
     for name, counts in (("photos", photos), ("sketches", sketches)):
         spread = f" ({counts.min():,} to {counts.max():,} a class)" if counts.any() else ""
         print(f"{name:<9} {counts.sum():,}{spread}")
-    if splits := catalog.splits:
+    splits = catalog.splits
+    if splits:
         sizes = (f"{_shown(name)} ({len(part):,})" for name, part in splits.items())
         print(f"splits    {', '.join(sizes)}")
-    if vectors := catalog._opened.source.vectors:
+    vectors = catalog._opened.source.vectors
+    if vectors:
         print(f"features  {vectors}, {readable_size(len(catalog) * vectors.nbytes)} in all")
     else:
         print(f"decoded   {readable_size(len(catalog) * rows.nbytes)} at {options.size} px")
         print(f"packed    {readable_size(len(catalog) * rows.kept_bytes)}")
-    if (account := catalog._opened.source.account) and account.litter:
+    account = catalog._opened.source.account
+    if account and account.litter:
         print(f"litter    {account.litter:,} (hidden files, READMEs, checksums and the like)")
     for warning in caught:
         print("warning   " + "\n          ".join(map(printable, str(warning.message).split("\n"))))

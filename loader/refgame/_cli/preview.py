@@ -4,7 +4,6 @@ import argparse
 from pathlib import Path
 
 import torch
-from PIL import Image
 
 from .._errors import OptionError, TooLarge
 from .._games.game import Game
@@ -35,10 +34,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    game, games = read_game(options), count("--games", options.games, _MOST_GAMES)
-    out, side = output_path(options.out), Pixels(options.size).shape[1]
-    images = games * (1 + (games if game.distractors == "batch" else game.candidates))
-    if sheet_pixels(images * (1 + options.packed), side) > MOST_PIXELS:
+    game = read_game(options)
+    games = count("--games", options.games, _MOST_GAMES)
+    out = output_path(options.out)
+    side = Pixels(options.size).shape[1]
+    candidates = games if game.distractors == "batch" else game.candidates
+    strips = 2 * games if options.packed else games
+    if sheet_pixels(strips * (1 + candidates), side) > MOST_PIXELS:
         raise TooLarge(
             f"a sheet may have {MOST_PIXELS:,} pixels: lower --games, --candidates or --size"
         )
@@ -49,7 +51,8 @@ def run(options: argparse.Namespace) -> int:
 def save_sheet(
     catalog: Catalog, game: Game, out: Path, games: int, size: int, seed: int, packed: bool = False
 ) -> None:
-    if vectors := catalog._opened.source.vectors:
+    vectors = catalog._opened.source.vectors
+    if vectors:
         raise OptionError(f"there are no images to show, only features of {vectors}")
 
     def first_batch(is_packed: bool) -> Batch:
@@ -59,11 +62,10 @@ def save_sheet(
         ) as loader:
             return loader.batch(0)
 
-    batches = [first_batch(False), *([first_batch(True)] if packed else [])]
-    parts = [contact_sheet(batch, catalog.classes, 1 if packed else 2) for batch in batches]
-    sheet = Image.new("RGB", (len(parts) * parts[0].width, parts[0].height))
-    for number, part in enumerate(parts):
-        sheet.paste(part, (number * part.width, 0))
+    batches = [first_batch(is_packed=False)]
+    if packed:
+        batches.append(first_batch(is_packed=True))
+    sheet = contact_sheet(batches, catalog.classes)
     with writing(out):
         out.parent.mkdir(parents=True, exist_ok=True)
         sheet.save(out, "JPEG" if out.suffix.lower() in (".jpg", ".jpeg") else "PNG")

@@ -1,5 +1,7 @@
 """A contact sheet of games."""
 
+import math
+
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
@@ -10,14 +12,18 @@ _GAP, _CAPTION, _FRAME = 10, 16, 4
 _PAPER, _INK, _TARGET = "#f1f1f1", "#202020", "#00a040"
 
 
-def contact_sheet(batch: Batch, classes: list[str], columns: int = 2) -> Image.Image:
-    """Each game's sender, then its candidates with the target framed. Takes RGB uint8."""
-    games = [_strip(batch, game, classes) for game in range(len(batch.target))]
-    columns = min(columns, len(games))
-    width, height = games[0].width + 3 * _GAP, games[0].height
-    rows = -(-len(games) // columns)
+def contact_sheet(batches: list[Batch], classes: list[str]) -> Image.Image:
+    """Each game's sender, then its candidates with the target framed. Takes RGB uint8.
+
+    The sheet has two columns, so two batches of the same games stand side by side.
+    """
+    games = range(len(batches[0].target))
+    strips = [_strip(batch, game, classes) for game in games for batch in batches]
+    columns = min(2, len(strips))
+    rows = math.ceil(len(strips) / columns)
+    width, height = strips[0].width + 3 * _GAP, strips[0].height
     sheet = Image.new("RGB", (columns * width - 3 * _GAP, rows * height + _GAP), _PAPER)
-    for number, strip in enumerate(games):
+    for number, strip in enumerate(strips):
         sheet.paste(strip, (number % columns * width, number // columns * height))
     return sheet
 
@@ -28,8 +34,8 @@ def sheet_pixels(images: int, side: int) -> int:
 
 
 def _strip(batch: Batch, game: int, classes: list[str]) -> Image.Image:
-    pooled = batch.candidates.dim() == batch.sender.dim()
-    seen = slice(None) if pooled else game
+    is_pool = batch.candidates.dim() == batch.sender.dim()  # All games share these candidates.
+    seen = slice(None) if is_pool else game
     images = [batch.sender[game], *batch.candidates[seen]]
     labels = [int(batch.info["sender_class"][game]), *batch.info["candidate_class"][seen].tolist()]
     height, width = images[0].shape[1:]
@@ -37,6 +43,7 @@ def _strip(batch: Batch, game: int, classes: list[str]) -> Image.Image:
     strip = Image.new("RGB", size, _PAPER)
     pen, font = ImageDraw.Draw(strip), ImageFont.load_default()
     for place, (image, label) in enumerate(zip(images, labels, strict=True)):
+        # A wider gap sets the sender apart.
         left = _GAP + place * (width + _GAP) + (_GAP if place else 0)
         if place - 1 == batch.target[game]:
             corners = (left - _FRAME, _GAP - _FRAME, left + width + _FRAME - 1)

@@ -136,24 +136,25 @@ class Client:
     def _from_one(self, replica: Replica, ask: _Ask) -> Reply:
         began = time.monotonic()
         patience = min(_MOMENT, self.address.retry_for)
-        while True:
+        reply = None
+        while not reply:
             rest = replica.resting_until - time.monotonic()
-            if rest > 0:
-                # A short wait pays, since this replica has rows that another would have to decode.
-                deadline = min(began, replica.failing_since) + patience
-                if replica.is_down or replica.resting_until >= deadline or _is_exiting():
-                    raise Unavailable
+            # A short wait pays, since this replica has rows that another would have to decode.
+            deadline = min(began, replica.failing_since) + patience
+            if rest <= 0:
+                reply = ask(replica)
+            elif replica.is_down or replica.resting_until >= deadline or _is_exiting():
+                raise Unavailable
+            else:
                 time.sleep(min(rest, _FIRST_REST))
-                continue
-            reply = ask(replica)
-            if reply:
-                return reply
+        return reply
 
     def _from_any(self, ask: _Ask) -> Reply:
         candidates = list(self.replicas)
         untried = set(self.replicas)
         refusal: Refused | None = None
-        while True:
+        reply = None
+        while not reply:
             if refusal:
                 # A file or a certificate may be bad on one machine alone, so the others are asked.
                 candidates = [other for other in candidates if _may_help(other, untried)]
@@ -166,9 +167,7 @@ class Client:
             except Refused as error:
                 refusal = error
                 candidates.remove(replica)
-                continue
-            if reply:
-                return reply
+        return reply
 
     def _choose(self, replicas: list[Replica], untried: set[Replica]) -> Replica | None:
         """Takes turns among those that are not resting, or waits for one while patience lasts."""

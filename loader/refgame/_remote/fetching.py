@@ -1,9 +1,12 @@
-"""Rows that come from a service, each from the replica that holds it."""
+"""Fetches a service's columns, and its rows: each from the replica that holds it."""
 
+import json
 import time
 from collections import deque
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
 
 import numpy as np
 import torch
@@ -13,6 +16,7 @@ from .._arrays import Bytes, Ints
 from .._errors import ServiceError
 from .._kernels.located import RowType
 from .._rows.producers.producer import Filled, Producer
+from .._table.columns import Column, ColumnReaders, text_column
 from .client import Client, Refused, Unavailable
 from .replica import Replica
 
@@ -142,3 +146,35 @@ def first_choices(names: Sequence[str], items: Ints) -> Ints:
         scores = (scores ^ (scores >> np.uint64(shift))) * np.uint64(factor)
     choices: Ints = scores.argmax(axis=1)
     return choices
+
+
+def served_columns(client: Client, items: int) -> ColumnReaders:
+    names = _fetch_values(client, "/columns", "names")
+    return {name: partial(_read_column, client, name, items) for name in names}
+
+
+def _read_column(client: Client, name: str, items: int) -> Column:
+    """The service sends as many items at a time as suit its limit on replies."""
+    pieces: list[Column] = []
+    start = 0
+    while start < items:
+        query = urlencode({"column": name, "start": start}, errors="replace")
+        piece = _fetch_values(client, f"/columns?{query}", "values")
+        pieces.append(piece)
+        is_alike = (piece.dtype, piece.shape[1:]) == (pieces[0].dtype, pieces[0].shape[1:])
+        if not (is_alike and 0 < len(piece) <= items - start):
+            raise ServiceError(f"the service's column {name!r} does not fit its catalog")
+        start += len(piece)
+    return np.concatenate(pieces)
+
+
+def _fetch_values(client: Client, path: str, name: str) -> Column:
+    tensors, metadata = client.fetch(path)
+    try:
+        array = np.atleast_1d(tensors[name].numpy())
+        if name not in json.loads(metadata.get("texts", "[]")):
+            return array
+        texts: list[Any] = json.loads(array.tobytes())
+        return text_column([one if isinstance(one, str) else tuple(one) for one in texts])
+    except (KeyError, ValueError, TypeError, RecursionError) as error:
+        raise ServiceError(f"the service's columns are malformed: {error!r}") from error

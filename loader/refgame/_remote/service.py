@@ -20,8 +20,7 @@ from .._table.columns import ColumnReaders
 from .._table.serialize import table_from_arrays
 from .._text import PathLike
 from .client import Address, Client
-from .fetching import FetchingProducer
-from .served_columns import served_columns
+from .fetching import FetchingProducer, served_columns
 from .wire import TYPES
 
 _REQUESTS_PER_REPLICA = 2

@@ -2,8 +2,8 @@
 
 import json
 import math
-import struct
 from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import torch
 import xxhash
@@ -30,8 +30,19 @@ class Damaged(Exception):
     """A reply is cut short, corrupt, or not what was asked for."""
 
 
-def encode(tensors: Mapping[str, torch.Tensor], metadata: Mapping[str, str]) -> list[memoryview]:
-    """The body in pieces, which keep the tensors alive."""
+def encode(values: Mapping[str, Any], metadata: Mapping[str, str] = {}) -> list[memoryview]:
+    """The body in pieces, which keep the tensors alive.
+
+    Safetensors has no texts, so a list crosses as the bytes of its JSON. The metadata's `texts`
+    names those lists.
+    """
+    tensors = dict(values)
+    texts = [name for name, value in values.items() if isinstance(value, list)]
+    for name in texts:
+        as_json = bytearray(json.dumps(values[name]), "ascii")
+        tensors[name] = torch.frombuffer(as_json, dtype=torch.uint8)
+    if texts:
+        metadata = {**metadata, "texts": json.dumps(texts)}
     header: dict[str, object] = {"__metadata__": dict(metadata)}
     pieces = []
     offset = 0
@@ -46,7 +57,7 @@ def encode(tensors: Mapping[str, torch.Tensor], metadata: Mapping[str, str]) -> 
         offset += tensor.nbytes
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)  # The tensors then start at a multiple of 8.
-    return [memoryview(struct.pack("<Q", len(text)) + text), *pieces]
+    return [memoryview(len(text).to_bytes(8, "little") + text), *pieces]
 
 
 def _bytes_of(tensor: torch.Tensor) -> memoryview:
@@ -72,13 +83,10 @@ def decode(
     """Reads a body, of `length` bytes if known. Tensors named in `into` go there, and must fit."""
     pieces: list[memoryview] = []
 
-    def read(buffer: memoryview) -> None:
-        read_into(buffer)
-        pieces.append(buffer)
-
     def read_bytes(count: int) -> bytearray:
         data = bytearray(count)
-        read(memoryview(data))
+        pieces.append(memoryview(data))
+        read_into(pieces[-1])
         return data
 
     room = (_LONGEST_UNANNOUNCED_BODY if length is None else length) - 8
@@ -100,7 +108,8 @@ def decode(
             raise Damaged(f"there is no room for its {name} of shape {list(shape)}") from error
         if (tensor.shape, tensor.dtype) != (shape, dtype):
             raise Damaged(f"its {name} have the shape {list(shape)}")
-        read(_bytes_of(tensor))
+        pieces.append(_bytes_of(tensor))
+        read_into(pieces[-1])
         tensors[name] = tensor
     if etag(pieces) != checksum:
         raise Damaged("it does not match its checksum")
