@@ -250,7 +250,7 @@ def _scan_shards(root: str, shards: Sequence[str], findings: Findings) -> Scan:
         if len(folders) > 1 or any("_ske." in key for key in table.keys):
             account.doubt(
                 f"the shards in {root} give no classes or sketches, as folders and names inside a "
-                "tar file mean nothing: if it is an archived folder of images, pass layout='folders'"
+                "tar file mean nothing: if it is a tarred folder of images, pass layout='folders'"
             )
     located = np.array(locations).reshape(-1, 3)
     return Scan("webdataset", root, table, findings, tuple(shards), located)
