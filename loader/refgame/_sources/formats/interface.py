@@ -3,10 +3,10 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 from ..._errors import some
+from ..._runtime.locks import cached_property
 from ..files import FileSource
 from ..leftovers import account_for, advice_for
 from ..scan import Findings, Scan
