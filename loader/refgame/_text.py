@@ -18,7 +18,6 @@ _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16")
 _STRAYS = {
     "\0": "a zero byte, as UTF-16 without a byte order mark has",
     "\ufeff": "a byte order mark inside it, as files that were joined have",
-    "\x1a": "Ctrl-Z, which old Windows tools put at a file's end",
 }
 
 
@@ -53,6 +52,8 @@ def lines_of(data: bytes, path: PathLike, errors: str = "strict") -> list[str]:
     for character, stray in _STRAYS.items():
         if errors == "strict" and character in text:
             raise refusal(text.count("\n", 0, text.index(character)) + 1, f"has {stray}")
+    if text.endswith("\x1a"):
+        raise refusal(text.count("\n") + 1, "ends with Ctrl-Z, which old Windows tools add")
     return text.split("\n")
 
 
