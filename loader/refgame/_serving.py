@@ -19,7 +19,7 @@ from ._images.choose import DecoderName as DecoderName
 from ._images.opencv import OpenCVDecoder
 from ._kernels.devices.choose import find_device, parse_device
 from ._kernels.devices.device import HOST
-from ._loader.catalog import Catalog
+from ._loader.catalog import Catalog, opened_of, table_of
 from ._loader.info import chosen_columns as chosen_columns
 from ._loader.opened import Opened
 from ._loader.planner import Planner as Planner, kept_plans
@@ -56,8 +56,8 @@ class Served:
     def __init__(self, catalog: Catalog, decoder: DecoderName, device: str) -> None:
         self._decoder = decoder
         self._device = find_device(parse_device(device))
-        self._table = table = catalog._table
-        opened = catalog._opened
+        self._table = table = table_of(catalog)
+        opened = opened_of(catalog)
         self.vectors = opened.source.vectors
         """The type of the rows, if they are no images."""
         if self.vectors and self.vectors.dtype not in wire.TYPE_NAMES:
@@ -104,7 +104,7 @@ class Served:
         pixels: Pixels,
         columns: Sequence[str] = (),
     ) -> Planner:
-        dealer = self._dealer(part._table, game, seed, games)
+        dealer = self._dealer(table_of(part), game, seed, games)
         gatherers = (self._gatherer(pixels, SENDER), self._gatherer(pixels, RECEIVER))
         return Planner(part, dealer, seed, gatherers, columns, self._plans)
 
@@ -140,4 +140,4 @@ def _make_copier(store: Store) -> Gatherer:
 
 
 def classes_in_file(path: str, catalog: Catalog) -> list[str]:
-    return class_names(path, catalog._table)
+    return class_names(path, table_of(catalog))

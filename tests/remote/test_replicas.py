@@ -13,8 +13,7 @@ from refgame._kernels.devices.device import HOST
 from refgame._remote import client
 from refgame._remote.fetching import first_choices
 from refgame._remote.replica import Replica
-from refgame._rows.tiers.memory import Budget, MemoryTier
-from refgame._rows.tiers.spare import SpareRoom
+from refgame._rows.tiers.memory import Budget, MemoryTier, SpareRoom
 from support.clients import UNCACHED, make
 from support.helpers import assert_same_batches, write_images
 from support.serving import service

@@ -13,6 +13,7 @@ from .._arrays import Ints
 from .._errors import BackendError
 from .._images.choose import DECODERS
 from .._kernels.devices.choose import find_device, parse_device
+from .._loader.catalog import opened_of, table_of
 from .._pixels import parse_pixels, row_format
 from .._rows.build import Resources, Stores
 from .._rows.disk_cache.folder import CacheFolder
@@ -58,9 +59,9 @@ def _build(options: argparse.Namespace, cache: CacheFolder) -> int:
     if catalog.layout == "arrays":
         print("Arrays are read in place, so there is nothing to cache.")
         return 0
-    records = _own_share(catalog._table.records)
+    records = _own_share(table_of(catalog).records)
     patient = replace(cache, patience=math.inf)  # Writing is its whole job.
-    stores = Stores(catalog._opened.source, len(catalog), Resources(cache=patient))
+    stores = Stores(opened_of(catalog).source, len(catalog), Resources(cache=patient))
     unreadable = 0
     for wanted in formats:
         producer = stores.producer(wanted, options.decoder, device)

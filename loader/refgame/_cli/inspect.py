@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 
 from .._errors import RefgameWarning
+from .._loader.catalog import opened_of
 from .._pixels import Pixels, row_format
 from .._text import printable, readable_size
 from .shared import add_catalog_arguments, open_catalog
@@ -38,13 +39,13 @@ def run(options: argparse.Namespace) -> int:
     if splits:
         sizes = (f"{_shown(name)} ({len(part):,})" for name, part in splits.items())
         print(f"splits    {', '.join(sizes)}")
-    vectors = catalog._opened.source.vectors
+    vectors = opened_of(catalog).source.vectors
     if vectors:
         print(f"features  {vectors}, {readable_size(len(catalog) * vectors.nbytes)} in all")
     else:
         print(f"decoded   {readable_size(len(catalog) * rows.nbytes)} at {options.size} px")
         print(f"packed    {readable_size(len(catalog) * rows.kept_bytes)}")
-    account = catalog._opened.source.account
+    account = opened_of(catalog).source.account
     if account and account.litter:
         print(f"litter    {account.litter:,} (hidden files, READMEs, checksums and the like)")
     for warning in caught:

@@ -9,7 +9,7 @@ from .._errors import OptionError, TooLarge
 from .._games.game import Game
 from .._images.header import MOST_PIXELS
 from .._loader.batch import Batch
-from .._loader.catalog import Catalog
+from .._loader.catalog import Catalog, opened_of
 from .._loader.loader import GameLoader
 from .._options import count
 from .._pixels import Pixels
@@ -51,7 +51,7 @@ def run(options: argparse.Namespace) -> int:
 def save_sheet(
     catalog: Catalog, game: Game, out: Path, games: int, size: int, seed: int, packed: bool = False
 ) -> None:
-    vectors = catalog._opened.source.vectors
+    vectors = opened_of(catalog).source.vectors
     if vectors:
         raise OptionError(f"there are no images to show, only features of {vectors}")
 

@@ -357,3 +357,14 @@ class Catalog:
 
     def _part(self, keep: Flags) -> Self:
         return type(self)(self._table.select(keep), self._opened, self._added)
+
+
+# The rest of refgame gets at a catalog's insides through these two alone.
+
+
+def table_of(catalog: Catalog) -> Table:
+    return catalog._table
+
+
+def opened_of(catalog: Catalog) -> Opened:
+    return catalog._opened

@@ -23,7 +23,7 @@ from .._runtime.limits import require_memory
 from .._runtime.locks import cached_property, let_go_of_all
 from .._runtime.workers import paused
 from .batch import Batch
-from .catalog import Catalog
+from .catalog import Catalog, opened_of, table_of
 from .epoch import EpochIterator
 from .info import chosen_columns, require_free_names
 from .opened import Opened
@@ -67,7 +67,6 @@ class GameLoader:
 
     batch_sampler = None
     """Lightning looks for one wherever it finds a `sampler`."""
-    columns: tuple[str, ...] = ()
 
     def __init__(
         self,
@@ -265,10 +264,10 @@ class GameLoader:
 
     @property
     def _opened(self) -> Opened:
-        return self.catalog._opened
+        return opened_of(self.catalog)
 
     def _identity(self) -> Identity:
-        table = self.catalog._table
+        table = table_of(self.catalog)
         data = f"{len(table)} items in {len(table.classes)} classes, {table.fingerprint}"
         return Identity(data, self._dealer.describe(), self.seed, self.games)
 

@@ -17,7 +17,7 @@ from .._table.columns import ItemColumn, holds_several_texts, holds_texts
 from .._table.table import Table
 from .augment_draws import draw_params
 from .batch import Batch
-from .catalog import Catalog
+from .catalog import Catalog, table_of
 from .info import PLAYERS, chosen_columns, values_of
 from .players import RECEIVER, SENDER, SIDES, crop_seeds
 from .schedule import Schedule
@@ -55,7 +55,7 @@ class Planner:
         columns: Sequence[str] = (),
         kept: KeptPlans | None = None,
     ) -> None:
-        self.table: Table = catalog._table
+        self.table: Table = table_of(catalog)
         self.dealer = dealer
         self.seed = seed
         self.gatherers = gatherers

@@ -21,7 +21,7 @@ from .._rows.gatherer import Gatherer
 from .._rows.producers.cropping import SEED_BITS, CroppingProducer
 from .._rows.store import Store
 from .augment_draws import draw_boxes
-from .catalog import Catalog
+from .catalog import Catalog, opened_of, table_of
 
 SIDES = SENDER, RECEIVER = (0, 1)
 Players = tuple[Pixels | Features, Pixels | Features]
@@ -36,8 +36,8 @@ def gatherers_of(
     decoder: DecoderName,
 ) -> tuple[Gatherer, Gatherer]:
     """A gatherer for each side. Any features are encoded when it returns."""
-    opened = catalog._opened
-    table = catalog._table
+    opened = opened_of(catalog)
+    table = table_of(catalog)
     kinds = {row_format(one) if isinstance(one, Pixels) else one for one in players}
     share_rows = len(kinds) == 1
     cropping = _cropping_gatherers(players, opened.stores, device, decoder)

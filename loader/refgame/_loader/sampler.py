@@ -15,7 +15,7 @@ from .._games.game import Game
 from .._games.pools import require_full_pools
 from .._options import count, whole
 from .._runtime.locks import cached_property
-from .catalog import Catalog
+from .catalog import Catalog, table_of
 
 Method = TypeVar("Method", bound=Callable[..., Deal])
 
@@ -53,7 +53,7 @@ def bind(game: Game | Sampler, catalog: Catalog, seed: int, games: int | None) -
     most = len(game) if isinstance(game, Sized) else None
     games = most if games is None else count("games", whole("games", games, 1, most))
     if isinstance(game, Game):
-        return GameDealer(catalog._table, game, seed, games, catalog.columns)
+        return GameDealer(table_of(catalog), game, seed, games, catalog.columns)
     if isinstance(game, type) or not isinstance(game, Sampler):
         raise OptionError(f"game must be a Game, FixedGames or a sampler with `deal`; got {game!r}")
     return _SamplerDealer(game, catalog, seed, games)
@@ -106,7 +106,7 @@ class _SamplerDealer:
     def _epoch_length(self) -> int:
         if hasattr(self._sampler, "epoch_length"):
             return count("epoch_length", self._sampler.epoch_length(self._catalog))
-        senders = len(items_of_view(self._catalog._table, "sender", None))
+        senders = len(items_of_view(table_of(self._catalog), "sender", None))
         size = self.games_per_pool or 1
         return max(1, senders // size) * size
 

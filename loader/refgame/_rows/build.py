@@ -4,54 +4,36 @@ from collections import Counter
 from collections.abc import Hashable
 from dataclasses import replace
 from types import EllipsisType
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 
 from .._images.choose import DecoderName
 from .._images.row_format import RowFormat
 from .._kernels.devices.device import HOST, Device
-from .._kernels.located import RowType
 from .._options import MOST_THREADS, byte_count, count
 from .._pixels import Pixels, row_format
 from .._runtime.forks import LIBRARIES
 from .._runtime.limits import default_threads
 from .._runtime.locks import Lock, cached_property
-from .._runtime.stamps import Version
 from .._runtime.workers import Workers
-from .._table.table import Table
 from .._text import PathLike
 from .disk_cache.folder import CacheFolder
 from .gatherer import Gatherer
 from .producers.decoding import Decoding
 from .producers.packing import PackingProducer
-from .producers.producer import Making, Producer
+from .producers.producer import Producer
 from .shortage import LIBRARY, Shortage, Spelling
 from .store import Store
-from .tiers.memory import Budget, MemoryTier
-from .tiers.spare import SpareRoom
+from .tiers.memory import Budget, MemoryTier, SpareRoom
 from .tiers.spill import SpillTier
 from .tiers.tier import Tier
 
+if TYPE_CHECKING:  # Sources lie above this package, as they make its producers.
+    from .._sources.source import Source
+
 # Ctrl-C in the midst of keeping a chunk wastes its slots. Unused ones cost no RAM.
 _SPARE_ROWS = 1024
-
-
-class RowSource(Protocol):
-    """What stores need of a `Source`, which explains each member."""
-
-    table: Table
-    location: str
-    vectors: RowType | None
-
-    @property
-    def making(self) -> Making: ...
-    def producer(self, wanted: RowFormat, decoding: Decoding) -> Producer: ...
-    def has_packed(self, wanted: RowFormat) -> bool: ...
-    def in_place(self) -> Tier | None: ...
-    def filling_threads(self, cores: int) -> int: ...
-    def version(self, record: int) -> Version | None: ...
-    def describe(self, record: int) -> str: ...
 
 
 class Resources(NamedTuple):
@@ -81,7 +63,7 @@ class Stores:
     They hold rows for at most `items` of the source's records.
     """
 
-    def __init__(self, source: RowSource, items: int, resources: Resources) -> None:
+    def __init__(self, source: "Source", items: int, resources: Resources) -> None:
         self.source = source
         self._items = items
         self._resources = resources

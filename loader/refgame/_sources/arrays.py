@@ -90,7 +90,8 @@ class _Hdf5Rows:
         self._stored = getattr(data, "_dset", data)  # What `astype` wraps.
         if not hasattr(self._stored, "dtype"):
             raise OptionError(f"data must be one of the HDF5 file's data sets: {list(data)}")
-        self.shape, self.dtype = self._stored.shape, data[:0].dtype
+        self.shape = self._stored.shape
+        self.dtype = data[:0].dtype
 
     def __getitem__(self, records: Ints) -> NDArray[Any]:
         # By slices, as h5py's own lists of indices cost quadratically.
@@ -99,11 +100,8 @@ class _Hdf5Rows:
         return np.concatenate(rows).astype(self.dtype, copy=False)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _reopen_hdf5, (
-            os.path.abspath(self._stored.file.filename),
-            self._stored.name,
-            self.dtype,
-        )
+        path = os.path.abspath(self._stored.file.filename)
+        return _reopen_hdf5, (path, self._stored.name, self.dtype)
 
 
 def _reopen_hdf5(path: str, name: str, dtype: np.dtype[Any]) -> _Hdf5Rows:
@@ -115,14 +113,16 @@ def _reopen_hdf5(path: str, name: str, dtype: np.dtype[Any]) -> _Hdf5Rows:
 def _is_channels_first(shape: tuple[int, ...], given: bool | None) -> bool:
     if len(shape) == 3:
         return False
-    fits = {True: shape[1] in (1, 3), False: shape[3] in (1, 3)}
-    if given is None and all(fits.values()):
+    may_be_first = shape[1] in (1, 3)
+    may_be_last = shape[3] in (1, 3)
+    if given is None and may_be_first and may_be_last:
         raise OptionError(
             f"the channels of shape {list(shape)} could be first or last: pass channels_first"
         )
-    if not fits[first := fits[True] if given is None else given]:
+    is_first = may_be_first if given is None else given
+    if not (may_be_first if is_first else may_be_last):
         raise OptionError(
             f"images need 1 or 3 channels; got shape {list(shape)}. For rows that are no images, "
             "pass images=False"
         )
-    return first
+    return is_first

@@ -28,10 +28,14 @@ class FileSource(ImageSource):
 
     def __init__(self, scan: Scan, path: str) -> None:
         self.opened = path
-        self.scan, self.table, self.layout = scan, scan.table, scan.layout
-        self.tree, self.account = scan.findings.tree, scan.findings.account
+        self.scan = scan
+        self.table = scan.table
+        self.layout = scan.layout
+        self.tree = scan.findings.tree
+        self.account = scan.findings.account
         self.reads_at_once = self.tree.reads_at_once
-        self.location, self._renames = self.tree.location(path), Renames(scan.root)
+        self.location = self.tree.location(path)
+        self._renames = Renames(scan.root)
 
     @abstractmethod
     def path(self, record: int) -> str:
@@ -77,7 +81,7 @@ class FileSource(ImageSource):
 
     @contextmanager
     def as_scanned(self, path: str) -> Iterator[None]:
-        """For reading a file again. In another one, a place would hold another item's values."""
+        """For reading a file again. Raises if it has changed, as its rows may then have moved."""
         self._require_as_scanned(path)
         with passing_faults(f"read {path}"):
             yield
@@ -117,7 +121,7 @@ class Shards(FileSource):
         return self.scan.findings.watched[self.path(record)]
 
     def require_unchanged(self, record: int, now: Stamp) -> None:
-        """Takes the shard's stamp after reading. In another file, the place holds another image."""
+        """`now` is the shard's stamp after a read. In a changed shard, images may have moved."""
         before = self.stamp(record)
         if now == MISSING and mode_of(self.path(record), self.table.keys[record]):
             raise ReadFault(f"cannot look at the shard of {self.table.keys[record]} just now")
@@ -127,21 +131,26 @@ class Shards(FileSource):
 
     def _require_as_scanned(self, path: str) -> None:
         super()._require_as_scanned(path)
-        if (now := self.tree.stamp(path)) != self.scan.findings.watched[path]:
+        now = self.tree.stamp(path)
+        if now != self.scan.findings.watched[path]:
             shard = [os.path.join(self.scan.root, name) for name in self.scan.shards].index(path)
             for record in np.flatnonzero(self.scan.locations[:, 0] == shard)[:1].tolist():
                 if not self._scans_alike(record, now):
                     raise DataError(f"{path} {_CHANGED}")
 
     def _scans_alike(self, record: int, stamp: Stamp) -> bool:
+        """Whether the record's shard still lists the same images. If so, notes its new stamp."""
+
         def items(scan: Scan, shard: int) -> list[object]:
-            table, own = scan.table, np.flatnonzero(scan.locations[:, 0] == shard).tolist()
+            table = scan.table
+            own = np.flatnonzero(scan.locations[:, 0] == shard).tolist()
             # By itself, a shard without labels has only one class.
             classes = [ONLY_CLASS if name == UNLABELLED else name for name in table.classes]
             names = [(table.keys[i], classes[table.labels[i]]) for i in own]
             return [names, scan.locations[own, 1:].tolist()]
 
-        shard, path = int(self.scan.locations[record, 0]), self.path(record)
+        shard = int(self.scan.locations[record, 0])
+        path = self.path(record)
         try:
             again = self.rescan(self.scan.shards[shard])
         except DataError as error:

@@ -2,8 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from functools import partial
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 import numpy as np
 
@@ -40,62 +39,51 @@ def open_source(
     storage_options: Mapping[str, Any] | None = None,
     image_column: str | None = None,
 ) -> FileSource | ArrayFiles:
-    as_arrays = partial(_open_arrays, root, layout, image_column, class_column)
-    is_path = isinstance(root, str | os.PathLike)
-    # A folder is first taken for one of images, whose cached scan then saves listing it.
-    is_folder = layout == "auto" and is_path and os.path.isdir(os.path.expanduser(root))
-    if not is_folder and (arrays := as_arrays()):
-        return arrays
-    try:
-        return _open_files(root, layout, class_column, cache, storage_options, image_column)
-    except (DataError, OptionError) as error:
-        may_hold_arrays = is_folder and not isinstance(error, ResourceError)
-        if not (may_hold_arrays and holds_arrays(os.path.expanduser(root))):
-            raise
-    return cast(ArrayFiles, as_arrays())
-
-
-def _open_files(
-    root: PathLike,
-    layout: str,
-    class_column: str | Literal[False] | None,
-    cache: CacheFolder | None,
-    storage_options: Mapping[str, Any] | None = None,
-    image_column: str | None = None,
-) -> FileSource:
+    """The source for a path or a URL: of images, or of arrays."""
     if not isinstance(root, str | os.PathLike) or not os.fspath(root) or "\0" in str(root):
         raise OptionError(f"root must be a path; got {root!r}")
+    if class_column is not None and class_column is not False:
+        instance_of("class_column", class_column, str)
+    if image_column is not None:
+        instance_of("image_column", image_column, str)
+    if layout == "arrays" or (layout == "auto" and _is_file_of_arrays(root)):
+        return _open_arrays(root, image_column, class_column)
+
     one_of("layout", layout, LAYOUT_NAMES)
-    if class_column is False:
-        class_column = NO_CLASS_COLUMN
-    for option, value in (("class_column", class_column), ("image_column", image_column)):
-        if value is not None:
-            instance_of(option, value, str)
-    tree, path = locate(root, storage_options)
+    labels = NO_CLASS_COLUMN if class_column is False else class_column
+    try:
+        tree, path = locate(root, storage_options)
+        with passing_faults(f"scan {path}"):
+            scan = cached_scan(cache, tree, path, layout, labels, image_column)
+    except (DataError, OptionError) as error:
+        # A folder is first taken for one of images, whose cached scan then saves listing it.
+        folder = os.path.expanduser(root)
+        is_detecting = layout == "auto" and not isinstance(error, ResourceError)
+        if not (is_detecting and os.path.isdir(folder) and holds_arrays(folder)):
+            raise
+    else:
+        scan.findings.account.warn(scan.root)
+        return source_of(scan, path)
+    return _open_arrays(root, image_column, class_column)
+
+
+def _is_file_of_arrays(root: PathLike) -> bool:
+    if is_url(root):
+        return extension(str(root)) in READERS
+    path = os.path.abspath(os.path.expanduser(root))
     with passing_faults(f"scan {path}"):
-        scan = cached_scan(cache, tree, path, layout, class_column, image_column)
-    scan.findings.account.warn(scan.root)
-    return source_of(scan, path)
+        return not os.path.isdir(path) and holds_arrays(path)
 
 
 def _open_arrays(
-    root: PathLike, layout: str, image_column: str | None, class_column: str | Literal[False] | None
-) -> ArrayFiles | None:
-    """None for any other kind of data set."""
-    if layout not in ("auto", "arrays") or not isinstance(root, str | os.PathLike) or not root:
-        return None
+    root: PathLike, image_column: str | None, class_column: str | Literal[False] | None
+) -> ArrayFiles:
     if is_url(root):
-        if layout == "arrays" or extension(str(root)) in READERS:
-            raise OptionError("files of arrays are read in place, so download them first")
-        return None
+        raise OptionError("files of arrays are read in place, so download them first")
+    if class_column is False:
+        raise OptionError("class_column=False is not for arrays: use Catalog.from_arrays")
     path = os.path.abspath(os.path.expanduser(root))
     with passing_faults(f"scan {path}"):
-        if layout == "auto" and not holds_arrays(path):
-            return None
-        if class_column is False:
-            raise OptionError("class_column=False is not for arrays: use Catalog.from_arrays")
-        instance_of("image_column", image_column or "", str)
-        instance_of("class_column", class_column or "", str)
         source = ArrayFiles(path, image_column, class_column)
     for note in source.notes:
         warn(note)

@@ -20,7 +20,8 @@ class PinnedFiles(FileSource):
 
     def __init__(self, files: FileSource, cache: CacheFolder | None, threads: int) -> None:
         super().__init__(files.scan, files.location)
-        self._files, records = files, files.table.records
+        self._files = files
+        records = files.table.records
         self._stamps = np.fromiter(map(files.stamp, records.tolist()), (np.int64, 4), len(records))
         memo = Memo(cache, {"kind": "digests"}, self, records)
         self.digests = memo.values

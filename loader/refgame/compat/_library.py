@@ -50,9 +50,7 @@ class Library:
 
     def photos(self, category: str) -> list[str]:
         """The keys of the class's first photos."""
-        photos = self._photos.get(category) or self._photos.get(
-            composed(posixpath.normpath(category))
-        )
+        photos = self._photos.get(composed(posixpath.normpath(category)) if category else "")
         if not photos:
             raise DataError(f"{os.path.join(self._root, category)!r} has no *{PHOTO_SUFFIX} file")
         return photos[:PHOTOS_PER_CLASS]
@@ -73,15 +71,13 @@ class Library:
         return [tensor.result() for tensor in pending]
 
     def _item(self, name: str) -> int:
-        if (item := self._index.find(name.removeprefix(self._root + os.sep))) is None:
-            path = os.path.join(self._root, name)
-            was = (
-                "was not among the images at the first call"
-                if os.path.exists(path)
-                else "is missing"
-            )
-            raise DataError(f"{path} {was}")
-        return item
+        item = self._index.find(name.removeprefix(self._root + os.sep))
+        if item is not None:
+            return item
+        path = os.path.join(self._root, name)
+        if os.path.exists(path):
+            raise DataError(f"{path} was not among the images at the first call")
+        raise DataError(f"{path} is missing")
 
 
 def library_at(data_root: PathLike) -> Library:

@@ -15,7 +15,7 @@ from .._games.cast import Cast
 from .._games.dealer import Deal
 from .._games.dice import Dice
 from .._games.game import Game
-from .._loader.catalog import Catalog
+from .._loader.catalog import Catalog, opened_of, table_of
 from .._options import as_array, instance_of, one_of, probability, whole
 from ._neighbours import Neighbours
 from ._variant import Variant, dealer_for
@@ -50,7 +50,7 @@ class MixedDistractors(Variant):
         _, alike = self._play(catalog, seed, epoch, numbers, distractors="same_class")
         dice = self._dice(seed, epoch, numbers)
         is_alike = dice.fork("alike").each(self.game.candidates).uniform() < self.p
-        return self._shuffled(dice, catalog._table, senders, np.where(is_alike, alike, usual))
+        return self._shuffled(dice, table_of(catalog), senders, np.where(is_alike, alike, usual))
 
 
 class HardDistractors(Variant):
@@ -91,7 +91,7 @@ class HardDistractors(Variant):
         if not isinstance(self.embeddings, Features):
             return np.asarray(self.embeddings)
         items = cast.receivers.items
-        found = catalog._opened.features_on_host(self.embeddings, cast.table.records[items])
+        found = opened_of(catalog).features_on_host(self.embeddings, cast.table.records[items])
         if found.is_complex():
             found = torch.view_as_real(found)
         # NumPy has no bfloat16.
@@ -117,7 +117,7 @@ class HardDistractors(Variant):
             order = dice.fork("target").order(self.game.candidates)
             lineups = np.take_along_axis(lineups, order, axis=1)
             senders = cast.senders_of(dice.fork("sender"), lineups[:, 0])
-        return self._shuffled(dice, catalog._table, senders, lineups)
+        return self._shuffled(dice, table_of(catalog), senders, lineups)
 
 
 class AcrossSplits(Variant):
@@ -150,7 +150,7 @@ class AcrossSplits(Variant):
         return dealer_for(catalog, replace(self.game, distractors="batch"), seed).cast
 
     def deal(self, catalog: Catalog, seed: int, epoch: int, numbers: Ints) -> Deal:
-        table = catalog._table
+        table = table_of(catalog)
         dice = self._dice(seed, epoch, numbers)
         # The epoch is in the die, so each one starts the senders' shuffles afresh.
         run = Dice.seeded(seed).fork("splits").fork(epoch)

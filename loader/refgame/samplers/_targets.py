@@ -8,7 +8,7 @@ from .._arrays import Flags, Ints
 from .._errors import OptionError
 from .._games.dealer import Deal
 from .._games.game import Game
-from .._loader.catalog import Catalog
+from .._loader.catalog import Catalog, table_of
 from .._options import one_of, probability, whole
 from ._variant import OWN_LINEUPS, Variant
 
@@ -29,7 +29,7 @@ class SenderSeesAll(Variant):
     def deal(self, catalog: Catalog, seed: int, epoch: int, numbers: Ints) -> Deal:
         senders, lineups = self._play(catalog, seed, epoch, numbers)
         dice = self._dice(seed, epoch, numbers)
-        table = catalog._table
+        table = table_of(catalog)
         others = lineups[:, 1:].copy()
         if table.views[senders[0]] != table.views[others[0, 0]]:
             # The sender sees each distractor's instance in its own view, or failing that its class.
@@ -67,7 +67,7 @@ class AbsentTarget(Variant):
         senders, lineups = self._play(catalog, seed, epoch, numbers, candidates=size + 1)
         absent = dice.fork("absent").uniform() < self.p
         shown = np.where(absent[:, None], lineups[:, 1:], lineups[:, :-1])
-        deal = self._shuffled(dice, catalog._table, senders, shown)
+        deal = self._shuffled(dice, table_of(catalog), senders, shown)
         return deal._replace(target=np.where(absent, size, deal.target))
 
 

@@ -14,7 +14,7 @@ from .._games.cast import Cast, matches
 from .._games.dealer import Deal, GameDealer, may_have_several_answers, shuffled
 from .._games.dice import Dice
 from .._games.game import Game
-from .._loader.catalog import Catalog
+from .._loader.catalog import Catalog, table_of
 from .._options import as_array, count, instance_of, whole
 from .._table.columns import Column
 from .._table.table import Table
@@ -100,7 +100,7 @@ def deal(
 def dealer_for(catalog: Catalog, game: Game, seed: int) -> GameDealer:
     """A dealer for the caller alone. Its tables are built once, and go when the catalog does."""
     if catalog not in _dealers:
-        new_dealer = partial(_new_dealer, catalog._table, catalog.columns)
+        new_dealer = partial(_new_dealer, table_of(catalog), catalog.columns)
         _dealers[catalog] = lru_cache(_DEALERS_KEPT)(new_dealer)
     return _dealers[catalog](game).with_seed(seed)
 

@@ -1,10 +1,11 @@
 """Fills a store of features before the first batch, together with any other process that does."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from itertools import chain
+from itertools import chain, count
 
 import numpy as np
 
@@ -47,44 +48,50 @@ def current_generation(
     Code can change while weights and name stay. Each run checks some rows before it adds any, so
     one generation holds one code's rows.
     """
-    generation = 0
-    while len(kept := _some_kept((gatherer := kept_in(generation)).store, producer, everything)):
+    for generation in count():
+        gatherer = kept_in(generation)
+        kept = _some_kept(gatherer.store, producer, everything)
+        if not len(kept):
+            break
         if producer.encoder.agrees(producer.encode(kept), gatherer.submit(kept).result().cpu()):
             return generation
-        generation += 1
     if generation:
         warn("encoding again, as the model no longer gives the features that were kept")
     return generation
 
 
 def _some_kept(store: Store, producer: EncodingProducer, everything: Ints) -> Ints:
+    """A few records whose rows the store has, if it has any."""
     if all(tier.is_empty() for tier in store.tiers):
         return everything[:0]
     size = max(producer.chunk_size, *(tier.chunk_size for tier in store.tiers))
     chunks = (np.sort(everything[at : at + size]) for at in range(0, len(everything), size))
     for chunk in chain([producer.samples], chunks):
-        if len(kept := np.setdiff1d(chunk, store.load(chunk))):
+        kept = np.setdiff1d(chunk, store.load(chunk))
+        if len(kept):
             return spread(kept)
     return kept
 
 
 def encode_all(store: Store, producer: EncodingProducer, records: Ints) -> None:
     """Each rank starts at its own place, and passes over what another has done or is doing."""
-    if not len(missing := records[store.locate(records).addresses == 0]):
+    missing = records[store.locate(records).addresses == 0]
+    if not len(missing):
         return
     launch = find_launch()
-    rank, ranks = launch.task, launch.tasks
-    size = min(producer.chunk_size, -(-len(records) // ranks))
+    size = min(producer.chunk_size, math.ceil(len(records) / launch.tasks))
     # Cut from all records, so that ranks which miss different rows still mean the same chunks.
     starts = np.unique(records.searchsorted(missing) // size) * size
     chunks = deque(records[start : start + size] for start in starts.tolist())
-    chunks.rotate(-(len(chunks) * rank // ranks))
-    left, progress = sum(map(len, chunks)), None
+    chunks.rotate(-(len(chunks) * launch.task // launch.tasks))
+    left = sum(map(len, chunks))
+    progress = None
 
     shared = max(store.tiers, key=lambda tier: tier.is_durable)
     with closing(shared.claims()) as claims:
         ours: deque[tuple[Ints, Ints]] = deque()
-        longest, last_news = 0.0, time.monotonic()
+        longest = 0.0  # Of our own chunks, in seconds.
+        last_news = time.monotonic()
         while chunks or ours:
             if chunks and len(ours) < 2:  # The second is decoded while the first is encoded.
                 chunk = chunks.popleft()
@@ -99,12 +106,14 @@ def encode_all(store: Store, producer: EncodingProducer, records: Ints) -> None:
             if not ours:
                 time.sleep(_SECONDS_BETWEEN_LOOKS)
                 continue
-            began, (chunk, wanted) = time.monotonic(), ours.popleft()
+            began = time.monotonic()
+            chunk, wanted = ours.popleft()
             if len(wanted):  # A run that only reads the cache shows no bar.
                 progress = progress_bar("encoding", left) if progress is None else progress
                 store.fill(wanted)
             claims.drop(int(chunk[0]))
-            longest = max(longest, (last_news := time.monotonic()) - began)
+            last_news = time.monotonic()
+            longest = max(longest, last_news - began)
             left -= len(chunk)
             if progress is not None:
                 progress.advance(len(chunk))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
@@ -19,6 +19,9 @@ from ..._runtime.threads import Ahead
 from ..._runtime.workers import Workers
 from .producer import BoxesFor, Filled, Producer
 
+if TYPE_CHECKING:  # Sources lie above this package, as they make its producers.
+    from ..._sources.source import ImageSource
+
 
 class Decoding(NamedTuple):
     """How the user wants images decoded. A source that decodes nothing ignores it."""
@@ -28,20 +31,10 @@ class Decoding(NamedTuple):
     threads: int
 
 
-class EncodedImages(Protocol):
-    """What decoding needs of an `ImageSource`, which explains each member."""
-
-    reads_at_once: int
-
-    def read(self, record: int) -> bytes: ...
-    def describe(self, record: int) -> str: ...
-    def require_present(self) -> None: ...
-
-
 class DecodingProducer(Producer):
     """Reads each record's bytes, and decodes and resizes them."""
 
-    def __init__(self, images: EncodedImages, decoder: Decoder) -> None:
+    def __init__(self, images: "ImageSource", decoder: Decoder) -> None:
         self.name = decoder.name
         self.chunk_size = decoder.chunk_size
         self.row_type = RowType(decoder.row_format.shape)

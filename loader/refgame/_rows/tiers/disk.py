@@ -19,7 +19,8 @@ from ..producers.producer import Filled
 from .tier import Tier
 
 # Reading is so quick that small chunks would spend their time passing the GIL around.
-_MOST_ROWS_PER_READ, _MOST_BYTES_PER_READ = 128, 8 << 20
+_MOST_ROWS_PER_READ = 128
+_MOST_BYTES_PER_READ = 8 << 20
 # Writers come and go within this time. Refused leases for longer mean a file system without any.
 _SECONDS_WITHOUT_A_LEASE = 1.0
 
@@ -42,14 +43,17 @@ class DiskTier(Tier):
         version: Callable[[int], Version | None],
     ) -> None:
         self._file = RowFile(cache, about, row_bytes, records)
-        self._row_bytes, self._records, self._version = row_bytes, records, version
+        self._row_bytes = row_bytes
+        self._records = records
+        self._version = version
         self.chunk_size = max(1, min(_MOST_ROWS_PER_READ, _MOST_BYTES_PER_READ // row_bytes))
         self._misses: dict[int, Miss] = {}
         self._mapped: _MappedRows | None = None
         self._mapped_at = -math.inf
 
     def locate(self, records: Ints) -> LocatedRows | None:
-        if (mapped := self._mapped) and not mapped.is_stale:
+        mapped = self._mapped
+        if mapped and not mapped.is_stale:
             return LocatedRows(mapped.checked.take(records), [mapped])
         return None
 
@@ -61,14 +65,16 @@ class DiskTier(Tier):
 
     def fill(self, records: Ints, out: Bytes) -> Filled:
         # Versions are taken before the producer reads, so a later change cannot hide behind them.
-        numbers, began = records.tolist(), file_clock()
-        reading = self._file.read(versions := list(map(self._version, numbers)), out)
-        for record, version, slot in zip(numbers, versions, reading.slots, strict=True):
+        began = file_clock()
+        versions = [self._version(record) for record in records.tolist()]
+        reading = self._file.read(versions, out)
+        for record, version, slot in zip(records.tolist(), versions, reading.slots, strict=True):
             if version and slot < 0:
                 self._misses[record] = Miss(version, reading.known_rows, began)
             else:
                 self._misses.pop(record, None)
-        if len(found := records[reading.slots >= 0]):
+        found = records[reading.slots >= 0]
+        if len(found):
             self._map(found, reading)
         is_shared = time.monotonic() - self._mapped_at < _SECONDS_WITHOUT_A_LEASE
         return Filled(found, counts={"from_disk": len(found)}, is_shared=is_shared)
@@ -80,7 +86,7 @@ class DiskTier(Tier):
         return len(records) if is_kept else 0
 
     def _miss_if_unchanged(self, record: int) -> Miss | None:
-        """A folder that was swapped while the producer read might be swapped back."""
+        """A file that changed while it was read may change back, so its row is not kept."""
         miss = self._misses.pop(record, None)
         now = miss and self._version(record)
         return miss if miss and now and now[:2] == miss.version[:2] else None
@@ -102,7 +108,8 @@ class _MappedRows(RowBlock):
     can_change = True
 
     def __init__(self, file: RowFile, row_bytes: int, records: int) -> None:
-        self._file, self.lease = file, Lease(file.path)
+        self._file = file
+        self.lease = Lease(file.path)
         count = self.lease.stamp.size // row_bytes
         mapped = mmap.mmap(self.lease.file, count * row_bytes, access=mmap.ACCESS_READ)
         super().__init__(

@@ -1,5 +1,6 @@
 """Rows kept in RAM or in GPU memory."""
 
+import math
 import weakref
 from typing import Any
 
@@ -12,6 +13,9 @@ from ..._kernels.devices.device import HOST, Device
 from ..._kernels.located import LocatedRows, RowBlock, read_only_tensor
 from ..._runtime.locks import Lock
 from .tier import Tier
+
+# Hashing gives each replica a share that is this near to the mean, all but certainly.
+_STANDARD_DEVIATIONS = 4
 
 
 class Budget:
@@ -70,9 +74,6 @@ class MemoryTier(Tier):
     def locate(self, records: Ints) -> LocatedRows | None:
         return LocatedRows(self._addresses.take(records), [self._block]) if self._count else None
 
-    def is_empty(self) -> bool:
-        return not self._count
-
     def offer(self, records: Ints, rows: Bytes) -> int:
         with self._lock:
             capacity = len(self._block.rows)
@@ -88,6 +89,39 @@ class MemoryTier(Tier):
         return count
 
 
+class SpareRoom(Tier):
+    """The part of a replica's memory tier that may keep rows which belong to other replicas.
+
+    That tier keeps rows for good, so another's short outage could crowd its own rows out for ever.
+    """
+
+    def __init__(self, tier: MemoryTier, items: int) -> None:
+        self._tier = tier
+        self._items = items
+        self._own_share = 0
+        self._guests = 0
+        self._lock = Lock()
+
+    def reserve(self, replicas: int) -> None:
+        """Sets aside the share of one of so many replicas."""
+        mean = self._items / replicas
+        share = math.ceil(mean + _STANDARD_DEVIATIONS * math.sqrt(mean))
+        self._own_share = max(self._own_share, share)
+
+    def locate(self, records: Ints) -> LocatedRows | None:
+        return self._tier.locate(records)
+
+    def offer(self, records: Ints, rows: Bytes) -> int:
+        with self._lock:
+            capacity = self._tier.capacity
+            if capacity < self._items:
+                spare = max(0, capacity - self._own_share - self._guests)
+                records, rows = records[:spare], rows[:spare]
+            kept = self._tier.offer(records, rows)
+            self._guests += kept
+            return kept
+
+
 class ArrayTier(Tier):
     """The user's own array, whose rows already are what a kernel reads, and so need no copy."""
 
@@ -96,9 +130,6 @@ class ArrayTier(Tier):
 
     def locate(self, records: Ints) -> LocatedRows:
         return LocatedRows(self._block.addresses(records), [self._block])
-
-    def is_empty(self) -> bool:
-        return False
 
     def offer(self, records: Ints, rows: Bytes) -> int:
         return 0

@@ -20,14 +20,12 @@ class SpillTier(Tier):
     """
 
     def __init__(self, row_bytes: int, records: int) -> None:
-        self._shape, self._addresses = (records, row_bytes), np.zeros(records, np.int64)
+        self._shape = (records, row_bytes)
+        self._addresses = np.zeros(records, np.int64)
         self._block: RowBlock | None = None
 
     def locate(self, records: Ints) -> LocatedRows | None:
         return LocatedRows(self._addresses.take(records), [self._block]) if self._block else None
-
-    def is_empty(self) -> bool:
-        return self._block is None
 
     def offer(self, records: Ints, rows: Bytes) -> int:
         if self.problem or not len(records):

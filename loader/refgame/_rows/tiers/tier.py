@@ -28,8 +28,9 @@ class Tier(ABC):
     def offer(self, records: Ints, rows: Bytes) -> int:
         """Keeps rows from the front while there is room, and gives their number."""
 
-    @abstractmethod
-    def is_empty(self) -> bool: ...
+    def is_empty(self) -> bool:
+        """Whether it surely has no row, which saves a slow search of it."""
+        return False
 
     def claims(self) -> Claims:
         """For sharing dear work with other processes that fill this tier."""
