@@ -51,7 +51,8 @@ INFO_BYTES = 32
 
 class Dataset:
     def __init__(self, name: str, path: str, settings: Settings) -> None:
-        self.name, self.most_response = name, settings.max_response
+        self.name = name
+        self.most_response = settings.max_response
         opened = Catalog.open(
             path,
             cache_dir={None: ..., "none": None}.get(settings.cache_dir, settings.cache_dir),
@@ -114,7 +115,8 @@ class Dataset:
         """The operator's pixels for a row format."""
         if self.vectors:
             shaping = {*FormatQuery.model_fields, *_OUTPUT_OPTIONS, "dtype"}
-            if named := query.model_dump(include=shaping, exclude_defaults=True):
+            named = query.model_dump(include=shaping, exclude_defaults=True)
+            if named:
                 raise OptionError(f"features keep their values: leave out {some(named)}")
             return self.default_pixels
         given = {name: getattr(query, name) for name in FormatQuery.model_fields}
@@ -131,25 +133,28 @@ class Dataset:
                 if row_format(parse_pixels(text)) == row_format(pixels):
                     return pixels
         listed = " and ".join(str(row_format(pixels)) for pixels in self._formats)
-        hint = ". Packed rows lose a little, so ask for them with packed=1"
-        is_missed = "packed" not in given and any(pixels.packed for pixels in self._formats)
-        raise OptionError(f"that row format is not served, only {listed}{hint * is_missed}")
+        if "packed" not in given and any(pixels.packed for pixels in self._formats):
+            listed += ". Packed rows lose a little, so ask for them with packed=1"
+        raise OptionError(f"that row format is not served, only {listed}")
 
     def pixels(self, query: BatchQuery) -> Pixels:
         if self.vectors:
             return self.served(query)
-        given = {name: value for name in _OUTPUT_OPTIONS if (value := getattr(query, name))}
+        given = {name: getattr(query, name) for name in _OUTPUT_OPTIONS if getattr(query, name)}
         return replace(self.served(query), dtype=getattr(torch, query.dtype), **given)
 
     def batch_bytes(self, query: BatchQuery) -> int:
         """The most that the reply can take. It blocks only if the query has columns."""
-        pixels, games = self.pixels(query), query.batch_size
-        row = (
-            self.vectors.nbytes if self.vectors else math.prod(pixels.shape) * pixels.dtype.itemsize
-        )
-        image = row + INFO_BYTES + self.columns.most_bytes_per_image(query.columns)
-        is_pool = query.distractors == "batch"
-        return games * (2 * image + games if is_pool else (1 + query.candidates) * image)
+        pixels = self.pixels(query)
+        games = query.batch_size
+        image = INFO_BYTES + self.columns.most_bytes_per_image(query.columns)
+        if self.vectors:
+            image += self.vectors.nbytes
+        else:
+            image += math.prod(pixels.shape) * pixels.dtype.itemsize
+        if query.distractors == "batch":  # A pool also has `correct`, a byte for each pair.
+            return games * (2 * image + games)
+        return games * (1 + query.candidates) * image
 
     def row_bytes(self, query: FormatQuery) -> int:
         """Of one row as it is stored."""

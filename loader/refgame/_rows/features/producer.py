@@ -32,9 +32,12 @@ class EncodingProducer(Producer):
     def __init__(
         self, encoder: Encoder, images: Gatherer, samples: Ints, describe: Callable[[int], str]
     ) -> None:
-        self.encoder, self._images, self.samples = encoder, images, samples
+        self.encoder = encoder
+        self.samples = samples
+        self._images = images
         self._describe = describe
-        self.name, self.chunk_size = images.store.producer.name, encoder.features.batch_size
+        self.name = images.store.producer.name
+        self.chunk_size = encoder.features.batch_size
         self._ahead: dict[bytes, PendingTensor] = {}
         self._is_watched = False
         self._counted: Counter[str] = Counter()
@@ -43,15 +46,17 @@ class EncodingProducer(Producer):
         self.sample_rows = rows = self._run(samples)
         self.row_type = RowType(tuple(rows.shape[1:]), rows.dtype)
         # A GPU has a generator of its own, so there a second call is the only way to tell.
-        has_drawn = random_before != _random_state()
-        tries = _TRIES_OF_A_DRAWING_MODEL if has_drawn else int(encoder.device.type != "cpu")
+        tries = 0 if encoder.device.type == "cpu" else 1
+        if random_before != _random_state():
+            tries = _TRIES_OF_A_DRAWING_MODEL
         if not all(encoder.agrees(self._run(samples), rows) for _ in range(tries)):
             raise OptionError(
                 "the model gives other features each time, and its first random draw would be kept "
                 "for good: take out its augmentation or dropout, or call eval() on what it wraps"
             )
         self.fingerprint = encoder.fingerprint()
-        if encoder.is_known and (decoded := images.store.producer.cache_key):
+        decoded = images.store.producer.cache_key
+        if encoder.is_known and decoded:
             self.cache_key = {**decoded, "features": self.fingerprint, "revision": _REVISION}
             self.cache_key["type"] = f"{list(self.row_type.shape)} {self.row_type.dtype}"
 
@@ -67,7 +72,8 @@ class EncodingProducer(Producer):
 
     def prefetch(self, records: Ints) -> None:
         """Has helpers decode what a `fill` of these records will need."""
-        if len(new := np.setdiff1d(records, self.samples)):
+        new = np.setdiff1d(records, self.samples)
+        if len(new):
             self._ahead[new.tobytes()] = self._images.submit(new)
 
     def encode(self, records: Ints) -> torch.Tensor:
@@ -77,7 +83,8 @@ class EncodingProducer(Producer):
         is_sample = np.isin(records, self.samples)
         places = self.samples.searchsorted(records[is_sample])
         _as_bytes(rows)[is_sample] = _as_bytes(self.sample_rows)[places]
-        if len(new := np.setdiff1d(records, self.samples)):
+        new = np.setdiff1d(records, self.samples)
+        if len(new):
             # How many rows were cached must not shift the run's later random numbers.
             with torch.random.fork_rng([]):
                 output = self._run(new)
@@ -102,7 +109,8 @@ class EncodingProducer(Producer):
         pending = self._ahead.pop(records.tobytes(), None) or self._images.submit(records)
         images = torch.split(pending.result(), self.chunk_size)
         rows = torch.cat(list(map(self.encoder, images)))
-        if len(bad := records[~rows.view(len(rows), -1).isfinite().all(dim=1).numpy()]):
+        bad = records[~rows.view(len(rows), -1).isfinite().all(dim=1).numpy()]
+        if len(bad):
             raise OptionError(
                 f"the features of {self._describe(int(bad[0]))} hold NaN or infinity as "
                 f"{rows.dtype}: use a wider dtype, or check the model and its pixels"

@@ -21,8 +21,11 @@ class PackingProducer(Producer):
         from ..._kernels.cpu.packed import compile_packer
 
         _, height, width = images.row_type.shape
-        self._images, self.name, self.chunk_size = images, images.name, images.chunk_size
-        self.groups, self.least_chunk_size = images.groups, images.least_chunk_size
+        self._images = images
+        self.name = images.name
+        self.chunk_size = images.chunk_size
+        self.groups = images.groups
+        self.least_chunk_size = images.least_chunk_size
         self.shares_calls = images.shares_calls
         self.row_type = RowType((packed_bytes(height, width),))
         self._padding = [(0, 0), *((0, padded(side) - side) for side in (height, width))]
@@ -42,7 +45,7 @@ class PackingProducer(Producer):
     def fill(self, records: Ints, out: Bytes) -> Filled:
         images = np.empty((len(records), self._images.row_type.nbytes), np.uint8)
         filled = self._images.fill(records, images)
-        for row, image, _ in zip(out, images, filled.records, strict=False):
+        for row, image in zip(out, images[: len(filled.records)], strict=False):
             planes = image.reshape(self._images.row_type.shape)
             if self._code is None:
                 row[:] = reference.pack(torch.from_numpy(planes[None]))[0].numpy()
