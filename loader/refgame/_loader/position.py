@@ -92,7 +92,6 @@ class Position:
         self.loads += 1
 
     def _move_to(self, epoch: int, games_done: int) -> None:
-        self.epoch = epoch
-        self.start = games_done
-        self.games_done = games_done
+        # In one step, as a signal handler that saves the state could come between two.
+        self.epoch, self.start, self.games_done = epoch, games_done, games_done
         self.is_loaded = False
