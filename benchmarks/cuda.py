@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 from itertools import cycle, product
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -183,8 +182,6 @@ def decoding(setting: Setting) -> Iterator[Figure]:
     if installed("nvidia.dali"):
         contenders["DALI"] = partial(_epoch, loader := opened("dali"))
         check(loader.batch(0).sender)
-        with patch("refgame._images.dali._LANES", 1):
-            contenders["DALI with one pipeline"] = partial(_epoch, opened("dali"))
     else:
         print("  skipped DALI: it is not installed")
     paths = [str(root / key) for key in reference.catalog.keys]

@@ -1,10 +1,11 @@
-"""A Triton launch's time on the host, and kernels' sizes. On a stand-in driver, never a GPU."""
+"""The host's time for a launch and for a warm batch. On a stand-in driver, never a GPU."""
 
 import math
 import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -18,7 +19,8 @@ from refgame._kernels.located import LocatedRows, RowBlock, RowType
 from .measure import Figure, duration, race, speedup
 from .peers import installed
 from .stand_in import StandInDriver, instructions
-from .workload import Setting
+from .stand_in.device import IdleGpu
+from .workload import BATCH_SIZE, ENDLESS, Setting
 
 _ROWS, _STEPS = 64, 3
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -34,7 +36,7 @@ _OUTPUTS: dict[str, Output] = {
 class Launcher:
     """A kernel with all that a launch takes. The stand-in reads none of it."""
 
-    def __init__(self, output: Output) -> None:
+    def __init__(self, output: Output, driver: StandInDriver) -> None:
         from refgame._kernels.triton.launch import TritonKernel
 
         block = RowBlock(torch.empty((1, 16), dtype=torch.uint8))
@@ -42,7 +44,7 @@ class Launcher:
         draws = None
         if isinstance(output, rg.Pixels) and output.augment:
             draws = np.zeros((_STEPS, _ROWS, draw_count(output)), np.float32)
-        self.kernel = TritonKernel(output, HOST)
+        self.kernel = TritonKernel(output, IdleGpu(driver))
         self.given = KernelInput(HOST, rows, draws)
         self.out = torch.empty(_ROWS * math.prod(output.shape), dtype=output.dtype)
 
@@ -65,7 +67,7 @@ def run(setting: Setting) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as folder:
         driver = StandInDriver(Path(folder))
         for name, output in _OUTPUTS.items():
-            launcher, before = Launcher(output), driver.launches.count
+            launcher, before = Launcher(output, driver), driver.launches.count
             launcher.ours()
             if driver.launches.count != before + 1:
                 raise RuntimeError("the launch did not reach the stand-in driver")
@@ -75,3 +77,21 @@ def run(setting: Setting) -> Iterator[Figure]:
             yield speedup(f"{name}: against the usual call", times["ours"], times["usual"])
             count = len(instructions(launcher.kernel.plan.compiled[True]))
             yield Figure(f"{name}: SASS instructions for sm_90", [count], "")
+        batches = warm_batches(driver)
+        times = race({"batch": batches.__next__}, setting.rounds, seconds=0.5)
+        yield duration("a warm batch of 64, plans included", times["batch"], "µs")
+
+
+def warm_batches(driver: StandInDriver) -> Iterator[rg.Batch]:
+    """Images are tiny, since malloc is slower at large blocks than a GPU's allocator."""
+    images = np.zeros((2000, 3, 4, 4), np.uint8)
+    catalog = rg.Catalog.from_arrays(images, np.arange(2000) % 50, channels_first=True)
+    loader = rg.GameLoader(catalog, rg.Game(5), BATCH_SIZE, pixels=rg.Pixels(4), games=ENDLESS)
+    with (
+        patch("refgame._loader.loader.device_at", return_value=IdleGpu(driver)),
+        patch("refgame._kernels.choose.checked", lambda kernel: kernel),  # No kernel's body runs.
+    ):
+        batches = iter(loader)
+        for _ in range(500):
+            next(batches)
+    return batches

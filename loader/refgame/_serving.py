@@ -55,7 +55,9 @@ class Served:
 
     def __init__(self, catalog: Catalog, decoder: DecoderName, device: str) -> None:
         self._decoder = decoder
-        self._device = find_device(parse_device(device))
+        asked = parse_device(device)
+        # A service's workers spread over the GPUs, unless the user has named one.
+        self._device = find_device(None if device == "cuda" else asked)
         self._table = table = table_of(catalog)
         opened = opened_of(catalog)
         self.vectors = opened.source.vectors

@@ -6,6 +6,7 @@ the variables that are set here.
 
 import importlib.util
 import json
+import multiprocessing
 import os
 import sys
 import tempfile
@@ -97,6 +98,10 @@ def worker_app() -> "FastAPI":
     from .settings import Settings
 
     settings = Settings.model_construct(**json.loads(os.environ[_SETTINGS_VARIABLE]))
+    if settings.workers > 1:
+        # Workers then share the GPUs out as a node's ranks do. Their names end in their numbers.
+        number = int(multiprocessing.current_process().name.rpartition("-")[2])
+        os.environ["LOCAL_RANK"] = str((number - 1) % settings.workers)
     # uvicorn's own handlers would wait for the end of a first start, which reads every file.
     with starting(settings.stop_timeout):
         stop_with_parent()

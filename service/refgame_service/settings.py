@@ -117,7 +117,7 @@ class Settings(BaseSettings):
     port: int = _option(8000, "the port", ge=1, le=65535)
     workers: int = _option(1, "processes, each with its own limits", ge=1)
     decoder: DecoderName = _option("auto", " or ".join(get_args(DecoderName)))
-    device: str = _option("auto", "where images are decoded and kept")
+    device: str = _option("auto", "where images are decoded. Workers take the GPUs in turn")
     memory: str | None = _option(None, "for each data set's rows in each worker, such as 2GB")
     threads: int | None = _option(None, "for each worker")
     cache_dir: str | None = _option(None, "the disk cache's folder, or 'none'")

@@ -1,5 +1,9 @@
 """How the DALI decoder shares its pipelines, with real DALI."""
 
+import gc
+import subprocess
+import sys
+import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -83,11 +87,58 @@ def test_a_broken_pipeline_keeps_its_cause(decoder, monkeypatch, cause, error):
     assert error is MemoryError or "for this reason" in str(caught.value)
 
 
-def test_auto_takes_dali_away_from_the_host_except_for_opencvs_pixels():
-    elsewhere = torch.device("meta")
-    assert make_decoder("auto", FORMAT, elsewhere, 1).name == "dali"
-    assert make_decoder("auto", row_format(rg.Pixels.opencv()), elsewhere, 1).name == "opencv"
-    assert make_decoder("auto", FORMAT, torch.device("cpu"), 1).name == "opencv"
+def test_auto_takes_dali_on_cuda_alone_and_not_for_opencvs_pixels():
+    cuda = torch.device("cuda")  # Without an index, DALI stays on the CPU.
+    assert make_decoder("auto", FORMAT, cuda, 1).name == "dali"
+    assert make_decoder("auto", row_format(rg.Pixels.opencv()), cuda, 1).name == "opencv"
+    for other in ("cpu", "mps"):
+        assert make_decoder("auto", FORMAT, torch.device(other), 1).name == "opencv"
+
+
+def test_a_run_is_bounded_by_its_pixels(decoder, monkeypatch):
+    expected, _ = rows_of(decoder, CHUNKS[0])
+    pixels = max(image.height * image.width for image in map(probe, CHUNKS[0]))
+    fed, run = [], dali.Pipeline.run
+
+    def counted(pipeline, encoded, **inputs):
+        fed.append(sum(image.height * image.width for image in map(probe, map(bytes, encoded))))
+        return run(pipeline, encoded=encoded, **inputs)
+
+    monkeypatch.setattr(dali.Pipeline, "run", counted)
+    monkeypatch.setattr("refgame._images.dali._MOST_PIXELS_PER_RUN", 2 * pixels)
+    assert np.array_equal(rows_of(decoder, CHUNKS[0])[0], expected)
+    assert 1 < len(fed) < len(CHUNKS[0])
+    assert max(fed) <= 2 * pixels
+
+
+def test_closing_a_loader_ends_its_pipelines(paired_root, device):
+    def pipelines():
+        return sum(type(one) is dali.Pipeline for one in gc.get_objects())
+
+    gc.collect()
+    before = pipelines()
+    catalog = rg.Catalog.open(paired_root, cache_dir=None)
+    loader = rg.GameLoader(catalog, rg.Game(3), 8, decoder="dali", device=device)
+    first = loader.batch(0)
+    assert pipelines() > before
+    with loader.paused():
+        loader.close()
+    gc.collect()
+    assert pipelines() == before
+    assert not torch.equal(loader.batch(1).sender, first.sender)
+
+
+def test_helpers_have_stopped_when_dali_ends_its_pipelines():
+    program = """
+        import atexit
+        from refgame._runtime import forks
+        import nvidia.dali
+        # It runs just before DALI's own hooks.
+        atexit.register(lambda: print("stopped:", forks.LIBRARIES._depth > 0))
+        import refgame._images.dali
+    """
+    output = subprocess.check_output([sys.executable, "-c", textwrap.dedent(program)], text=True)
+    assert "stopped: True" in output
 
 
 @pytest.mark.parametrize("is_cropping", [False, True])
@@ -99,4 +150,4 @@ def test_dali_accepts_the_mixed_graph_as_far_as_it_can_without_a_gpu(is_cropping
     places = [step._op.device for step in pipeline._ops]
     outputs = 1 + is_cropping
     assert [place for place in places if place != "cpu"] == ["mixed", *["gpu"] * 3 * outputs]
-    assert [output.device for output in pipeline._graph_outputs] == ["cpu"] * outputs
+    assert [output.device for output in pipeline._graph_outputs] == ["gpu"] * outputs

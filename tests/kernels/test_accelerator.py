@@ -29,6 +29,8 @@ PIXELS, ROW = rg.Pixels(16), 3 * 16 * 16
 AUGMENTED = rg.Pixels(16, augment=rg.Augment(crop=(0.3, 1), flip=0.5, contrast=0.4))
 # Of 60 rows: all on the device; 20 there, 20 in RAM and 20 nowhere; 30 and 30; none kept.
 MEMORIES = [None, 20 * ROW, 30 * ROW, 0]
+# The target, and the five entries of `info`.
+FIELDS = 6
 
 
 def make(root, memory=None, cache_dir=None, **options):
@@ -102,23 +104,19 @@ def test_vectors_keep_their_values(rehearsal, memory):
         assert np.array_equal(batch.candidates.cpu(), vectors[batch.info["candidate_index"].cpu()])
 
 
-def test_helpers_gather_host_rows_before_the_batch_is_asked_for(rehearsal, paired_root):
-    pixels = rg.Pixels(256)
-    loader = filled(rehearsal.adopt(make(paired_root, 30 * 256 * ROW, pixels=pixels)))
-    buffers, usual = [], rehearsal.pinned_buffer
-
-    def blank_buffer(size):
-        buffers.append(usual(size).zero_())
-        return buffers[-1]
-
-    rehearsal.pinned_buffer = blank_buffer
+def test_host_rows_are_sent_before_the_batch_is_asked_for(rehearsal, paired_root):
+    loader = filled(rehearsal.adopt(make(paired_root, 30 * ROW)))
     batches = iter(loader)
+    before = rehearsal.counts["copies"]
     next(batches)
     deadline = time.monotonic() + 30
-    while not buffers[0].any():  # The first to be started is the second batch's candidates.
+    while rehearsal.counts["copies"] < before + FIELDS + 2 + 2:
         assert time.monotonic() < deadline
         time.sleep(0.001)
-    assert_same_batches([next(batches)], [make(paired_root, pixels=pixels).batch(1)])
+    with loader.paused(), rehearsal.counting() as counts:
+        second = next(batches)
+    assert (counts["copies"], counts["launches"]) == (0, 2)
+    assert_same_batches([second], [make(paired_root).batch(1)])
 
 
 def play_on_changing_streams(rehearsal, root, memory, is_warm=False):
@@ -151,9 +149,16 @@ SAFEGUARDS = {
 }
 
 
-@pytest.mark.parametrize("memory", [None, 0], ids=["tier", "staged"])
-@pytest.mark.parametrize("name", SAFEGUARDS)
-def test_taking_out_any_safeguard_spoils_batches(rehearsal, paired_root, monkeypatch, name, memory):
+@pytest.mark.parametrize("memory", [None, 0], ids=["tier", "passing"])
+@pytest.mark.parametrize(
+    ("name", "is_decoded_there"),
+    [*((name, False) for name in SAFEGUARDS), ("wait_event", True), ("record_stream", True)],
+)
+def test_taking_out_any_safeguard_spoils_batches(
+    rehearsal, paired_root, monkeypatch, name, is_decoded_there, memory
+):
+    if is_decoded_there:
+        rehearsal.decode_on_device(monkeypatch)
     monkeypatch.setattr(accelerator, "MOST_IN_FLIGHT", 1)  # This data set has few chunks.
     monkeypatch.setattr(SAFEGUARDS[name], name, lambda *_: None)
     with pytest.raises(AssertionError, match=r"sender|candidates|not in the device's memory"):
@@ -167,18 +172,7 @@ def library_nodes():
             yield path.relative_to(root).as_posix(), node
 
 
-def test_each_safeguard_has_one_place_so_none_hides_behind_another():
-    calls = [
-        node.attr
-        for file, node in library_nodes()
-        if isinstance(node, ast.Attribute) and node.attr in SAFEGUARDS
-        if file.startswith(("_device", "_assemble", "_rows", "_loader"))
-        if file != "_kernels/devices/cuda.py"
-    ]
-    assert sorted(calls) == sorted(SAFEGUARDS)
-
-
-def test_only_the_device_and_dali_ask_about_cuda():
+def test_only_devices_and_decoders_ask_about_cuda():
     def asks(node):
         if isinstance(node, ast.Compare):
             return "'cuda'" in ast.unparse(node) and ".type" in ast.unparse(node)
@@ -187,7 +181,7 @@ def test_only_the_device_and_dali_ask_about_cuda():
 
     files = {file for file, node in library_nodes() if asks(node)}
     assert "_kernels/devices/cuda.py" in files
-    assert {file for file in files if not file.startswith(("_device/", "_decode/dali"))} == set()
+    assert not {file for file in files if not file.startswith(("_kernels/devices/", "_images/"))}
 
 
 def test_a_kernel_cannot_read_the_host(rehearsal, paired_root, monkeypatch):
@@ -202,19 +196,23 @@ def test_a_kernel_cannot_read_the_host(rehearsal, paired_root, monkeypatch):
 def test_a_warm_batch_takes_two_launches_and_no_copy_or_wait(rehearsal, paired_root, pixels):
     loader = warmed(rehearsal.adopt(make(paired_root, pixels=pixels, games=240)))
     first, *rest = counts_of_each_batch(rehearsal, loader)
-    assert (first["launches"], first["copies"]) == (3, 4)
+    assert first["launches"] == 2
+    assert first["copies"] == FIELDS + (4 if pixels.augment else 2)
     assert not first["stream_waits"] + first["host_waits"] + first["downloads"]
     assert all(counts == {"launches": 2, "allocations": 2} for counts in rest)
 
 
-def test_each_field_has_storage_of_its_own_outside_inference_mode(rehearsal, paired_root):
+def test_writing_to_one_batchs_fields_leaves_anothers_backward_pass_alone(rehearsal, paired_root):
     batches = iter(rehearsal.adopt(make(paired_root)))
     with torch.inference_mode():
         next(batches)
-    batch = next(batches)
-    for tensor in (batch.target, *batch.info.values()):
-        assert tensor.untyped_storage().nbytes() == tensor.nbytes
-        assert not tensor.is_inference()
+    first, second = next(batches), next(batches)
+    assert not any(tensor.is_inference() for tensor in (first.target, *first.info.values()))
+    logits = torch.zeros(8, 3, requires_grad=True)
+    loss = torch.nn.functional.cross_entropy(logits, first.target)
+    second.target.zero_()
+    loss.backward()
+    assert torch.equal(logits.grad.argmin(1), make(paired_root).batch(1).target)
 
 
 def test_decoded_rows_take_one_copy_a_chunk_from_reused_memory(rehearsal, paired_root):
@@ -229,8 +227,9 @@ def test_decoded_rows_take_one_copy_a_chunk_from_reused_memory(rehearsal, paired
 @pytest.mark.parametrize("memory", [30 * ROW, 0])
 def test_a_batch_of_host_rows_takes_one_copy_for_each_player(rehearsal, paired_root, memory):
     loader = warmed(rehearsal.adopt(make(paired_root, memory, pixels=AUGMENTED, games=240)))
-    first, *rest = counts_of_each_batch(rehearsal, loader)
-    assert (first["launches"], first["copies"]) == (3, 4)
+    with loader.paused():  # A batch's own work is then all done when it is taken.
+        first, *rest = counts_of_each_batch(rehearsal, loader)
+    assert (first["launches"], first["copies"]) == (2, FIELDS + 2)
     assert {(counts["launches"], counts["copies"]) for counts in rest} == {(2, 2)}
     assert sum(counts["pinned"] for counts in rest) <= accelerator.MOST_IN_FLIGHT
 

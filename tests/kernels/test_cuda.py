@@ -1,6 +1,9 @@
 """What only a GPU can show. Tests elsewhere that take `device` run on one too."""
 
+import warnings
 from collections import Counter
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,7 +11,10 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 import refgame as rg
+from refgame._images.opencv import OpenCVDecoder
 from refgame._kernels import choose
+from refgame._kernels.devices.choose import device_at
+from refgame._sources import source
 from support.helpers import assert_same_batches
 
 pytestmark = pytest.mark.gpu
@@ -87,8 +93,10 @@ def test_a_batch_takes_two_launches_and_a_copy_for_each_players_host_rows(
     loader = make(rg.Catalog.open(paired_root, memory=memory, cache_dir=None), "cuda", games=800)
     list(loader)
     batches = iter(loader)
-    assert gpu_work(lambda: next(batches)) == Counter(launches=3, uploads=4)
-    work = gpu_work(lambda: [next(batches) for _ in range(10)])
+    with loader.paused():  # A batch's own work is then all done when it is taken.
+        # The target, five entries of `info`, and each player's addresses.
+        assert gpu_work(lambda: next(batches)) == Counter(launches=2, uploads=8)
+        work = gpu_work(lambda: [next(batches) for _ in range(10)])
     assert work == Counter(launches=20, uploads=10 * uploads)
 
 
@@ -113,3 +121,72 @@ def test_a_graph_is_captured_while_rows_are_on_their_way(paired_root, decoder):
     graph.replay()
     assert torch.equal(doubled, first.sender * 2)
     assert_same_batches([first, *batches], fresh())
+
+
+@pytest.mark.parametrize("is_decoded_there", [False, True], ids=["staged", "landed"])
+def test_memory_stays_bounded_behind_a_slow_trainer(paired_root, monkeypatch, is_decoded_there):
+    if is_decoded_there:
+        monkeypatch.setattr(source, "make_decoder", lambda _, wanted, *__: SlowDecoder(wanted))
+    batches = iter(
+        make(rg.Catalog.open(paired_root, memory=0, cache_dir=None), "cuda", games=16000)
+    )
+    reserved = []
+    for _ in batches:
+        torch.cuda._sleep(10_000_000)
+        reserved.append(torch.cuda.memory_reserved())
+    assert reserved[-1] - reserved[50] <= 4 << 20
+
+
+class SlowDecoder(OpenCVDecoder):
+    """Gives its rows on the GPU, as DALI does, but only after a delay on the stream."""
+
+    def decode(self, images, out, land=None):
+        if land is None:
+            return super().decode(images, out)
+        rows = np.empty_like(out)
+        refused = super().decode(images, rows)
+        land(list(images), partial(self._write, torch.from_numpy(rows).flatten().pin_memory()))
+        return refused
+
+    def _write(self, rows, address, stream):
+        assert stream == torch.cuda.current_stream().cuda_stream
+        there = {"shape": rows.shape, "typestr": "|u1", "data": (address, False), "version": 2}
+        target = torch.as_tensor(SimpleNamespace(__cuda_array_interface__=there), device="cuda")
+        torch.cuda._sleep(2_000_000)
+        target.copy_(rows, non_blocking=True)
+
+
+@pytest.mark.filterwarnings("ignore:rows do not fit")
+@pytest.mark.parametrize("gpu_memory", [None, "200kB", 0])
+@pytest.mark.parametrize("memory", [None, 0])
+def test_rows_that_land_late_are_right_in_every_tier(
+    catalog, paired_root, cache_dir, monkeypatch, memory, gpu_memory
+):
+    expected = list(make(catalog, "cpu", games=400))
+    monkeypatch.setattr(source, "make_decoder", lambda _, wanted, *__: SlowDecoder(wanted))
+    options = {"memory": memory, "gpu_memory": gpu_memory, "cache_dir": cache_dir}
+    with make(rg.Catalog.open(paired_root, **options), "cuda", games=400) as loader:
+        assert_same_batches(loader, expected)
+    cached = make(rg.Catalog.open(paired_root, **options), "cpu", games=400)
+    assert_same_batches(cached, expected)
+
+
+def test_deterministic_algorithms_add_no_launch(catalog):
+    batches = iter(make(catalog, "cuda"))
+    expected = make(catalog, "cpu").batch(1)
+    next(batches)
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert_same_batches([next(batches)], [expected])
+        loader = make(catalog, "cuda")
+        batches = iter(loader)
+        next(batches)
+        with warnings.catch_warnings(action="ignore"):
+            assert gpu_work(lambda: next(batches)) == Counter(launches=2)
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def test_no_capture_is_given_the_stream_of_rows():
+    ours = device_at(torch.device("cuda", 0))._row_stream.cuda_stream
+    assert ours not in {torch.cuda.Stream().cuda_stream for _ in range(64)}

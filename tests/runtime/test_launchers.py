@@ -71,8 +71,13 @@ def write(root, files):
 )
 def test_each_launcher_is_read(launched, monkeypatch, variables, launch, gpu):
     launched(variables)
-    for name, value in {"is_available": True, "device_count": 4, "current_device": 0}.items():
-        monkeypatch.setattr(torch.cuda, name, lambda value=value: value)
+    answers = {
+        "current_accelerator": torch.device("cuda"),
+        "device_count": 4,
+        "current_device_index": 0,
+    }
+    for name, value in answers.items():
+        monkeypatch.setattr(torch.accelerator, name, lambda value=value, **_: value)
     assert (find_launch(), find_device(None).index) == (launch, gpu)
 
 

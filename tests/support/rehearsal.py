@@ -21,6 +21,7 @@ from functools import partial
 import numpy as np
 import torch
 
+from refgame._images.opencv import OpenCVDecoder
 from refgame._kernels import choose
 from refgame._kernels.cpu.launch import CpuKernel
 from refgame._kernels.devices.accelerator import Accelerator
@@ -29,10 +30,11 @@ from refgame._kernels.kernel import Kernel, KernelInput
 from refgame._kernels.located import LocatedRows, RowBlock
 from refgame._loader import loader as loader_module
 from refgame._pixels import Pixels, row_format
+from refgame._sources import source
 
 POISON = 0xA5
 VIEWS = {"__get__", "__getitem__", "__len__", "data_ptr", "flatten", "movedim", "view"}
-VIEWS |= {"is_inference", "untyped_storage"}
+VIEWS |= {"is_inference", "untyped_storage", "unsafe_split"}
 DOWNLOADS = {"cpu", "tolist", "item"}
 
 
@@ -108,6 +110,7 @@ class DeviceTensor(torch.Tensor):
             device.count("downloads" if name in DOWNLOADS else "launches")
             device.current_stream().record_event().land()
         if name == "cpu":
+            device.downloaded_bytes += args[0].nbytes
             with torch._C.DisableTorchFunctionSubclass():
                 return args[0].clone()
         return super().__torch_function__(function, types, args, kwargs)
@@ -118,7 +121,9 @@ def bytes_at(address, size):
 
 
 class Rehearsal(Accelerator):
-    """`counts` has launches, copies, downloads, stream_waits, host_waits and pinned buffers."""
+    """`counts` has launches, downloads, stream_waits, host_waits, pinned buffers, copies from the
+    host, and moves within the device.
+    """
 
     torch_device = torch.device("cpu", 1)
 
@@ -128,6 +133,7 @@ class Rehearsal(Accelerator):
         self._allocations, self._freed, self._idle = [], deque(), []
         self._pinned = weakref.WeakValueDictionary()
         self._capturer, self._forbidden = None, []
+        self.downloaded_bytes = 0
         super().__init__()
 
     def install(self, monkeypatch):
@@ -142,6 +148,19 @@ class Rehearsal(Accelerator):
         monkeypatch.setattr(choose, "has_triton", lambda: True)
         monkeypatch.setattr(DeviceTensor, "rehearsal", self)
         return self
+
+    def decode_on_device(self, monkeypatch):
+        """Loaders on this device then get a `LateDecoder`. It gives a list of those made."""
+
+        def make_decoder(name, row_format, device, threads, usual=source.make_decoder):
+            if device != self.torch_device:
+                return usual(name, row_format, device, threads)
+            made.append(LateDecoder(row_format, self))
+            return made[-1]
+
+        made = []
+        monkeypatch.setattr(source, "make_decoder", make_decoder)
+        return made
 
     def adopt(self, loader):
         """Moves a loader that has not been used yet to this device."""
@@ -174,6 +193,10 @@ class Rehearsal(Accelerator):
 
     def pinned_bytes(self):
         return sum(array.nbytes for array in self._pinned.values())
+
+    def reserved_bytes(self):
+        """As a caching allocator's, which never shrinks."""
+        return sum(len(allocation.memory) for allocation in self._allocations)
 
     def require_own(self, addresses, size):
         """Gives the allocation that holds `size` bytes at the last of the addresses."""
@@ -236,7 +259,7 @@ class Rehearsal(Accelerator):
         return plain.view(dtype).view(shape).as_subclass(DeviceTensor)
 
     def record_stream(self, tensor, stream):
-        self.require_own([tensor.data_ptr()], 0).streams.append(stream)
+        self.require_own([tensor.untyped_storage().data_ptr()], 0).streams.append(stream)
 
     def pinned(self, size):
         self.count("pinned")
@@ -244,20 +267,19 @@ class Rehearsal(Accelerator):
         self._pinned[array.ctypes.data] = array
         return torch.from_numpy(array)
 
-    def copy(self, target, pinned):
-        if pinned.data_ptr() not in self._pinned or pinned.shape != target.shape:
-            raise Fault("a copy needs pinned memory of the target's size")
-        # Queued work holds addresses only, as a GPU's does. torch keeps the pinned side alive.
+    def copy(self, target, source):
+        if source.shape != target.shape:
+            raise Fault("a copy needs a source of the target's size")
+        # Queued work holds addresses only, as a GPU's does. torch keeps a pinned source alive.
         into = self._bytes_of(target)
+        if isinstance(source, DeviceTensor):
+            self.current_stream().put("moves", partial(np.copyto, into, self._bytes_of(source)))
+            return
+        if source.nbytes and source.data_ptr() not in self._pinned:
+            raise Fault("the device can fetch only pinned memory")
         with self.lock:
             self.copied_bytes += len(into)
-        self.current_stream().put("copies", partial(np.copyto, into, pinned.numpy()))
-
-    def split(self, source, sizes, targets):
-        whole, *parts = (torch.from_numpy(self._bytes_of(t)) for t in (source, *targets))
-        self.count("copies")  # torch uploads a table of the targets' addresses.
-        work = partial(torch.split_with_sizes_copy, whole, sizes, out=parts)
-        self.current_stream().put("launches", work)
+        self.current_stream().put("copies", partial(np.copyto, into, source.numpy()))
 
     def _bytes_of(self, tensor):
         if tensor.nbytes:
@@ -288,3 +310,36 @@ class QueuedKernel(Kernel):
             self._cpu.write(KernelInput(HOST, rows, drawn), 0, torch.from_numpy(into))
 
         device.current_stream().put("launches", run)
+
+
+class LateDecoder(OpenCVDecoder):
+    """Stands for a decoder on the device. Its rows land only once something waits for them."""
+
+    def __init__(self, row_format, device):
+        super().__init__(row_format)
+        self.device = device
+        self.releases = 0
+
+    def decode(self, images, out, land=None):
+        if land is None:
+            return super().decode(images, out)
+        rows = np.empty_like(out)
+        refused = super().decode(images, rows)
+        places = [
+            place + crop
+            for place, image in images.items()
+            for crop in range(len(image.boxes) or 1)
+            if place not in refused
+        ]
+        if places:
+            land(places, partial(self._queue, rows[places].ravel()))
+        return refused
+
+    def release(self):
+        self.releases += 1
+
+    def _queue(self, rows, address, stream):
+        assert stream == self.device.stream_id()
+        self.device.require_own([address], len(rows))
+        work = partial(np.copyto, bytes_at(address, len(rows)), rows)
+        self.device.current_stream().put("decodings", work)

@@ -35,7 +35,7 @@ def launch_on_the_stand_in(folder):
     found = {}
     for name, (output, architecture) in CASES.items():
         driver.device, driver.stream = driver.ARCHITECTURES.index(architecture), 7
-        launcher = Launcher(output)
+        launcher = Launcher(output, driver)
         first = launch(launcher, 1, launcher.out)
         driver.stream = 8
         later = launch(launcher, 2, torch.empty_like(launcher.out))
@@ -45,10 +45,10 @@ def launch_on_the_stand_in(folder):
         header = re.search(r"tt.func public.*", compiled.asm["ttir"])[0]
         found[name]["taken_as_aligned"] = header.count("tt.divisibility")
 
-    launcher = Launcher(BLURRED)
+    launcher = Launcher(BLURRED, driver)
     found["blurred"] = {"launches": [launch(launcher, step, launcher.out) for step in (1, 2)]}
 
-    launcher = Launcher(CASES["float32"][0])
+    launcher = Launcher(CASES["float32"][0], driver)
     shifted = torch.empty(launcher.out.numel() + 1)[1:]
     outs = [launcher.out, shifted] * 2
     found["alignments"] = [launch(launcher, 0, out)["function"] for out in outs]
@@ -56,11 +56,11 @@ def launch_on_the_stand_in(folder):
     found["params"] = _launch_an_argument_named_params(launcher.out)
     for architecture in FUSION_ARCHITECTURES:
         driver.device = driver.ARCHITECTURES.index(architecture)
-        found[f"sm_{architecture}"] = _count_fused_multiply_adds()
+        found[f"sm_{architecture}"] = _count_fused_multiply_adds(driver)
     print(json.dumps(found))
 
 
-def _count_fused_multiply_adds():
+def _count_fused_multiply_adds(driver):
     """Between them, these two outputs have every product of floats in our kernels."""
     import refgame as rg
     from benchmarks.launch import Launcher
@@ -74,7 +74,7 @@ def _count_fused_multiply_adds():
     }
     counts = {}
     for name, output in outputs.items():
-        launcher = Launcher(output)
+        launcher = Launcher(output, driver)
         launcher.ours()
         plans = [launcher.kernel.plan, *launcher.kernel.blurs]
         counts[name] = [fused_multiply_adds(plan.compiled[True]) for plan in plans]

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from .._arrays import Bytes
-from .decoder import Decoder
+from .decoder import Decoder, Land
 from .failures import Unreadable
 from .header import Encoded, probe
 from .opencv import OpenCVDecoder
@@ -37,24 +37,21 @@ class DecoderChain:
         self._has_found_dim = False
 
     def decode(
-        self, files: Mapping[int, bytes], out: Bytes, add_boxes: AddBoxes | None = None
+        self,
+        files: Mapping[int, bytes],
+        out: Bytes,
+        add_boxes: AddBoxes | None = None,
+        land: Land | None = None,
     ) -> Outcome:
-        """Writes the row of `files[i]` to `out[i]`, or its crops from there on."""
-        images, failed = {}, {}
-        for place, data in files.items():
-            try:
-                images[place] = image = probe(data)
-                if self.first.row_format.is_sliver(*image.upright_size):
-                    images[place] = image._replace(plain=False)  # DALI would enlarge it whole.
-            except Unreadable as reason:
-                failed[place] = str(reason)
-
-        waiting, fallbacks = add_boxes(images) if add_boxes else images, 0
+        """Writes the row of `files[i]` to `out[i]`, or its crops from there on, as a `Decoder`."""
+        images, failed = self._probe(files)
+        waiting = add_boxes(images) if add_boxes else images
+        fallbacks = 0
         reasons: dict[int, list[str]] = {}
         for decoder in self._decoders:
             if not waiting:
                 break
-            refused = decoder.decode(waiting, out)
+            refused = decoder.decode(waiting, out, land)
             if decoder is not self.first:
                 fallbacks += len(waiting) - len(refused)
             for place, why in refused.items():
@@ -62,18 +59,42 @@ class DecoderChain:
             waiting = {place: waiting[place] for place in sorted(refused)}
         failed |= {place: "; ".join(reasons[place]) for place in waiting}
 
-        hidden = []
-        if self.first.row_format.background is None:
-            transparent = (p for p, image in images.items() if image.has_alpha and p not in failed)
-            hidden = [place for place in transparent if _drawn_in_alpha(images[place], out[place])]
-        deep = {p: image for p, image in images.items() if image.white == 65535 and p not in failed}
-        return Outcome(failed, fallbacks, hidden, self._first_dim(deep, out))
+        # Only plain images are decoded on a device, so these rows are all in `out`.
+        unusual = {
+            place: image
+            for place, image in images.items()
+            if not image.plain and place not in failed
+        }
+        return Outcome(failed, fallbacks, self._hidden(unusual, out), self._first_dim(unusual, out))
+
+    def _probe(self, files: Mapping[int, bytes]) -> tuple[dict[int, Encoded], dict[int, str]]:
+        images = {}
+        failed = {}
+        for place, data in files.items():
+            try:
+                image = probe(data)
+            except Unreadable as reason:
+                failed[place] = str(reason)
+                continue
+            if self.first.row_format.is_sliver(*image.upright_size):
+                image = image._replace(plain=False)  # DALI would enlarge it whole.
+            images[place] = image
+        return images, failed
+
+    def _hidden(self, images: Mapping[int, Encoded], out: Bytes) -> list[int]:
+        if self.first.row_format.background is not None:
+            return []
+        transparent = (place for place, image in images.items() if image.has_alpha)
+        return [place for place in transparent if _drawn_in_alpha(images[place], out[place])]
 
     def _first_dim(self, images: Mapping[int, Encoded], out: Bytes) -> list[int]:
         """Being sure takes a second decode, so the search ends for good at the first."""
         background = self.first.row_format.background or 0
-        for place, image in () if self._has_found_dim else images.items():
-            if np.isin(out[place][out[place] > _DIM_LEVEL], background).all() and _is_dim(image):
+        for place, image in images.items():
+            if self._has_found_dim or image.white != 65535:
+                continue
+            bright = out[place][out[place] > _DIM_LEVEL]
+            if np.isin(bright, background).all() and _is_dim(image):
                 self._has_found_dim = True
                 return [place]
         return []

@@ -36,7 +36,7 @@ def make_decoder(
     name: DecoderName, row_format: RowFormat, device: torch.device, threads: int
 ) -> Decoder:
     # Only OpenCV gives its own resampling bit for bit, and DALI lacks Pillow's other filters.
-    suits_dali = device.type != "cpu" and row_format.resample == "antialias" and has_dali()
+    suits_dali = device.type == "cuda" and row_format.resample == "antialias" and has_dali()
     preferred = "dali" if name == "auto" and suits_dali else name
     if preferred == "pillow":
         return PillowDecoder(row_format)

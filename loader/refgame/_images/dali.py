@@ -1,5 +1,6 @@
 """Decodes with NVIDIA DALI: on the GPU where the batches go there, and otherwise on the CPU."""
 
+import ctypes
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -15,15 +16,21 @@ from nvidia.dali import Pipeline, fn, types
 from .._arrays import Bytes
 from .._errors import BackendError
 from .._runtime.faults import lacks_memory
+from .._runtime.forks import stop_helpers_at_exit
 from .._runtime.locks import Lock
-from .decoder import Decoder, sample_jpeg
+from .decoder import Decoder, Land, sample_jpeg
 from .header import Encoded, probe
 from .row_format import RowFormat
 
 # One decodes while the other is fed or read out. Each more would cost its own working memory.
 _LANES = 2
+# A pipeline holds all of a run's images at their full size, at three bytes a pixel.
+_MOST_PIXELS_PER_RUN = 32_000_000
 _Feed = tuple[dict[str, Any], list[list[int]]]
 """A pipeline's inputs, and the places that the samples of each output go to."""
+
+# Importing DALI has registered a hook that destroys all pipelines. The latest hook runs first.
+stop_helpers_at_exit()
 
 
 class DaliDecoder(Decoder):
@@ -49,56 +56,94 @@ class DaliDecoder(Decoder):
     def version(self) -> str:
         return f"{super().version}, dali {dali.__version__} {'cpu' if self._gpu is None else 'gpu'}"
 
-    def decode(self, images: Mapping[int, Encoded], out: Bytes) -> dict[int, str]:
+    def decode(
+        self, images: Mapping[int, Encoded], out: Bytes, land: Land | None = None
+    ) -> dict[int, str]:
         if self.row_format.resample not in self.filters:
             return dict.fromkeys(images, "its filter is not Pillow's")
         plain = {place: image for place, image in images.items() if image.plain}
         refused = dict.fromkeys(images.keys() - plain, "it takes only opaque 8-bit JPEG and PNG")
-        if not plain:
-            return refused
-        with self._lane() as lane:
-            if lane.run(plain, out):
-                if error := lane.run({0: probe(sample_jpeg(self.row_format))}, out[:1].copy()):
-                    if lacks_memory(error):
-                        raise MemoryError from error
-                    raise BackendError(
-                        f"DALI fails on a sound file, so try decoder='opencv': {error}"
-                    ) from error
-                # One bad file fails them all, and DALI does not reliably say which.
-                for place, image in plain.items():
-                    if error := lane.run({place: image}, out):
-                        # Another decoder's pixels would differ, and be kept.
-                        if lacks_memory(error):
-                            raise MemoryError from error
-                        refused[place] = _reason(error)
+        for group in _runs_of(plain):
+            with self._lane() as lane:
+                if lane.run(group, out, land):
+                    self._require_working(lane)
+                    # One bad file fails them all, and DALI does not reliably say which.
+                    refused |= _run_each(lane, group, out, land)
         return refused
+
+    def release(self) -> None:
+        # A lane that is in use ends with its run.
+        if self._lanes.pop(os.getpid(), None):
+            dali.backend.ReleaseUnusedMemory()
+
+    def _require_working(self, lane: "_Lane") -> None:
+        row = np.empty((1, *self.row_format.shape), np.uint8)
+        error = lane.run({0: probe(sample_jpeg(self.row_format))}, row)
+        if error and lacks_memory(error):
+            raise MemoryError from error
+        if error:
+            raise BackendError(
+                f"DALI fails on a sound file, so try decoder='opencv': {error}"
+            ) from error
 
     @contextmanager
     def _lane(self) -> Iterator["_Lane"]:
-        if (process := os.getpid()) not in self._lanes:
-            self._lanes.setdefault(
-                process, [_Lane(self.row_format, self._define) for _ in range(_LANES)]
-            )
-        lanes = self._lanes[process]
+        unused = [_Lane(self.row_format, self._define) for _ in range(_LANES)]
+        lanes = self._lanes.setdefault(os.getpid(), unused)
         # The first that is free, so a lone caller never has the second pipeline built.
-        if not (lane := next((one for one in lanes if one.lock.acquire(blocking=False)), None)):
-            (lane := lanes[next(self._turns) % _LANES]).lock.acquire()
+        lane = next((one for one in lanes if one.lock.acquire(blocking=False)), None)
+        if lane is None:
+            lane = lanes[next(self._turns) % len(lanes)]
+            lane.lock.acquire()
         try:
             yield lane
         finally:
             lane.lock.let_go()
 
 
+def _runs_of(images: Mapping[int, Encoded]) -> Iterator[dict[int, Encoded]]:
+    """Groups of at most so many pixels. A larger image goes alone."""
+    group: dict[int, Encoded] = {}
+    total = 0
+    for place, image in images.items():
+        decodings = (len(image.boxes) + 1) // 2 or 1
+        pixels = image.height * image.width * decodings
+        if group and total + pixels > _MOST_PIXELS_PER_RUN:
+            yield group
+            group = {}
+            total = 0
+        group[place] = image
+        total += pixels
+    if group:
+        yield group
+
+
+def _run_each(
+    lane: "_Lane", images: Mapping[int, Encoded], out: Bytes, land: Land | None
+) -> dict[int, str]:
+    refused = {}
+    for place, image in images.items():
+        error = lane.run({place: image}, out, land)
+        if error and lacks_memory(error):  # Another decoder's pixels would differ, and be kept.
+            raise MemoryError from error
+        if error:
+            refused[place] = _reason(error)
+    return refused
+
+
 class _Lane:
     """A pipeline for one thread at a time, which is built at first use and after each failure."""
 
     def __init__(self, row_format: RowFormat, define: Callable[[bool], Any]) -> None:
-        self._row_format, self._define = row_format, define
+        self._row_format = row_format
+        self._define = define
         self._pipelines: dict[bool, Any] = {}
         """By whether they crop."""
         self.lock = Lock()
 
-    def run(self, images: Mapping[int, Encoded], out: Bytes) -> Exception | None:
+    def run(
+        self, images: Mapping[int, Encoded], out: Bytes, land: Land | None = None
+    ) -> Exception | None:
         """Writes all of the rows, or returns the error that stopped it."""
         is_cropping = any(image.boxes for image in images.values())
         # It is put back only after a whole run. An error leaves it unusable, and after an
@@ -112,8 +157,12 @@ class _Lane:
             del pipeline
             return error.with_traceback(None)  # Its frames would keep the pipeline's memory.
         for rows, own in zip(outputs, places, strict=True):
-            for at, place in enumerate(own):
-                out[place] = rows.at(at)
+            if land:
+                land(own, partial(_copy_out, rows))
+            else:
+                on_host = rows.as_cpu()
+                for at, place in enumerate(own):
+                    out[place] = on_host.at(at)
         self._pipelines[is_cropping] = pipeline
         return None
 
@@ -125,6 +174,14 @@ class _Lane:
             "corner": np.array([placement[2:] for placement in placements], np.int32),
         }
         return inputs, [list(images)]
+
+
+def _copy_out(rows: Any, address: int, stream: int) -> None:
+    """It waits for the copy, as the pipeline's next run may write over these rows."""
+    if isinstance(rows, dali.tensors.TensorListGPU):
+        rows.copy_to_external(ctypes.c_void_p(address), ctypes.c_void_p(stream))
+    else:
+        rows.copy_to_external(ctypes.c_void_p(address))
 
 
 def _crop_inputs(images: Mapping[int, Encoded]) -> _Feed:
@@ -150,10 +207,11 @@ def _reason(error: Exception) -> str:
 def _define_pipeline(
     row_format: RowFormat, gpu: int | None, batch_size: int, threads: int, is_cropping: bool
 ) -> Any:
-    # A queue depth of 1 lets `run` take its inputs as arguments. Only the dynamic executor can
-    # copy from the GPU to the host within a graph.
+    # A queue depth of 1 lets `run` take its inputs as arguments. The dynamic executor frees each
+    # full-size image as soon as it has been resized.
     pipeline = Pipeline(batch_size, threads, gpu, seed=0, prefetch_queue_depth=1, exec_dynamic=True)
     with pipeline:
+        # Not `image_slice` and its kin, in which nvImageCodec 0.9 crashes on an H100.
         images = fn.decoders.image(
             fn.external_source(name="encoded", dtype=types.UINT8, ndim=1),
             device="cpu" if gpu is None else "mixed",
@@ -163,13 +221,11 @@ def _define_pipeline(
             # an image's pixels would depend on its neighbours.
             hw_decoder_load=0.0,
         )
-        made = (
-            [_cropped(images, row_format, n) for n in range(2)]
-            if is_cropping
-            else [_fitted(images, row_format)]
-        )
-        # A row is small beside the work of decoding it, and the disk cache wants it on the host.
-        pipeline.set_outputs(*(fn.transpose(rows, perm=[2, 0, 1]).cpu() for rows in made))
+        if is_cropping:
+            made = [_cropped(images, row_format, n) for n in range(2)]
+        else:
+            made = [_fitted(images, row_format)]
+        pipeline.set_outputs(*(fn.transpose(rows, perm=[2, 0, 1]) for rows in made))
     return pipeline
 
 

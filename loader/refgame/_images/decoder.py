@@ -2,7 +2,7 @@
 
 import io
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import ClassVar
 
@@ -21,6 +21,10 @@ from .row_format import Placement, RowFormat
 # Raised whenever a change to this package alters any pixel, so that cached rows are not reused.
 _REVISION = 1
 _LONGEST_SAMPLE_SIDE = 1024
+Write = Callable[[int, int], None]
+"""Writes rows side by side, given an address on a device and the handle of a stream."""
+Land = Callable[[list[int], Write], None]
+"""Finds room on a device for the rows of these places, and has them written there."""
 
 
 class Decoder(ABC):
@@ -40,11 +44,18 @@ class Decoder(ABC):
         return f"{self.name} r{_REVISION}, {libraries}, torch {torch.__version__.split('+')[0]}"
 
     @abstractmethod
-    def decode(self, images: Mapping[int, Encoded], out: Bytes) -> dict[int, str]:
+    def decode(
+        self, images: Mapping[int, Encoded], out: Bytes, land: Land | None = None
+    ) -> dict[int, str]:
         """Writes `images[i]` to `out[i]`, and returns the reason for each one that it cannot.
 
-        An image with `boxes` fills one row for each, from `out[i]` on.
+        An image with `boxes` fills one row for each, from `out[i]` on. A decoder that works on a
+        device gives its rows to `land` instead, if there is one.
         """
+
+    def release(self) -> None:
+        """Gives its working memory back. It can still be called afterwards."""
+        return
 
 
 class HostDecoder(Decoder):
@@ -58,7 +69,9 @@ class HostDecoder(Decoder):
     def resized(self, image: Encoded) -> tuple[Bytes, Placement]:
         return resize(self.picture(image), self.row_format)
 
-    def decode(self, images: Mapping[int, Encoded], out: Bytes) -> dict[int, str]:
+    def decode(
+        self, images: Mapping[int, Encoded], out: Bytes, land: Land | None = None
+    ) -> dict[int, str]:
         refused = {}
         for place, image in images.items():
             try:

@@ -29,11 +29,16 @@ class KernelInput:
     """All that a kernel reads for one or more batches: rows as `[steps, ...]`, and their draws."""
 
     def __init__(self, device: Device, rows: LocatedRows, draws: Draws = None) -> None:
-        self.rows, self.draws, self.shape = rows, draws, rows.addresses.shape[1:]
+        self.rows = rows
+        self.draws = draws
+        self.shape = rows.addresses.shape[1:]
         self.count = math.prod(self.shape)
+        self.has_host_rows = any(block.is_on_host for block in rows.blocks)
+        self.has_passing_rows = any(block.is_passing for block in rows.blocks)
         self.guard = max(rows.blocks, key=lambda block: block.can_change)
         """The block to enter while reading: the one that can change, if any."""
-        self.upload = Upload(device, rows.addresses, *([] if draws is None else [draws]))
+        arrays = [rows.addresses] if draws is None else [rows.addresses, draws]
+        self.upload = Upload(device, *arrays)
         self.readable_on: int | None = None
         """The accelerator's stream that was last made to wait for these rows."""
 
@@ -55,15 +60,15 @@ class Kernel(ABC):
         shape = output.shape
         self._shape = (*shape[1:], shape[0]) if self._is_channels_last else shape
 
-    def start(self, given: KernelInput, step: int = 0, *, is_early: bool = False) -> Finish:
-        """Gives a call that finishes the step's tensor. `is_early` says that it will come later."""
-        return partial(self._run, given, step)
+    def run(self, given: KernelInput, step: int = 0) -> torch.Tensor:
+        """The step's tensor."""
+        out = self._allocate(given)
+        self.write(given, step, out)
+        return self._arranged(out)
 
-    def start_into(
-        self, given: KernelInput, step: int, out: torch.Tensor, is_early: bool
-    ) -> Callable[[], object]:
-        """As `start`, into the caller's memory."""
-        return partial(self.write, given, step, out)
+    def start(self, given: KernelInput, step: int = 0, *, is_early: bool = False) -> Finish:
+        """Gives a call that finishes `run`. If it `is_early`, helpers have time to do the work."""
+        return partial(self.run, given, step)
 
     def steps_per_run(self, count: int) -> int:
         """How many steps of `count` rows each it would rather write at once."""
@@ -72,10 +77,6 @@ class Kernel(ABC):
     @abstractmethod
     def write(self, given: KernelInput, step: int, out: torch.Tensor) -> None:
         """Fills `out`, which is contiguous: `[..., H, W, C]` if channels are last."""
-
-    def _run(self, given: KernelInput, step: int) -> torch.Tensor:
-        self.write(given, step, out := self._allocate(given))
-        return self._arranged(out)
 
     def _allocate(self, given: KernelInput) -> torch.Tensor:
         return self.device.output(given.shape + self._shape, self.output.dtype, self.buffers)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from .._arrays import Bytes, Ints
+from .._arrays import Bytes, Flags, Ints
 
 
 class RowType(NamedTuple):
@@ -35,12 +35,18 @@ class RowBlock:
     can_change = False
     """Whether others can write to it. Only one tier of a store may have such blocks."""
     is_stale = False
+    is_passing = False
 
     def __init__(self, rows: torch.Tensor, is_on_host: bool = True) -> None:
-        self.rows, self.is_on_host, self.start = rows, is_on_host, rows.data_ptr()
+        self.rows = rows
+        self.is_on_host = is_on_host
+        self.start = rows.data_ptr()
 
     def addresses(self, slots: Ints) -> Ints:
         return self.start + self.rows.shape[1] * slots
+
+    def holds(self, addresses: Ints) -> Flags:
+        return (addresses >= self.start) & (addresses < self.start + self.rows.nbytes)
 
     def __enter__(self) -> None:
         """Keeps writers out while a kernel reads. Raises `RowsChanged` if one has been there."""
@@ -49,6 +55,15 @@ class RowBlock:
 
     def confirm(self) -> None:
         """Raises `RowsChanged` if a writer has been there."""
+
+
+class PassingBlock(RowBlock):
+    """Rows on an accelerator that no tier keeps. They live only as long as batches need them."""
+
+    is_passing = True
+
+    def __init__(self, rows: torch.Tensor) -> None:
+        super().__init__(rows, is_on_host=False)
 
 
 class LocatedRows(NamedTuple):
@@ -68,7 +83,8 @@ class LocatedRows(NamedTuple):
             first, end = flat.searchsorted(
                 [block.start, block.start + block.rows.nbytes], sorter=order
             )
-            if len(places := order[first:end]):
+            places = order[first:end]
+            if len(places):
                 yield block, places, (flat[places] - block.start) // block.rows.shape[1]
 
 

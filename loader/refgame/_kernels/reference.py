@@ -49,7 +49,7 @@ class TorchKernel(Kernel):
         rows = blocks[0].rows.new_empty(given.count, blocks[0].rows.shape[1])
         with given.guard:
             for block, *numbers in LocatedRows(addresses[step], blocks).by_block():
-                places, slots = self.device.upload(*numbers)
+                places, slots = map(self.device.upload, numbers)
                 rows.index_copy_(0, places, block.rows.index_select(0, slots))
         return rows
 
@@ -60,7 +60,7 @@ class TorchKernel(Kernel):
         for apply, operand in ((values.div_, divisor), (values.sub_, mean), (values.div_, std)):
             if operand is not None:
                 # As a tensor, since CUDA divides by a Python number through its reciprocal.
-                apply(self.device.upload(np.array(operand, "f4").reshape(-1, 1, 1))[0])
+                apply(self.device.upload(np.array(operand, "f4").reshape(-1, 1, 1)))
         return values.to(pixels.dtype)
 
 

@@ -64,6 +64,7 @@ class Catalog:
         classes: Iterable[str] | PathLike | None = None,
         per_class: int | None = None,
         memory: int | str | None = None,
+        gpu_memory: int | str | None = None,
         cache_dir: PathLike | EllipsisType | None = ...,
         threads: int | None = None,
         class_column: str | Literal[False] | None = None,
@@ -79,8 +80,10 @@ class Catalog:
             layout: The name of a layout, if detection gets it wrong.
             classes: The classes to keep: names, or a text file with one on each line.
             per_class: Keep each class's first n photos, with their sketches.
-            memory: The most decoded pixels to keep in each of RAM and GPU memory, in bytes or as
-                `"2GB"`. By default, a share of what is free.
+            memory: The most decoded pixels to keep in RAM, in bytes or as `"2GB"`. By default, a
+                share of what is free.
+            gpu_memory: The same for each GPU. By default a fifth of what is free there, or
+                `memory` if that is less.
             cache_dir: Where decoded images persist, or `None` for nowhere. By default
                 `$REFGAME_CACHE_DIR`, else the user's cache folder.
             threads: For decoding and assembling. By default, this rank's share of the cores.
@@ -92,7 +95,7 @@ class Catalog:
             storage_options: For a URL, what fsspec needs to reach it, such as `{"anon": True}`.
         """
         one_of("on_error", on_error, ("raise", "skip"))
-        resources = Resources.chosen(memory, threads, cache_dir)
+        resources = Resources.chosen(memory, gpu_memory, threads, cache_dir)
         source = open_source(
             root, layout, class_column, resources.cache, storage_options, image_column
         )
@@ -109,6 +112,7 @@ class Catalog:
         classes: Iterable[str] | PathLike | None = None,
         per_class: int | None = None,
         memory: int | str | None = None,
+        gpu_memory: int | str | None = None,
         cache_dir: PathLike | EllipsisType | None = ...,
         threads: int | None = None,
         ca_file: PathLike | None = None,
@@ -127,7 +131,7 @@ class Catalog:
         """
         from .._remote.service import Service, checked_address
 
-        resources = Resources.chosen(memory, threads, cache_dir)
+        resources = Resources.chosen(memory, gpu_memory, threads, cache_dir)
         service = Service(checked_address(urls, dataset, token, ca_file, timeout, retry_for))
         table = chosen_table(service, classes, per_class, "raise", resources)
         return cls(table, Opened(service, len(table), resources))
@@ -144,6 +148,7 @@ class Catalog:
         images: bool | None = None,
         channels_first: bool | None = None,
         memory: int | str | None = None,
+        gpu_memory: int | str | None = None,
         threads: int | None = None,
     ) -> Self:
         """A catalog whose item i is `data[i]`.
@@ -159,13 +164,14 @@ class Catalog:
             images: False keeps the values of uint8 or bool rows that have the axes of images.
             channels_first: Whether images are `[N,C,H,W]`, where their shape leaves that open.
             memory: As for `open`.
+            gpu_memory: As for `open`.
             threads: As for `open`.
         """
         one_of("images", images, (None, False, True))
         one_of("channels_first", channels_first, (None, False, True))
         source = ArraySource(data, channels_first, images)
         source.table = array_table(source.data.shape[0], labels, views, instances, keys)
-        resources = Resources.chosen(memory, threads, cache_dir=None)
+        resources = Resources.chosen(memory, gpu_memory, threads, cache_dir=None)
         return cls(source.table, Opened(source, len(source.table), resources))
 
     @classmethod
@@ -179,6 +185,7 @@ class Catalog:
         classes: Iterable[str] | PathLike | None = None,
         per_class: int | None = None,
         memory: int | str | None = None,
+        gpu_memory: int | str | None = None,
         cache_dir: PathLike | EllipsisType | None = ...,
         threads: int | None = None,
         on_error: Literal["raise", "skip"] = "raise",
@@ -196,7 +203,7 @@ class Catalog:
         """
         one_of("on_error", on_error, ("raise", "skip"))
         instance_of("name", "" if name is None else name, str)
-        resources = Resources.chosen(memory, threads, cache_dir)
+        resources = Resources.chosen(memory, gpu_memory, threads, cache_dir)
         source = DatasetSource(dataset, Wanted(image, label), name, on_error == "skip")
         table = chosen_table(source, classes, per_class, on_error, resources)
         return cls(table, Opened(source, len(table), resources))

@@ -28,7 +28,7 @@ from .epoch import EpochIterator
 from .info import chosen_columns, require_free_names
 from .opened import Opened
 from .planner import Planner
-from .players import RECEIVER, SENDER, gatherers_of
+from .players import RECEIVER, gatherers_of
 from .position import Identity, Position
 from .sampler import Sampler, bind
 from .schedule import Schedule
@@ -229,7 +229,8 @@ class GameLoader:
             batches.close()
         planner = vars(self).pop("_planner", None)
         if planner:
-            planner.gatherers[SENDER].device.drop_buffers()
+            for gatherer in planner.gatherers:
+                gatherer.release()
         self._opened.stores.workers.stop()
 
     def __enter__(self) -> Self:

@@ -1,18 +1,21 @@
 """Turns game numbers into batches, for the loader and for the service."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._arrays import Ints
-from .._games.dealer import Dealer
+from .._games.dealer import Dealer, GameDealer
 from .._games.dice import Dice
 from .._kernels.devices.device import Upload
 from .._kernels.kernel import Draws
 from .._pixels import Pixels
-from .._rows.gatherer import Gatherer, Pending, submit_together
+from .._rows.gatherer import Gatherer, submit_together
+from .._rows.pending import Pending
+from .._runtime.threads import Ahead
+from .._runtime.workers import Workers
 from .._table.columns import ItemColumn, holds_several_texts, holds_texts
 from .._table.table import Table
 from .augment_draws import draw_params
@@ -61,6 +64,8 @@ class Planner:
         self.gatherers = gatherers
         self.columns: Mapping[str, ItemColumn] = chosen_columns(catalog.columns, columns)
         self._kept = kept
+        # A sampler is the user's code, which may count on running in the user's thread.
+        self._helper = Workers(1, "refgame-deal") if isinstance(dealer, GameDealer) else None
 
     def batch(self, schedule: Schedule, epoch: int, step: int) -> Batch:
         """The batch at one of the schedule's steps. Threads may call this at once."""
@@ -77,13 +82,18 @@ class Planner:
 
     def batches(self, schedule: Schedule, epoch: int, step: int) -> Iterator["PendingBatch"]:
         """From `step` to the epoch's end. Each one's rows are requested as it is yielded."""
-        images = _IMAGES_IN_FIRST_PLAN
+        most = self._steps_in(schedule, _IMAGES_IN_FIRST_PLAN, _MOST_STEPS_PER_PLAN)
+        next_plan: Callable[[], _Plan] = partial(_Plan, self, schedule, epoch, step, most)
+        most = self._steps_in(schedule, _IMAGES_PER_PLAN, _MOST_STEPS_PER_PLAN)
         while step < len(schedule):
-            most = self._steps_in(schedule, images, _MOST_STEPS_PER_PLAN)
-            plan = _Plan(self, schedule, epoch, step, most)
-            yield from plan.submit(slice(0, len(plan)))
+            plan = next_plan()
             step += len(plan)
-            images = _IMAGES_PER_PLAN
+            next_plan = partial(_Plan, self, schedule, epoch, step, most)
+            for pending in plan.submit(slice(0, len(plan))):
+                # Half way, so that a pass that is soon abandoned pays for no second plan.
+                if self._helper and pending.place == len(plan) // 2 and step < len(schedule):
+                    next_plan = Ahead(next_plan, self._helper).result
+                yield pending
 
     def _steps_in(self, schedule: Schedule, images: int, most: int) -> int:
         """How many steps have about so many images together."""
@@ -104,6 +114,8 @@ class _Plan:
         self._numbers = steps.numbers
         self._items = (deal.sender, deal.candidates)
         self._target = deal.target
+        self._rows = [self._rows_of(side) for side in SIDES]
+        self._draws = [self._draws_of(side) for side in SIDES]
 
         self._texts = {name: values for name, values in deal.info.items() if holds_texts(values)}
         info = {
@@ -129,8 +141,8 @@ class _Plan:
     def submit(self, places: slice) -> Iterator["PendingBatch"]:
         """Some of its batches. Each one's rows are requested as it is yielded."""
         sender, receiver = self._planner.gatherers
-        rows = [self._rows(side, places) for side in SIDES]
-        draws = [self._draws(side, places) for side in SIDES]
+        rows = [numbers[places] for numbers in self._rows]
+        draws = [None if drawn is None else drawn[places] for drawn in self._draws]
         tensors: Iterator[Sequence[Pending]]
         if sender.store is receiver.store and sender.store.should_fill_together(rows[RECEIVER]):
             tensors = submit_together(list(zip((sender, receiver), rows, draws, strict=True)))
@@ -154,19 +166,19 @@ class _Plan:
             info.update(zip(numbers, tensors, strict=True))
         return info
 
-    def _rows(self, side: int, places: slice) -> Ints:
+    def _rows_of(self, side: int) -> Ints:
         """What to ask a player's store for."""
-        records: Ints = self._planner.table.records[self._items[side][places]]
+        records: Ints = self._planner.table.records[self._items[side]]
 
         def draw_seeds() -> Ints:
-            return crop_seeds(self._dice("augment", side), side)[places].reshape(records.shape)
+            return crop_seeds(self._dice("augment", side), side).reshape(records.shape)
 
         return self._planner.gatherers[side].store.producer.row_numbers(records, draw_seeds)
 
-    def _draws(self, side: int, places: slice) -> Draws:
+    def _draws_of(self, side: int) -> Draws:
         pixels = self._planner.gatherers[side].kernel.output
         if isinstance(pixels, Pixels) and pixels.augment:
-            return draw_params(pixels, self._dice("augment", side))[places]
+            return draw_params(pixels, self._dice("augment", side))
         return None
 
     def _dice(self, purpose: str, side: int) -> Dice:

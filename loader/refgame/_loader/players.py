@@ -88,7 +88,7 @@ def _cropping_gatherers(
     for side, pixels in cropping.items():
         wanted = row_format(pixels)
         if wanted not in crops:
-            images = stores.producer(wanted, decoder, device.torch_device)
+            images = stores.producer(wanted, decoder, device.base.torch_device, device.base)
             crops[wanted] = stores.passing(CroppingProducer(images, partial(boxes_of, augments)))
         # The rows are cropped already, and the kernel does the rest.
         rest = replace(augments[side], stored_size=None, crop=None, ratio=Augment.ratio)

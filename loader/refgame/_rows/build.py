@@ -10,6 +10,7 @@ import torch
 
 from .._images.choose import DecoderName
 from .._images.row_format import RowFormat
+from .._kernels.devices.accelerator import Accelerator
 from .._kernels.devices.device import HOST, Device
 from .._options import MOST_THREADS, byte_count, count
 from .._pixels import Pixels, row_format
@@ -40,6 +41,7 @@ class Resources(NamedTuple):
     """What the user lets a catalog take. `None` is the default of the machine that uses it."""
 
     memory: int | None = None
+    gpu_memory: int | None = None
     threads: int | None = None
     cache: CacheFolder | None = None
     spelling: Spelling = LIBRARY
@@ -47,14 +49,29 @@ class Resources(NamedTuple):
 
     @classmethod
     def chosen(
-        cls, memory: object, threads: object, cache_dir: PathLike | EllipsisType | None
+        cls,
+        memory: object,
+        gpu_memory: object,
+        threads: object,
+        cache_dir: PathLike | EllipsisType | None,
     ) -> "Resources":
         """Checks a catalog's options."""
         return cls(
             None if memory is None else byte_count("memory", memory),
+            None if gpu_memory is None else byte_count("gpu_memory", gpu_memory),
             None if threads is None else count("threads", threads, MOST_THREADS),
             CacheFolder.chosen(cache_dir),
         )
+
+    def budget_on(self, device: Device) -> int:
+        if device is HOST:
+            return device.default_budget() if self.memory is None else self.memory
+        if self.gpu_memory is not None:
+            return self.gpu_memory
+        # A large `memory` is meant for RAM. A small one says that the user wants little kept.
+        if self.memory is not None:
+            return min(self.memory, device.default_budget())
+        return device.default_budget()
 
 
 class Stores:
@@ -82,18 +99,26 @@ class Stores:
     def workers(self) -> Workers:
         return Workers(self.source.filling_threads(self.threads), "refgame-decode")
 
-    def producer(self, wanted: RowFormat, decoder: DecoderName, device: torch.device) -> Producer:
-        """The source's own, which decodes on `device`. It is made once, as DALI starts slowly."""
-        key = (wanted, decoder, device)
+    def producer(
+        self,
+        wanted: RowFormat,
+        decoder: DecoderName,
+        decodes_on: torch.device,
+        lands_on: Device = HOST,
+    ) -> Producer:
+        """The source's own, for a store on `lands_on`. It is made once, as DALI starts slowly."""
+        key = (wanted, decoder, decodes_on, lands_on)
         with self._lock, LIBRARIES.entry():
             if key in self._producers:
                 return self._producers[key]
             made: Producer
             if wanted.packed and not self.source.has_packed(wanted):
                 exact = replace(wanted, packed=False)
-                made = PackingProducer(self.producer(exact, decoder, device))
+                made = PackingProducer(self.producer(exact, decoder, decodes_on))
             else:
-                made = self.source.producer(wanted, Decoding(decoder, device, self.threads))
+                accelerator = lands_on if isinstance(lands_on, Accelerator) else None
+                decoding = Decoding(decoder, decodes_on, self.threads, accelerator)
+                made = self.source.producer(wanted, decoding)
             self._producers[key] = made
             return made
 
@@ -102,8 +127,8 @@ class Stores:
     ) -> Gatherer:
         """The usual way to tensors: rows are made on the device that keeps and gathers them."""
         wanted = row_format(pixels)
-        producer = self.producer(wanted, decoder, device.torch_device)
-        store = self.keeping(wanted, producer, device, needed)
+        producer = self.producer(wanted, decoder, device.base.torch_device, device.base)
+        store = self.keeping(wanted, producer, device.base, needed)
         return Gatherer(store, self.source.vectors or pixels, device, self.threads)
 
     def keeping(
@@ -133,7 +158,7 @@ class Stores:
     def for_features(self, producer: Producer, device: Device, needed: int, **about: str) -> Store:
         """A store that drops no row. It has no workers, as a model runs in the user's thread."""
         spill = SpillTier(producer.row_type.nbytes, len(self.source.table))
-        return Store(producer, [*self._tiers(producer, device, needed, **about), spill], None)
+        return Store(producer, [*self._tiers(producer, device.base, needed, **about), spill], None)
 
     def sharing_rows(self, store: Store, producer: Producer) -> Store:
         """A store of features with the rows and counts of another, and a producer of its own."""
@@ -170,8 +195,7 @@ class Stores:
 
     def _memory_tier(self, producer: Producer, device: Device, most: int) -> Tier:
         if device not in self._budgets:
-            size = self._resources.memory
-            self._budgets[device] = Budget(device.default_budget() if size is None else size)
+            self._budgets[device] = Budget(self._resources.budget_on(device))
         records = len(self.source.table)
         return MemoryTier(device, self._budgets[device], producer.row_type.nbytes, records, most)
 

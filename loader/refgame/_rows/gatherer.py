@@ -1,6 +1,7 @@
 """The one route from records to a tensor."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,16 +12,17 @@ from .._errors import OptionError
 from .._kernels.choose import make_kernel
 from .._kernels.devices.accelerator import Accelerator
 from .._kernels.devices.device import HOST, Device
-from .._kernels.kernel import Draws, Finish, Kernel, KernelInput, Output
-from .._kernels.located import LocatedRows, RowsChanged, RowType
+from .._kernels.kernel import Draws, Kernel, KernelInput, Output
+from .._kernels.located import LocatedRows, RowType
 from .._kernels.staging import Stager
 from .._pixels import Pixels, for_kernel
 from .._runtime.buffers import BufferPool
-from .runs import PendingPart, parts_of
-from .store import Request, Store
+from .pending import Changed, Order, Pending, PendingTensor, parts_of
+from .store import Store
 
 # Whoever takes just one batch of a pass should not pay for a run of them.
 _STEPS_ALONE = 2
+Transform = Callable[[torch.Tensor], torch.Tensor]
 
 
 class Gatherer:
@@ -34,117 +36,101 @@ class Gatherer:
         threads: int,
         buffers: BufferPool | None = None,
     ) -> None:
-        self.store, self.device = store, device
-        self.transform: Callable[[torch.Tensor], torch.Tensor] | None = None
+        self.store = store
+        self.device = device
+        self._changes: list[Transform] = []
+        if device is not device.base:
+            self._changes.append(device.deliver)
         if isinstance(output, Pixels):
-            self.transform, output = getattr(output.augment, "transform", None), for_kernel(output)
-        self.kernel = make_kernel(output, device, threads, buffers)
+            if output.augment and output.augment.transform:
+                self._changes.append(partial(_transformed, output.augment.transform))
+            output = for_kernel(output)
+
+        self.kernel = make_kernel(output, device.base, threads, buffers)
         self.writer: Kernel | Stager = self.kernel
         if isinstance(device, Accelerator):
             copier = make_kernel(RowType((store.producer.row_type.nbytes,)), HOST, threads)
             self.writer = Stager(device, self.kernel, copier)
 
-    def submit(self, records: Ints, draws: Draws = None) -> "PendingTensor":
+    def submit(self, records: Ints, draws: Draws = None) -> Pending:
         """Starts on a tensor of `[*records.shape, ...]`."""
-        return PendingTensor(self, records[None], None if draws is None else draws[None])
+        order = self._order(records[None], None if draws is None else draws[None])
+        return self._changed(PendingTensor(order))
 
-    def submit_each(self, records: Ints, draws: Draws = None) -> Iterator["Pending"]:
+    def submit_each(self, records: Ints, draws: Draws = None) -> Iterator[Pending]:
         """`submit` for each of `records[i]` in turn. Rows at hand are located once for all."""
-        rows, singles = self.store.locate(records), len(records)
-        is_at_hand, steps = rows.addresses.all(), self.kernel.steps_per_run(records[0].size)
-        if is_at_hand and 1 < steps <= len(records) - _STEPS_ALONE and not self.transform:
-            singles = _STEPS_ALONE + (len(records) - _STEPS_ALONE) % steps
-        yield from self._each(records, rows if is_at_hand else None, draws, singles)
-        if runs := (len(records) - singles) // max(steps, 1):
+        order = self._order(records, draws)
+        rows = self.store.locate(records)
+        tensors = self._at_hand(order, rows) if rows.addresses.all() else _requested(order)
+        return map(self._changed, tensors) if self._changes else tensors
 
-            def in_runs(array: NDArray[Any]) -> NDArray[Any]:
-                return array[singles:].reshape(runs, steps, *array.shape[1:])
+    def release(self) -> None:
+        """Lets go of all memory but the rows that are kept. It can still be used afterwards."""
+        self.store.release()
+        self.device.drop_buffers()
 
-            rows = rows._replace(addresses=in_runs(rows.addresses))
-            draws = None if draws is None else in_runs(draws)
-            yield from parts_of(self._each(in_runs(records), rows, draws, runs), steps)
+    def _order(self, records: Ints, draws: Draws) -> Order:
+        return Order(self.store, self.writer, records, draws)
 
-    def _each(
-        self, records: Ints, rows: LocatedRows | None, draws: Draws, steps: int
-    ) -> Iterator["PendingTensor"]:
-        given = KernelInput(self.device, rows, draws) if rows else None
-        together = 1 if given else self.store.steps_per_request(records[0].size)
-        for step in range(steps):
-            if together > 1:
-                if step % together == 0:
-                    parts = list(records[step : step + together, None])
-                    requests = self.store.request_together(parts)
-                yield PendingTensor(self, records, draws, step, requests[step % together])
-            else:
-                given = None if given and given.guard.is_stale else given
-                yield PendingTensor(self, records, draws, step, given)
+    def _changed(self, pending: Pending) -> Pending:
+        for change in self._changes:
+            pending = Changed(pending, change)
+        return pending
+
+    def _at_hand(self, order: Order, rows: LocatedRows) -> Iterator[Pending]:
+        steps = len(order.records)
+        if steps > 1:
+            self.store.note_idle()
+        per_run = self.kernel.steps_per_run(order.records[0].size)
+        if not 1 < per_run <= steps - _STEPS_ALONE:
+            yield from _located(order, rows, steps)
+            return
+
+        runs = (steps - _STEPS_ALONE) // per_run
+        alone = steps - runs * per_run
+        yield from _located(order, rows, alone)
+
+        def in_runs(array: NDArray[Any]) -> NDArray[Any]:
+            return array[alone:].reshape(runs, per_run, *array.shape[1:])
+
+        draws = None if order.draws is None else in_runs(order.draws)
+        order = self._order(in_runs(order.records), draws)
+        rows = LocatedRows(in_runs(rows.addresses), rows.blocks)
+        yield from parts_of(_located(order, rows, runs), per_run)
 
 
-def submit_together(
-    wanted: Sequence[tuple[Gatherer, Ints, Draws]],
-) -> Iterator[list["PendingTensor"]]:
+def submit_together(wanted: Sequence[tuple[Gatherer, Ints, Draws]]) -> Iterator[list[Pending]]:
     """`submit_each` for gatherers of one store, whose rows the same tasks then make."""
-    first, steps, _ = wanted[0]
-    for step in range(len(steps)):
-        requests = first.store.request_together([records[step, None] for _, records, _ in wanted])
+    gatherers = [gatherer for gatherer, _, _ in wanted]
+    orders = [gatherer._order(records, draws) for gatherer, records, draws in wanted]
+    for step in range(len(orders[0].records)):
+        requests = orders[0].store.request_together([order.records[step, None] for order in orders])
         yield [
-            PendingTensor(*one, step, given) for one, given in zip(wanted, requests, strict=True)
+            gatherer._changed(PendingTensor(order, step, request))
+            for gatherer, order, request in zip(gatherers, orders, requests, strict=True)
         ]
 
 
-class PendingTensor:
-    """The tensor of `records[step]`, while its rows are found and then while it is written."""
-
-    def __init__(
-        self,
-        gatherer: Gatherer,
-        records: Ints,
-        draws: Draws,
-        step: int = 0,
-        given: KernelInput | Request | None = None,
-    ) -> None:
-        self._gatherer, self._records, self._draws, self._step = gatherer, records, draws, step
-        self._input: KernelInput | Request = given or gatherer.store.request(records[step, None])
-        self._finish: Finish | None = None
-
-    def start(self, has_time: bool) -> None:
-        """Has helpers write it during the trainer's step, if its rows are at hand.
-
-        That takes one more buffer, which pays among fill tasks only if the step `has_time`.
-        """
-        is_ready = isinstance(self._input, KernelInput) or (has_time and self._input.is_ready)
-        # It may be taken outside inference mode, where a tensor made inside is of no use.
-        if is_ready and not torch.is_inference_mode_enabled():
-            self._finish = self._begin(is_early=True)
-
-    def result(self) -> torch.Tensor:
-        gatherer = self._gatherer
-        try:
-            tensor = (self._finish or self._begin(is_early=False))()
-            self._guard.confirm()
-        except RowsChanged:
-            self._input = gatherer.store.request(self._records[self._step, None], steady=True)
-            tensor = self._begin(is_early=False)()
-        if gatherer.transform is None:
-            return tensor
-        changed = gatherer.transform(flat := tensor.flatten(0, -4))
-        if not isinstance(changed, torch.Tensor) or changed.shape[:1] != flat.shape[:1]:
-            got = list(changed.shape) if isinstance(changed, torch.Tensor) else type(changed)
-            raise OptionError(f"transform must return a tensor of {len(flat)} images; got {got}")
-        return changed.view(*tensor.shape[:-3], *changed.shape[1:])
-
-    def part(self, index: int) -> "PendingTensor":
-        """The same for `[index]` of this tensor alone."""
-        draws = None if self._draws is None else self._draws[self._step, index]
-        return self._gatherer.submit(self._records[self._step, index], draws)
-
-    def _begin(self, is_early: bool) -> Finish:
-        given, step = self._input, self._step
-        if isinstance(given, Request):
-            draws = None if self._draws is None else self._draws[step, None]
-            given, step = KernelInput(self._gatherer.device, given.wait(), draws), 0
-        self._guard = given.guard
-        return self._gatherer.writer.start(given, step, is_early=is_early)
+def _located(order: Order, rows: LocatedRows, steps: int) -> Iterator[PendingTensor]:
+    """The order's first steps. Should their rows change, the rest are requested anew."""
+    given = KernelInput(order.writer.device, rows, order.draws)
+    for step in range(steps):
+        yield PendingTensor(order, step, None if given.guard.is_stale else given)
 
 
-Pending = PendingTensor | PendingPart
+def _requested(order: Order) -> Iterator[Pending]:
+    together = order.store.steps_per_request(order.records[0].size)
+    for first in range(0, len(order.records), together):
+        parts = list(order.records[first : first + together, None])
+        for step, request in enumerate(order.store.request_together(parts), first):
+            yield PendingTensor(order, step, request)
+
+
+def _transformed(transform: Transform, tensor: torch.Tensor) -> torch.Tensor:
+    """The user's own augmentation, which sees one axis of images."""
+    images = tensor.flatten(0, -4)
+    changed = transform(images)
+    if not isinstance(changed, torch.Tensor) or changed.shape[:1] != images.shape[:1]:
+        got = list(changed.shape) if isinstance(changed, torch.Tensor) else type(changed)
+        raise OptionError(f"transform must return a tensor of {len(images)} images; got {got}")
+    return changed.view(*tensor.shape[:-3], *changed.shape[1:])

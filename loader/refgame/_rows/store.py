@@ -10,18 +10,21 @@ import numpy as np
 
 from .._arrays import Bytes, Ints
 from .._errors import ImageError, warn
-from .._kernels.located import LocatedRows, RowBlock
+from .._kernels.located import LocatedRows, PassingBlock, RowBlock
 from .._runtime.buffers import BufferPool
 from .._runtime.locks import Lock
-from .._runtime.threads import stop_if_abandoned
+from .._runtime.threads import Backlog, stop_if_abandoned
 from .._runtime.workers import Workers
-from .producers.producer import Filled, Producer
+from .producers.producer import DeviceRows, Filled, Producer
 from .task import FillTask, Outcome, help_with
+from .tiers.offers import offer, offer_downloads, offer_on_device
 from .tiers.tier import Tier
 
 # Dropped rows to remember. With so many, one of them is soon wanted again, which shows a shortage.
 _MOST_DROPS_NOTED = 16_384
 _MOST_IDLE_BUFFERS = 16
+# Chunks that stay on a device only until the host's tiers have had them.
+_MOST_DOWNLOADS_DUE = 8
 
 
 class Store:
@@ -52,6 +55,8 @@ class Store:
         self._dropped: set[int] = set()
         # Only tasks hold their buffers' pool, so a store that has all of its rows keeps none.
         self._buffers = weakref.ref(BufferPool())
+        self._downloads = Backlog(workers, _MOST_DOWNLOADS_DUE)
+        self._idle_plans = 0
         self._lock = Lock()
 
     def locate(self, records: Ints, *, steady: bool = False) -> LocatedRows:
@@ -75,8 +80,7 @@ class Store:
             tasks: dict[FillTask, None] = {}  # A set that keeps its order.
             unclaimed = []
             for record in np.unique(records[rows.addresses == 0]).tolist():
-                reference = self._pending.get(record)
-                task = reference() if reference else None
+                task = self._task_of(record)
                 if task:
                     tasks[task] = None
                 else:
@@ -86,6 +90,8 @@ class Store:
 
     def request_together(self, parts: Sequence[Ints]) -> list["Request"]:
         """One request for each part. They share all of their tasks."""
+        if len(parts) == 1:
+            return [self.request(parts[0])]
         return self.request(np.concatenate([part.ravel() for part in parts])).split(parts)
 
     def steps_per_request(self, rows: int) -> int:
@@ -111,18 +117,40 @@ class Store:
         """Gets the rows of these sorted records, in the calling thread."""
         buffers = buffers or BufferPool()
         buffer = RowBlock(buffers.lease((len(records), self.producer.row_type.nbytes)))
-        results = self._ask_in_turn(records, buffer.rows.numpy(), produce)
+        results, asked = self._ask_in_turn(records, buffer.rows.numpy(), produce)
+        made = [(np.concatenate([filled.records for filled in results]), buffer)]
+        in_transit = []
+        for landed in results[-1].on_device:
+            own = asked[landed.places]
+            made.append((own, PassingBlock(landed.rows)))
+            in_transit.append((own, landed, offer_on_device(self.tiers, own, landed)))
 
-        # A row that no tier has kept is read from the buffer, where it lies in the order made.
+        # A row that no tier has kept is read where it was made.
         addresses, blocks = self.locate(records, steady=True)
-        places = records.searchsorted(np.concatenate([filled.records for filled in results]))
-        unkept = np.flatnonzero(addresses[places] == 0)
-        if len(unkept):
-            addresses[places[unkept]] = buffer.addresses(unkept)
-            blocks = [*blocks, buffer]
+        for own, block in made:
+            places = records.searchsorted(own)
+            unkept = np.flatnonzero(addresses[places] == 0)
+            if len(unkept):
+                addresses[places[unkept]] = block.addresses(unkept)
+                blocks = [*blocks, block]
 
-        self._note_done(records, results)
+        self._note_results(results)
+        if in_transit and self.tiers:
+            task = self._task_of(int(records[0]))
+            self._downloads.add(partial(self._download, in_transit, records, task))
+        else:
+            self._note_done(records)
         return Outcome(LocatedRows(addresses, blocks), dict(results[-1].errors))
+
+    def note_idle(self) -> None:
+        """Many batches have found all their rows at hand. Twice in a row means decoding is over."""
+        self._idle_plans += 1
+        if self._idle_plans == 2:
+            self.release()
+
+    def release(self) -> None:
+        self._downloads.finish()
+        self.producer.release()
 
     def add_counts(self, counts: Mapping[str, int]) -> None:
         """For work that was done for this store, but outside of `fill`."""
@@ -137,6 +165,7 @@ class Store:
                 warn(notice)
 
     def _start_tasks(self, records: Ints) -> list[FillTask]:
+        self._idle_plans = 0
         buffers = self._buffers() or BufferPool(_MOST_IDLE_BUFFERS)
         self._buffers = weakref.ref(buffers)
         tasks = []
@@ -162,18 +191,22 @@ class Store:
             yield numbers[start:end]
             start = end
 
-    def _ask_in_turn(self, missing: Ints, out: Bytes, produce: bool) -> list[Filled]:
-        """Asks each tier, and then the producer. What one gives is offered to those before it."""
+    def _ask_in_turn(self, missing: Ints, out: Bytes, produce: bool) -> tuple[list[Filled], Ints]:
+        """Asks each tier, and then the producer. What one gives is offered to those before it.
+
+        Beside their answers, it gives the records that the last was asked for.
+        """
         suppliers: list[Tier | Producer] = list(self.tiers)
         if produce:
             suppliers.append(self.producer)
         results = []
         for depth, supplier in enumerate(suppliers):
-            filled = supplier.fill(missing, out)
+            asked = missing
+            filled = supplier.fill(asked, out)
             results.append(filled)
             count = len(filled.records)
             if count:
-                kept = _offer(self.tiers[:depth], filled, out[:count])
+                kept = offer(self.tiers[:depth], filled, out[:count])
                 if supplier is self.producer and kept < count:
                     self._note_dropped(filled.records[kept:])
                 out = out[count:]
@@ -182,12 +215,29 @@ class Store:
                 break
         # The next rows will probably come from where these did.
         self._chunk_size = max(supplier.chunk_size, self.producer.chunk_size)
-        return results
+        return results, asked
 
-    def _note_done(self, records: Ints, results: list[Filled]) -> None:
+    def _download(
+        self, in_transit: list[tuple[Ints, DeviceRows, int]], records: Ints, task: FillTask | None
+    ) -> None:
+        """Serves the host's tiers. Until then, holding the task lets requests find its rows."""
+        for own, landed, kept in in_transit:
+            kept = offer_downloads(self.tiers, own, landed, kept)
+            if kept < len(own):
+                self._note_dropped(own[kept:])
+        self._note_done(records)
+
+    def _task_of(self, record: int) -> FillTask | None:
+        reference = self._pending.get(record)
+        return reference() if reference else None
+
+    def _note_done(self, records: Ints) -> None:
         with self._lock:
             for record in records.tolist():
                 self._pending.pop(record, None)
+
+    def _note_results(self, results: list[Filled]) -> None:
+        with self._lock:
             for tier in self.tiers:
                 if tier.problem:
                     self._notices.setdefault(tier.problem, tier.problem)
@@ -206,17 +256,6 @@ class Store:
                 self._notices.setdefault("shortage", self._shortage)
             elif len(self._dropped) < _MOST_DROPS_NOTED:
                 self._dropped.update(records.tolist())
-
-
-def _offer(tiers: Sequence[Tier], filled: Filled, rows: Bytes) -> int:
-    """Each tier gets what those before it had no room for. Gives how many rows were kept."""
-    kept = 0
-    for tier in tiers:
-        if tier.is_durable:
-            kept = max(kept, tier.offer(filled.records, rows))
-        elif not (filled.is_shared and tier.is_on_host):
-            kept += tier.offer(filled.records[kept:], rows[kept:])
-    return kept
 
 
 class Request:

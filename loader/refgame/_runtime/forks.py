@@ -23,16 +23,20 @@ class Zone:
     """Code that many threads may be in at once, as `with zone.entry():`, until one closes it."""
 
     def __init__(self) -> None:
-        self._gate, self._own = Lock(), threading.local()
+        self._gate = Lock()
+        self._own = threading.local()
         self._entries: weakref.WeakSet[Lock] = weakref.WeakSet()
         self._depth = 0
 
     def entry(self) -> Lock:
-        if (lock := getattr(self._own, "lock", None)) is None or not lock.is_mine():
-            with self._gate:
-                if lock is None:
-                    self._entries.add(lock := Lock())
-                    self._own.lock = lock
+        """This thread's own lock. Asking for it waits while the zone is closed."""
+        lock: Lock | None = getattr(self._own, "lock", None)
+        if lock is not None and lock.is_mine():
+            return lock
+        with self._gate:
+            if lock is None:
+                lock = self._own.lock = Lock()
+                self._entries.add(lock)
         return lock
 
     def close(self, seconds: float = threading.TIMEOUT_MAX / 2) -> None:
@@ -89,6 +93,11 @@ def _open_in_child() -> None:
         torch.set_num_threads(1)
 
 
-atexit.register(_close, _SECONDS_FOR_LIBRARIES)
+def stop_helpers_at_exit() -> None:
+    """Before every exit hook that has been registered so far."""
+    atexit.register(_close, _SECONDS_FOR_LIBRARIES)
+
+
+stop_helpers_at_exit()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_before_fork, after_in_parent=_open, after_in_child=_open_in_child)

@@ -1,7 +1,9 @@
 """Work on several threads: spreading it, starting it early, and giving it up."""
 
+import logging
 import threading
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
@@ -75,6 +77,39 @@ def _run_if_wanted(reference: "weakref.ref[Ahead[Result]]") -> None:
     ahead = reference()
     if ahead is not None:
         ahead._run()
+
+
+class Backlog:
+    """Chores that nobody waits for. Helpers do them, unless more than `most` pile up."""
+
+    def __init__(self, workers: "Workers | None", most: int) -> None:
+        self._workers = workers
+        self._most = most if workers else 0
+        self._chores: deque[Callable[[], object]] = deque()
+
+    def add(self, chore: Callable[[], object]) -> None:
+        self._chores.append(chore)
+        if self._workers:
+            self._workers.offer(self._help)
+        self._work_down_to(self._most)
+
+    def finish(self) -> None:
+        """Does those that no helper has begun."""
+        self._work_down_to(0)
+
+    def _help(self) -> None:
+        try:
+            self.finish()
+        except Exception:
+            logging.getLogger("refgame").exception("a helper thread of refgame failed")
+
+    def _work_down_to(self, count: int) -> None:
+        while len(self._chores) > count:
+            try:
+                chore = self._chores.popleft()
+            except IndexError:  # Another thread has taken the last.
+                return
+            chore()
 
 
 class _Abandoned(BaseException):

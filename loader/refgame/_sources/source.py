@@ -129,7 +129,7 @@ class ImageSource(Source):
 
     def producer(self, wanted: RowFormat, decoding: Decoding) -> Producer:
         decoder = make_decoder(decoding.decoder, wanted, decoding.device, decoding.threads)
-        return DecodingProducer(self, decoder)
+        return DecodingProducer(self, decoder, decoding.lands_on)
 
     def require(self, pixels: Pixels, decoder: DecoderName) -> None:
         require_decoder(decoder)

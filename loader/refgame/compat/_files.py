@@ -121,5 +121,5 @@ def _load(opt: Any, games: list[Written]) -> Tensors:
     sender, receiver = library_at(opt.data_root).load(
         [game.sender for game in games], [game.candidates for game in games], device
     )
-    (targets,) = device_at(device).upload(np.array([game.target for game in games], np.int64))
+    targets = device_at(device).upload(np.array([game.target for game in games], np.int64))
     return targets, sender, receiver

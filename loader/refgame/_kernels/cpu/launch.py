@@ -49,7 +49,7 @@ class CpuKernel(Kernel):
         return compile_kernel(self.output, False)
 
     def start(self, given: KernelInput, step: int = 0, *, is_early: bool = False) -> Finish:
-        return self.start_into(given, step, self._allocate(given), is_early)
+        return self._start_into(given, step, self._allocate(given), is_early)
 
     def _room(self) -> int:
         """The address of this thread's scratch memory."""
@@ -64,9 +64,9 @@ class CpuKernel(Kernel):
         return min(_BYTES_PER_RUN // size, _STEPS_PER_RUN) if size <= 2 * _BYTES_PER_THREAD else 1
 
     def write(self, given: KernelInput, step: int, out: torch.Tensor) -> None:
-        self.start_into(given, step, out, is_early=False)()
+        self._start_into(given, step, out, is_early=False)()
 
-    def start_into(
+    def _start_into(
         self, given: KernelInput, step: int, out: torch.Tensor, is_early: bool
     ) -> Finish:
         count, size, address, guard = given.count, out.nbytes, out.data_ptr(), given.guard

@@ -7,6 +7,7 @@ import torch
 
 from ..._runtime.buffers import CPU
 from .accelerator import Accelerator, Stream
+from .device import unfilled
 
 
 class CudaDevice(Accelerator):
@@ -15,7 +16,8 @@ class CudaDevice(Accelerator):
     out_of_memory = torch.cuda.OutOfMemoryError
 
     def __init__(self, index: int) -> None:
-        self.torch_device, self._index = torch.device("cuda", index), index
+        self.torch_device = torch.device("cuda", index)
+        self._index = index
         super().__init__()
 
     def free_memory(self) -> int:
@@ -25,20 +27,22 @@ class CudaDevice(Accelerator):
         return torch.cuda.device(self._index)
 
     def new_stream(self) -> Stream:
-        return torch.cuda.Stream(self._index)  # type: ignore[no-untyped-call]
+        # torch hands out the same 32 streams of each priority in turn. One of the usual priority
+        # could also be given to a graph's capture, which would then record our copies.
+        return torch.cuda.Stream(self._index, priority=-1)  # type: ignore[no-untyped-call]
 
     def current_stream(self) -> Stream:
         return torch.cuda.current_stream(self._index)
 
     def stream_id(self) -> int:
-        # The driver's handle, as Triton and Inductor get it: no `Stream` object is built.
+        # As Triton and Inductor get it: no `Stream` object is built.
         return torch._C._cuda_getCurrentRawStream(self._index)
 
     def on_stream(self, stream: Any) -> AbstractContextManager[object]:
         return torch.cuda.stream(stream)
 
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
-        return torch.empty(shape, dtype=dtype, device=self.torch_device)
+        return unfilled(shape, dtype, self.torch_device)
 
     def record_stream(self, tensor: torch.Tensor, stream: Any) -> None:
         tensor.record_stream(stream)
@@ -46,12 +50,8 @@ class CudaDevice(Accelerator):
     def pinned(self, size: int) -> torch.Tensor:
         return torch.empty(size, dtype=torch.uint8, device=CPU, pin_memory=True)
 
-    def copy(self, target: torch.Tensor, pinned: torch.Tensor) -> None:
-        target.copy_(pinned, non_blocking=True)
-
-    def split(self, source: torch.Tensor, sizes: list[int], targets: list[torch.Tensor]) -> None:
-        # With `out` of one type, this is one kernel and a copy of its table of pointers.
-        torch.split_with_sizes_copy(source, sizes, out=targets)
+    def copy(self, target: torch.Tensor, source: torch.Tensor) -> None:
+        target.copy_(source, non_blocking=True)
 
 
 def gpu_generator_state() -> torch.Tensor | None:

@@ -50,15 +50,17 @@ class TritonKernel(Kernel):
         self.plan, *self.blurs = _plans(output)
 
     def write(self, given: KernelInput, step: int, out: torch.Tensor) -> None:
-        count, arguments = given.count, self.plan.arguments(given, step)
+        plan = self.plan
+        arguments = plan.arguments(given, step)
+        stream = self.device.stream_id()
         # Triton loads and launches on the current device.
         with self.device.as_current():
-            plan = self.plan
             for following in self.blurs:
                 planes = self.device.output((out.numel(),), torch.float32, self.buffers)
-                plan.launch(count, planes, arguments)
-                plan, arguments = following, (planes, *arguments[1:])
-            plan.launch(count, out, arguments)
+                plan.launch(given.count, stream, planes, arguments)
+                plan = following
+                arguments = (planes, *arguments[1:])
+            plan.launch(given.count, stream, out, arguments)
 
 
 class _Plan:
@@ -70,18 +72,24 @@ class _Plan:
     """
 
     def __init__(self, code: Any, constants: Constants, programs: int, warps: int = _WARPS) -> None:
-        self.code, self._programs_per_row = code, programs
+        self.code = code
         self.constants = {name: constants[name] for name in code.arg_names if name.isupper()}
-        self._values = tuple(self.constants.values())
         # Fusing a multiply with an add would round differently from the CPU.
         self.options = {"num_warps": warps, "enable_fp_fusion": False}
         self.compiled: dict[bool, Any] = {}
         """By whether the output starts on 16 bytes, which is all that Triton specialises on."""
+        self._programs_per_row = programs
+        self._values = tuple(self.constants.values())
 
-    def launch(self, count: int, out: torch.Tensor, arguments: tuple[Any, ...]) -> None:
-        grid, is_aligned = self.grid(count), out.data_ptr() % 16 == 0
-        if (compiled := self.compiled.get(is_aligned)) is not None:
-            compiled[grid](out, *arguments, *self._values)
+    def launch(
+        self, count: int, stream: int, out: torch.Tensor, arguments: tuple[Any, ...]
+    ) -> None:
+        grid = self.grid(count)
+        address = out.data_ptr()
+        is_aligned = address % 16 == 0
+        compiled = self.compiled.get(is_aligned)
+        if compiled is not None:
+            compiled[grid](address, *arguments, *self._values, stream=stream)
             return
         if self.code is copy_rows:
             out = out.view(-1).view(torch.uint8)

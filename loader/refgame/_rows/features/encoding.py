@@ -82,6 +82,7 @@ class FeatureStores:
                 store.fill(unkept)
         encode_all(store, producer, records)
         store.add_counts(producer.take_image_counts())
+        producer.release()
         producer.watch_model()
         return Gatherer(store, row_type, device, stores.threads)
 
@@ -99,7 +100,9 @@ class FeatureStores:
         """Each image is needed once, so none is kept."""
         stores = self._stores
         pixels = encoder.features.pixels
-        store = stores.passing(stores.producer(row_format(pixels), decoder, device.torch_device))
         is_ours = encoder.device.type == device.torch_device.type
         where = device_at(encoder.device) if is_ours else HOST
+        lands_on = device.base if where is device else HOST
+        producer = stores.producer(row_format(pixels), decoder, device.base.torch_device, lands_on)
+        store = stores.passing(producer)
         return Gatherer(store, stores.source.vectors or pixels, where, stores.threads)

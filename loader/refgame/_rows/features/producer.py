@@ -11,7 +11,8 @@ import torch
 from ..._arrays import Bytes, Ints
 from ..._errors import OptionError
 from ..._kernels.located import RowType
-from ..gatherer import Gatherer, PendingTensor
+from ..gatherer import Gatherer
+from ..pending import Pending
 from ..producers.producer import Filled, Producer
 from .encoder import Encoder
 
@@ -38,7 +39,7 @@ class EncodingProducer(Producer):
         self._describe = describe
         self.name = images.store.producer.name
         self.chunk_size = encoder.features.batch_size
-        self._ahead: dict[bytes, PendingTensor] = {}
+        self._ahead: dict[bytes, Pending] = {}
         self._is_watched = False
         self._counted: Counter[str] = Counter()
 
@@ -104,6 +105,9 @@ class EncodingProducer(Producer):
             )
         out[:] = _as_bytes(self.encode(records))
         return Filled(records, counts={"encoded": len(records), **self.take_image_counts()})
+
+    def release(self) -> None:
+        self._images.store.producer.release()
 
     def _run(self, records: Ints) -> torch.Tensor:
         pending = self._ahead.pop(records.tobytes(), None) or self._images.submit(records)

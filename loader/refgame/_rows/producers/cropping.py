@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from ..._arrays import Bytes, Ints
-from .producer import Filled, Producer
+from .producer import Filled, Producer, close_gaps
 
 SEED_BITS = 32
 Boxes = Callable[[Ints, Ints], Ints]
@@ -43,8 +43,11 @@ class CroppingProducer(Producer):
         wanted = dict(zip(distinct.tolist(), spans, strict=True))
         filled = self._images.fill_crops(wanted, partial(self._boxes, seeds), out)
 
-        is_good = np.isin(records, filled.records)
-        if not is_good.all():  # Close the gaps that bad images have left.
-            out[: is_good.sum()] = out[: len(numbers)][is_good]
-        errors = {bad: filled.errors[self.record_of(bad)] for bad in numbers[~is_good].tolist()}
-        return filled._replace(records=numbers[is_good], errors=errors)
+        is_written = np.isin(records, filled.records)
+        close_gaps(out, is_written)
+        bad = numbers[np.isin(records, list(filled.errors))].tolist()
+        errors = {number: filled.errors[self.record_of(number)] for number in bad}
+        return filled._replace(records=numbers[is_written], errors=errors)
+
+    def release(self) -> None:
+        self._images.release()

@@ -10,14 +10,15 @@ import torch
 from ..._arrays import Bytes, Ints
 from ..._images.chain import AddBoxes, DecoderChain
 from ..._images.choose import DecoderName
-from ..._images.decoder import Decoder
+from ..._images.decoder import Decoder, Write
 from ..._images.header import Encoded
+from ..._kernels.devices.accelerator import Accelerator
 from ..._kernels.located import RowType
 from ..._runtime.faults import raise_if_passing
 from ..._runtime.forks import LIBRARIES
 from ..._runtime.threads import Ahead
 from ..._runtime.workers import Workers
-from .producer import BoxesFor, Filled, Producer
+from .producer import BoxesFor, DeviceRows, Filled, Producer, close_gaps
 
 if TYPE_CHECKING:  # Sources lie above this package, as they make its producers.
     from ..._sources.source import ImageSource
@@ -29,25 +30,34 @@ class Decoding(NamedTuple):
     decoder: DecoderName
     device: torch.device
     threads: int
+    lands_on: Accelerator | None = None
+    """The same device, if rows that are decoded there should stay there."""
 
 
 class DecodingProducer(Producer):
     """Reads each record's bytes, and decodes and resizes them."""
 
-    def __init__(self, images: "ImageSource", decoder: Decoder) -> None:
+    def __init__(
+        self, images: "ImageSource", decoder: Decoder, lands_on: Accelerator | None = None
+    ) -> None:
         self.name = decoder.name
         self.chunk_size = decoder.chunk_size
         self.row_type = RowType(decoder.row_format.shape)
         self.cache_key = {"format": str(decoder.row_format), "decoder": decoder.version}
         self._images = images
         self._chain = DecoderChain(decoder)
+        self._lands_on = lands_on
         self._readers = Workers(images.reads_at_once, "refgame-read")
 
     def fill(self, records: Ints, out: Bytes) -> Filled:
         filled = self._decode(dict(enumerate(records.tolist())), out)
-        if filled.errors:  # Close the gaps that bad images have left.
-            out[: len(filled.records)] = out[: len(records)][np.isin(records, filled.records)]
+        if len(filled.records) < len(records):
+            close_gaps(out, np.isin(records, filled.records))
         return filled
+
+    def release(self) -> None:
+        with LIBRARIES.entry():
+            self._chain.first.release()
 
     def fill_crops(self, spans: Mapping[int, slice], boxes_for: BoxesFor, out: Bytes) -> Filled:
         records = {span.start: record for record, span in spans.items()}
@@ -72,9 +82,11 @@ class DecodingProducer(Producer):
         describe = self._images.describe
         encoded, failed = self._read(records)
         rows = out.reshape(-1, *self.row_type.shape)
+        on_device: list[DeviceRows] = []
+        land = partial(self._land, self._lands_on, on_device) if self._lands_on else None
         try:
             with LIBRARIES.entry():
-                outcome = self._chain.decode(encoded, rows, add_boxes)
+                outcome = self._chain.decode(encoded, rows, add_boxes, land)
         except Exception as error:
             others = f" and {len(records) - 1} more" if len(records) > 1 else ""
             raise_if_passing(error, f"decode {describe(records[0])}{others}")
@@ -96,9 +108,19 @@ class DecodingProducer(Producer):
                 f"{describe(records[outcome.dim[0]])} uses at most 12 of its 16 bits, and refgame "
                 "keeps the upper 8, so it is nearly black: scale such files to the full range"
             )
-        good = [record for place, record in records.items() if place not in failed]
+        elsewhere = {place for landed in on_device for place in landed.places.tolist()}
+        good = [place for place in records if place not in failed]
+        written = np.array([records[place] for place in good if place not in elsewhere], np.int64)
         counts = {"decoded": len(good), "fallbacks": outcome.fallbacks}
-        return Filled(np.array(good, np.int64), errors, counts, notices)
+        return Filled(written, errors, counts, notices, on_device=on_device)
+
+    def _land(
+        self, device: Accelerator, landed: list[DeviceRows], places: list[int], write: Write
+    ) -> None:
+        rows = device.allocate(len(places) * self.row_type.nbytes).view(len(places), -1)
+        with device.writing():
+            write(rows.data_ptr(), device.stream_id())
+        landed.append(DeviceRows(np.array(places), rows, device))
 
     def _read(self, records: Mapping[int, int]) -> tuple[dict[int, bytes], dict[int, str]]:
         """By place: the files' bytes, and the reasons why others could not be read."""

@@ -42,6 +42,9 @@ class PackingProducer(Producer):
     def grouped(self, records: Ints) -> list[Ints]:
         return self._images.grouped(records)
 
+    def release(self) -> None:
+        self._images.release()
+
     def fill(self, records: Ints, out: Bytes) -> Filled:
         images = np.empty((len(records), self._images.row_type.nbytes), np.uint8)
         filled = self._images.fill(records, images)

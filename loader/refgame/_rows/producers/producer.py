@@ -1,16 +1,28 @@
 """The interface of all that makes rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from ..._arrays import Bytes, Ints
+import torch
+
+from ..._arrays import Bytes, Flags, Ints
+from ..._kernels.devices.accelerator import Accelerator
 from ..._kernels.located import RowType
 
 Making = Literal["decoded", "fetched", "copied"]
 """How a source's rows are made."""
 BoxesFor = Callable[[Ints], Ints]
 """From the `(height, width)` of each crop's image to its `(top, left, height, width)`."""
+
+
+class DeviceRows(NamedTuple):
+    """Rows that were made on an accelerator, in its allocated memory."""
+
+    places: Ints
+    """The places in the call's `out` that they stand for."""
+    rows: torch.Tensor
+    device: Accelerator
 
 
 class Filled(NamedTuple):
@@ -26,12 +38,15 @@ class Filled(NamedTuple):
     """What to warn of, once for each topic."""
     is_shared: bool = False
     """Whether the rows can be read where they lie, so that a copy in RAM would only waste it."""
+    on_device: Sequence[DeviceRows] = ()
+    """Further rows, which are not among `records`."""
 
 
 class Producer(ABC):
     """Makes one row for each record: by decoding it, copying it or fetching it.
 
-    Rows are always made in host memory, as plain bytes. Tiers take them from there.
+    Rows are plain bytes. They are made in host memory, unless the producer was asked for an
+    accelerator's and can make them there.
     """
 
     name: str
@@ -60,6 +75,10 @@ class Producer(ABC):
         """
         raise TypeError(f"{type(self).__name__} has no original images to crop")
 
+    def release(self) -> None:
+        """Gives its working memory back, as no more rows are wanted for now."""
+        return
+
     def grouped(self, records: Ints) -> list[Ints]:
         """The records in parts that should not share a call, each in the order given."""
         return [records]
@@ -71,3 +90,9 @@ class Producer(ABC):
     def record_of(self, number: int) -> int:
         """The source's record behind one of the `row_numbers`."""
         return number
+
+
+def close_gaps(out: Bytes, is_written: Flags) -> None:
+    """Moves the rows that were written to the front, where `Filled` says that they are."""
+    if not is_written.all():
+        out[: is_written.sum()] = out[: len(is_written)][is_written]

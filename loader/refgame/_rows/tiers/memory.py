@@ -5,6 +5,7 @@ import weakref
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from ..._arrays import Bytes, Ints
@@ -53,7 +54,7 @@ class MemoryTier(Tier):
         except device.out_of_memory as error:
             raise BackendError(
                 f"{device} has no room for {capacity * row_bytes:,} bytes of images: "
-                "open the catalog with a lower `memory`"
+                f"open the catalog with a lower `{'memory' if self.is_on_host else 'gpu_memory'}`"
             ) from error
         self._taken = [0]
         weakref.finalize(self, budget.give_back, self._taken)
@@ -74,7 +75,13 @@ class MemoryTier(Tier):
     def locate(self, records: Ints) -> LocatedRows | None:
         return LocatedRows(self._addresses.take(records), [self._block]) if self._count else None
 
-    def offer(self, records: Ints, rows: Bytes) -> int:
+    def room(self, rows: int) -> int:
+        return max(0, min(rows, self.capacity - self._count))
+
+    def offer_on_device(self, records: Ints, rows: torch.Tensor) -> int:
+        return 0 if self.is_on_host else self.offer(records, rows)
+
+    def offer(self, records: Ints, rows: Bytes | torch.Tensor) -> int:
         with self._lock:
             capacity = len(self._block.rows)
             count = self._budget.take(min(len(records), capacity - self._count), self._row_bytes)

@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 
+import torch
+
 from ..._arrays import Bytes, Ints
 from ..._kernels.located import LocatedRows
 from ..disk_cache.claims import Claims
@@ -31,6 +33,14 @@ class Tier(ABC):
     def is_empty(self) -> bool:
         """Whether it surely has no row, which saves a slow search of it."""
         return False
+
+    def offer_on_device(self, records: Ints, rows: torch.Tensor) -> int:
+        """As `offer`, of rows that lie on the store's accelerator. The host's tiers take none."""
+        return 0
+
+    def room(self, rows: int) -> int:
+        """How many of so many rows it would keep. Only those are fetched from a device for it."""
+        return 0 if self.problem else rows
 
     def claims(self) -> Claims:
         """For sharing dear work with other processes that fill this tier."""
