@@ -55,4 +55,4 @@ class IdleGpu(Accelerator):
         return torch.empty(size, dtype=torch.uint8)
 
     def copy(self, target: torch.Tensor, source: torch.Tensor) -> None:
-        target.copy_(source)
+        target.numpy()[...] = source.numpy()

@@ -13,7 +13,7 @@ from .._errors import OptionError, some, warn
 from .._table.columns import Column
 from .._table.table import Table
 from .cast import Cast, matches
-from .dice import Dice
+from .dice import Dice, ranks
 from .distractors import RULES
 from .game import Game
 from .pools import pooled
@@ -128,8 +128,11 @@ class GameDealer:
 
 def shuffled(dice: Dice, lineups: Ints) -> tuple[Ints, Ints]:
     """Line-ups that start with their target in a random order, and where each target then is."""
-    order = dice.fork("order").order(lineups.shape[1])
-    return np.take_along_axis(lineups, order, axis=1), order.argmin(axis=1)
+    games, size = lineups.shape
+    places = ranks(dice.fork("order"), size)
+    candidates = np.empty(lineups.size, lineups.dtype)
+    candidates[places + size * np.arange(games)[:, None]] = lineups
+    return candidates.reshape(games, size), places[:, 0].copy()
 
 
 def may_have_several_answers(game: Game) -> bool:

@@ -20,6 +20,8 @@ _STEP = np.uint64(0x9E3779B97F4A7C15)
 _FIRST, _SECOND = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 _LARGEST_SORTED_SHUFFLE = 4096
 _FEISTEL_ROUNDS = 6
+# In rows this short, comparing all pairs of columns is several times as fast as sorting each row.
+_MOST_COMPARED_IN_PAIRS = 12
 
 
 class Dice:
@@ -72,6 +74,20 @@ class Dice:
         return np.argsort(self.each(count).bits, axis=-1)
 
 
+def ranks(dice: Dice, count: int) -> Ints:
+    """For each of a row of dice, where each number stands in its `order`."""
+    if count > _MOST_COMPARED_IN_PAIRS:
+        order = dice.order(count)
+        places = np.empty_like(order)
+        np.put_along_axis(places, order, np.arange(count), axis=1)
+        return places
+    faces = dice.fork(np.arange(count)[:, None]).bits
+    lower = np.zeros(faces.shape, np.uint8)
+    for face in faces:
+        lower += face < faces
+    return lower.T.astype(np.int64)
+
+
 def endless_shuffles(dice: Dice, size: int, positions: Ints) -> Ints:
     """The values at `positions` in an endless list: one shuffle of `range(size)` after another."""
     laps = positions // size
@@ -101,6 +117,12 @@ def _permute_square(dice: Dice, side: int, values: Ints) -> Ints:
 
 def repeats(values: Ints) -> Flags:
     """Marks each value that already stands earlier in its row."""
+    if values.shape[1] <= _MOST_COMPARED_IN_PAIRS:
+        columns = np.ascontiguousarray(values.T)
+        is_repeat = np.zeros(columns.shape, bool)
+        for place in range(1, len(columns)):
+            is_repeat[place] = (columns[:place] == columns[place]).any(axis=0)
+        return is_repeat.T
     # Most rows have none. So a plain sort finds those that do, and only they get the stable
     # order, which takes several times as long.
     ordered = np.sort(values, axis=1)
@@ -119,17 +141,17 @@ def subset(dice: Dice, count: int, size: Ints, forced: Ints) -> Ints:
     algorithm: slot i draws from a range that grows by one, and takes that range's top if its draw
     is taken.
     """
-    slots = np.arange(count)
-    forced = forced[:, None]
-    first_top = (size - count)[:, None]
+    # Slots lie along the first axis, as NumPy is slow on a short last one.
+    slots = np.arange(count)[:, None]
+    first_top = size - count
     tops = first_top + slots
-    draws = forced + dice.each(count).below(np.maximum(tops - forced + 1, 1))
+    draws = forced + dice.fork(slots).below(np.maximum(tops - forced + 1, 1))
     draws = np.where(slots < forced, slots, draws)
-    taken = repeats(draws)
+    taken = repeats(draws.T)
     # A late slot's draw is also taken if it is the top of an early slot that fell back on its top.
     # The late slot then falls back too, which may in turn take a later draw.
-    rows, late = np.nonzero((draws >= first_top + forced) & (draws < tops))
-    early = draws[rows, late] - first_top[rows, 0]
+    late, rows = np.nonzero((draws >= first_top + forced) & (draws < tops))
+    early = draws[late, rows] - first_top[rows]
     while (newly_taken := taken[rows, early] & ~taken[rows, late]).any():
         taken[rows[newly_taken], late[newly_taken]] = True
-    return np.where(taken, tops, draws)
+    return np.where(taken, tops.T, draws.T)
