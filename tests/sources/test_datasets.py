@@ -9,6 +9,7 @@ import sys
 import time
 from types import SimpleNamespace
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -215,15 +216,28 @@ def test_a_rare_draw_gives_a_warning():
         rg.Catalog.from_dataset(Own(lambda image: (random.random(), image)[1]))
 
 
+def test_a_random_transform_that_spares_the_samples_is_refused_later():
+    def noisy_if_second(image):
+        noise = np.random.randint(0, 256, (40, 48, 3), np.uint8)
+        return noise if image == picture(KEYS[1]) else image
+
+    with pytest.warns(rg.RefgameWarning, match="draws random numbers"):
+        catalog = rg.Catalog.from_dataset(Own(noisy_if_second), label=None)
+    with pytest.raises(rg.OptionError, match=r"Own\[1\] differs.*Augment"):
+        catalog.load(PIXELS, [1])
+
+
 def test_the_cache_needs_a_name_and_notices_a_change(expected, cache_dir):
     rg.Catalog.from_dataset(Own()).load(PIXELS)
     assert not list(cache_dir.glob("*.rows"))
     rg.Catalog.from_dataset(Own(), name="own").load(PIXELS)
-    again = rg.Catalog.from_dataset(own := Own(), name="own")
+    own = Own()
+    again = rg.Catalog.from_dataset(own, name="own")
     reads = own.reads
     assert torch.equal(pickle.loads(pickle.dumps(again)).load(PIXELS), expected)
     assert torch.equal(again.load(PIXELS), expected)
-    assert own.reads == reads
+    assert own.reads == reads + len(KEYS)
+    assert from_disk(again) == len(KEYS)
     changed = rg.Catalog.from_dataset(Own(lambda image: np.asarray(image)[..., ::-1]), name="own")
     assert torch.equal(changed.load(PIXELS), expected.flip(1))
 
@@ -252,6 +266,7 @@ class Stream(IterableDataset):
     ("dataset", "options", "advice"),
     [
         (Own(lambda image: as_tensor(image) / 127.5 - 1), {}, "take Normalize out"),
+        ([Image.new("I", (8, 8), -5)], {}, "from 0 to 65535"),
         (Stream(), {}, "streaming=True"),
         (iter([]), {}, "len and indexing"),
         (DataLoader([1]), {}, r"\.dataset"),
@@ -305,11 +320,121 @@ def test_hugging_faces_transforms_and_modes_count(datasets, root, expected):
         rg.Catalog.from_dataset(whole.to_iterable_dataset())
 
 
-def test_a_changed_file_behind_hugging_face_is_decoded_again(datasets, tmp_path, expected):
-    whole = hub_style(datasets, [str(write_images(tmp_path, [key]) / key) for key in KEYS])
-    rg.Catalog.from_dataset(whole).load(PIXELS)
-    picture(KEYS[2]).save(tmp_path / KEYS[1])
-    assert torch.equal(rg.Catalog.from_dataset(whole).load(PIXELS, [1]), expected[2:3])
+class Opening:
+    """Knows its files by their names alone, as many users' classes do."""
+
+    def __init__(self, root, read):
+        self.root, self.read = root, read
+
+    def __len__(self):
+        return len(KEYS)
+
+    def __getitem__(self, i):
+        return self.read(self.root / KEYS[i]), LABELS[i]
+
+
+def decoded_after_an_overwrite(root, dataset, **options):
+    """The file is none of the items that are tried when a catalog is made."""
+
+    def play(**more):
+        catalog = rg.Catalog.from_dataset(dataset, **options, **more)
+        loader = rg.GameLoader(catalog, rg.Game(2), len(catalog), pixels=PIXELS)
+        return loader.batch(0).sender, loader.stats.decoded
+
+    before, _ = play()
+    picture("another").save(root / KEYS[1])
+    after, decoded = play()
+    assert not torch.equal(after, before)
+    assert torch.equal(after, play(cache_dir=None)[0])
+    return decoded
+
+
+READERS = FORMS | {"opencv": lambda path: cv2.imread(str(path))}
+
+
+@pytest.mark.parametrize("form", ["path", "bytes", "opened", "loaded", "opencv"])
+def test_a_named_data_set_follows_its_files(tmp_path, form):
+    root = write_images(tmp_path / "data", KEYS)
+    assert decoded_after_an_overwrite(root, Opening(root, READERS[form]), name="own") == 1
+
+
+def test_a_named_data_set_follows_its_arrays(expected):
+    images = [np.array(picture(key)) for key in KEYS]
+    rg.Catalog.from_dataset(images, name="own").load(PIXELS)
+    images[1][:] = images[2]
+    assert torch.equal(rg.Catalog.from_dataset(images, name="own").load(PIXELS)[1], expected[2])
+
+
+def test_a_pickled_catalog_follows_its_files(tmp_path, expected):
+    root = write_images(tmp_path / "data", KEYS)
+    catalog = rg.Catalog.from_dataset(Opening(root, Image.open), name="own")
+    catalog.load(PIXELS)
+    picture(KEYS[2]).save(root / KEYS[1])
+    assert torch.equal(pickle.loads(pickle.dumps(catalog)).load(PIXELS)[1], expected[2])
+
+
+def test_an_image_that_changes_while_it_is_read_is_not_kept_as_the_old_one(expected):
+    def swap_the_second_once(image):
+        if image != picture(KEYS[1]):
+            return image
+        return picture(next(turns, KEYS[1]))
+
+    turns = iter([KEYS[1], KEYS[2]])  # For its version, and then for its row.
+    dataset = Own(swap_the_second_once)
+    first = rg.Catalog.from_dataset(dataset, label=None, name="own").load(PIXELS)
+    second = rg.Catalog.from_dataset(dataset, label=None, name="own").load(PIXELS)
+    assert torch.equal(first[1], expected[2])
+    assert torch.equal(second, expected)
+
+
+def mirrored(image):
+    return np.asarray(image)[:, ::-1]
+
+
+@pytest.mark.parametrize("transform", [None, mirrored])
+@pytest.mark.parametrize("wrap", [lambda whole: whole, lambda whole: Subset(whole, range(40))])
+def test_an_image_folder_follows_its_files(vision, tmp_path, transform, wrap):
+    root = write_images(tmp_path / "data", KEYS)
+    folder = wrap(vision.datasets.ImageFolder(root, transform))
+    assert decoded_after_an_overwrite(root, folder, name="own") == 1
+
+
+def test_two_transforms_of_one_folder_keep_their_own_rows(vision, tmp_path):
+    root = write_images(tmp_path / "data", KEYS)
+    folders = [vision.datasets.ImageFolder(root, one) for one in (None, mirrored, np.asarray)]
+    assert decoded_after_an_overwrite(root, ConcatDataset(folders), name="own") == 3
+
+
+def test_a_transformed_folder_is_not_read_for_rows_that_are_kept(vision, root):
+    seen = []
+    folder = vision.datasets.ImageFolder(root, lambda image: seen.append(1) or mirrored(image))
+    rg.Catalog.from_dataset(folder, name="own").load(PIXELS)
+    again = rg.Catalog.from_dataset(folder, name="own")
+    seen.clear()
+    assert from_disk(again) == len(KEYS)
+    assert not seen
+
+
+@pytest.mark.parametrize("kind", ["plain", "texts", "grey", "transform", "function", "opening"])
+def test_hugging_face_follows_its_files(datasets, tmp_path, kind):
+    root = write_images(tmp_path / "data", KEYS)
+    files = [str(root / key) for key in KEYS]
+    whole = hub_style(datasets, files).remove_columns("text")
+    names = datasets.Dataset.from_dict({"name": KEYS, "label": LABELS})
+
+    def open_by_name(rows):
+        return {"image": [Image.open(root / key) for key in rows["name"]], "label": rows["label"]}
+
+    dataset = {
+        "texts": datasets.Dataset.from_dict({"image": files, "label": LABELS}),
+        "grey": whole.cast_column("image", datasets.Image("L")),
+        "transform": whole.with_transform(lambda rows: rows),
+        "opening": names.with_transform(open_by_name),
+    }.get(kind, whole)
+    options = {}
+    if kind == "function":
+        options = {"image": lambda item: mirrored(item["image"]), "name": "own"}
+    assert decoded_after_an_overwrite(root, dataset, **options) == 1
 
 
 def test_torchvisions_image_folder(vision, root, expected):

@@ -198,8 +198,8 @@ class Catalog:
             image: The image's name or place in an item, or a function of the item. By default it
                 is found: a PIL image, an array, a tensor, or a file's bytes or path.
             label: Likewise for the class, or `None` for one class.
-            name: Names the data set in the disk cache. An `ImageFolder` and Hugging Face's data
-                sets need none. Change it when the images change.
+            name: Names the data set in the disk cache. Hugging Face's data sets need none, nor does
+                an `ImageFolder` without a transform.
         """
         one_of("on_error", on_error, ("raise", "skip"))
         instance_of("name", "" if name is None else name, str)

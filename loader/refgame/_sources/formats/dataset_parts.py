@@ -17,12 +17,14 @@ from types import EllipsisType
 from typing import Any, NamedTuple, cast
 
 import numpy as np
+import xxhash
 
 from ..._arrays import Ints
 from ..._errors import DataError, ImageError, OptionError, some, warn
 from ..._runtime.faults import passing_faults
 from ..._runtime.locks import Lock
 from ..._runtime.progress import progress_bar
+from ..._runtime.stamps import Version, file_version
 from .pictures import ImageFile, as_file, close_when_dropped, is_picture, looks_like_an_image
 
 Field = str | int
@@ -60,15 +62,22 @@ class Part:
 
     Labels come from a list that the data set keeps, if that agrees with some real items. Each
     item that is read later is checked against its label too.
+
+    An item's version is that of its files. Where nothing says which those are, it is a hash of
+    the image that the data set gives.
     """
 
     identity = ""
     """Names the data set in the disk cache, if it can name itself."""
+    hides_a_transform = False
+    """Whether an item's image may change while its version does not."""
 
     def __init__(self, dataset: Any, indices: Ints, wanted: Wanted, skips_bad: bool) -> None:
         self.dataset = dataset
         self.indices = indices
         self._skips_bad = skips_bad
+        self._hashes = np.zeros(len(indices), np.uint64)
+        """Of each image as it was last given, or 0. They spare indexing the data set again."""
         self.title = type(dataset).__name__
         fields = self._example()
         self.image = _image_field(fields, wanted.image)
@@ -82,6 +91,10 @@ class Part:
 
     def __len__(self) -> int:
         return len(self.indices)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle may outlive the run, and with it what is known of the images."""
+        return vars(self) | {"_hashes": np.zeros_like(self._hashes)}
 
     def item(self, at: int) -> Any:
         item = self.dataset[self.indices.item(at)]
@@ -107,11 +120,21 @@ class Part:
                 f"{self.labels[at]!r}. If the data set's list of labels is out of date, pass "
                 "label= with a function of the item, which reads each item's own"
             )
+        if self._hashes[at]:  # If the image has changed since, so has its version.
+            self._remember(at, file)
         return file
 
-    def path(self, at: int) -> Path | None:
-        """The file that the item comes from, where that is known."""
-        return None
+    def version(self, at: int, place: int) -> Version | None:
+        """`place` tells the item from all others in the catalog."""
+        if not self._hashes[at]:
+            file, _ = self.draw(at)
+            if isinstance(file, Path):
+                return file_version(file)
+            self._remember(at, file)
+        return Version(f"image {self._hashes[at]}")
+
+    def _remember(self, at: int, file: ImageFile) -> None:
+        self._hashes[at] = 0 if isinstance(file, Path) else xxhash.xxh3_64_intdigest(file)
 
     def keys(self) -> list[str] | None:
         return None
@@ -228,6 +251,15 @@ class Part:
         raise ImageError(f"cannot read the items of {self.title}: {reason}") from reason
 
 
+class TransformedFolderPart(Part):
+    """An `ImageFolder` whose images go through a transform, or through a user's function."""
+
+    hides_a_transform = True
+
+    def version(self, at: int, place: int) -> Version | None:
+        return _made_from([self.dataset.samples[self.indices.item(at)][0]], place)
+
+
 class FolderPart(Part):
     """An `ImageFolder` that changes no pixel. Its files are decoded as any others are."""
 
@@ -244,6 +276,9 @@ class FolderPart(Part):
     def path(self, at: int) -> Path:
         return Path(self._folder, self.dataset.samples[self.indices.item(at)][0])
 
+    def version(self, at: int, place: int) -> Version | None:
+        return file_version(self.path(at))
+
     def keys(self) -> list[str]:
         root = os.path.join(self.dataset.root, "")
         paths = (os.fspath(self.dataset.samples[index][0]) for index in self.indices.tolist())
@@ -256,16 +291,24 @@ class FolderPart(Part):
 class HuggingFacePart(Part):
     """Reads columns apart from each other, and images as they are stored."""
 
+    hides_a_transform = True
+
     def __init__(self, dataset: Any, indices: Ints, wanted: Wanted, skips_bad: bool) -> None:
         self._stored = dataset.with_format(None)
         self._features = dataset.features
         self._is_transformed = dataset.format["type"] == "custom"
+        self._images = {
+            name: feature
+            for name, feature in self._features.items()
+            if type(feature).__name__ == "Image"
+        }
+        self._cells = dataset.with_format("arrow")
         self._decoded = None
         if not (self._is_transformed or any(map(callable, wanted))):
             self._decoded = dataset = self._stored
-            for name, feature in self._features.items():
+            for name, feature in self._images.items():
                 # With a mode such as "L", its own decoding changes the pixels.
-                if type(feature).__name__ == "Image" and feature.mode in (None, "RGB"):
+                if feature.mode in (None, "RGB"):
                     dataset = dataset.cast_column(name, replace(feature, decode=False))
         super().__init__(dataset, indices, wanted, skips_bad)
         self.identity = f"Hugging Face {dataset._fingerprint}"
@@ -280,14 +323,31 @@ class HuggingFacePart(Part):
                 return as_file(self._decoded[self.indices.item(at)][self.image])
         return file
 
-    def path(self, at: int) -> Path | None:
-        if self._decoded is None:
-            return None
+    def version(self, at: int, place: int) -> Version | None:
+        """The data set's fingerprint covers what its table holds, but no file that it names."""
+        files = self._files(at)
+        if files is None or any("://" in file for file in files):
+            return super().version(at, place)
+        image = self._images.get(self.image)
+        is_unchanged = self._decoded is not None and (not image or image.mode in (None, "RGB"))
+        if files and is_unchanged:
+            return file_version(Path(files[0]))
+        return _made_from(files, place)
+
+    def _files(self, at: int) -> list[str] | None:
+        """Those that the image is made from, or `None` if the table does not tell."""
         with _INDEXING:
-            value = self.item(at)[self.image]
-        if isinstance(value, dict) and not value["bytes"]:
-            value = value["path"] or None
-        return Path(value) if isinstance(value, str) and "://" not in value else None
+            row = self._cells[self.indices.item(at)]
+        if self._decoded is not None:
+            cells = row[self.image].to_pylist()
+        else:
+            (fields,) = row.to_pylist()
+            cells = [fields.pop(name) for name in self._images]
+            # The user's code may open a file that another field names, in any folder.
+            if not cells or any(map(_names_an_image, fields.values())):
+                return None
+        paths = (_path_in(cell) for cell in cells)
+        return [path for path in paths if path]
 
     def columns(self) -> Mapping[str, Callable[[], list[Any]]]:
         if self._is_transformed:
@@ -320,23 +380,52 @@ def part_for(dataset: Any, wanted: Wanted) -> type[Part]:
 
     if indexes_like("datasets", "Dataset"):
         return HuggingFacePart
-    if any(map(callable, wanted)):  # A user's function expects the real item.
+    if not indexes_like("torchvision.datasets", "DatasetFolder"):
         return Part
-    is_folder = indexes_like("torchvision.datasets", "DatasetFolder")
-    return FolderPart if is_folder and _gives_files_as_they_are(dataset) else Part
+    if not _is_torchvisions(dataset.loader, "default_loader", "pil_loader"):
+        return Part  # Another loader may read any file.
+    needs_real_items = any(map(callable, wanted))
+    if needs_real_items or _changes_pixels(dataset.transform):
+        return TransformedFolderPart
+    return FolderPart
 
 
-def _gives_files_as_they_are(folder: Any) -> bool:
-    def is_torchvisions(thing: Any, *names: str) -> bool:
-        named = thing if hasattr(thing, "__name__") else type(thing)
-        return named.__module__.startswith("torchvision.") and named.__name__ in names
+def _is_torchvisions(thing: Any, *names: str) -> bool:
+    named = thing if hasattr(thing, "__name__") else type(thing)
+    return str(named.__module__).startswith("torchvision.") and named.__name__ in names
 
-    transform = folder.transform
-    steps = transform.transforms if is_torchvisions(transform, "Compose") else [transform]
-    return is_torchvisions(folder.loader, "default_loader", "pil_loader") and all(
-        step is None or is_torchvisions(step, "ToTensor", "PILToTensor", "ToImage")
-        for step in steps
-    )
+
+def _changes_pixels(transform: Any) -> bool:
+    if _is_torchvisions(transform, "Compose"):
+        return any(map(_changes_pixels, transform.transforms))
+    is_conversion = _is_torchvisions(transform, "ToTensor", "PILToTensor", "ToImage")
+    return transform is not None and not is_conversion
+
+
+def _made_from(files: Sequence[str], place: int) -> Version | None:
+    """Has the item's place too, as two items may make different images of one file."""
+    texts = [str(place)]
+    for file in files:
+        version = file_version(file)
+        if version is None:
+            return None
+        texts.append(version.text)
+    return Version("\0".join(texts))
+
+
+def _path_in(cell: Any) -> str | None:
+    """The file that an image cell of Hugging Face's stands for, unless it holds the image."""
+    if isinstance(cell, dict) and not cell["bytes"]:
+        cell = cell["path"]
+    return cell if isinstance(cell, str) else None
+
+
+def _names_an_image(cell: Any) -> bool:
+    if isinstance(cell, dict):
+        cell = list(cell.values())
+    if isinstance(cell, list):
+        return any(map(_names_an_image, cell))
+    return isinstance(cell, str) and looks_like_an_image(cell)
 
 
 def _fields_of(item: Any) -> Mapping[Any, Any]:

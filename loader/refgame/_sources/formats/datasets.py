@@ -18,7 +18,7 @@ from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, Subset
 from ..._arrays import Ints
 from ..._errors import OptionError, some, warn
 from ..._runtime.faults import passing_faults
-from ..._runtime.stamps import Version, file_version
+from ..._runtime.stamps import Version
 from ..._table.build import ONLY_CLASS, UNLABELLED, Place, build_table, numbers_first
 from ..._table.column_types import column_of_values
 from ..._table.column_values import as_column
@@ -49,6 +49,8 @@ class DatasetSource(ImageSource):
         is_splits = isinstance(dataset, Mapping) and all(isinstance(key, str) for key in dataset)
         by_split = dataset if is_splits else {"": dataset}
         self._parts: list[Part] = []
+        self._drawing: list[Part] = []
+        """The parts that draw from the global random generators."""
         digests = []
         splits: list[str] = []  # These two have a value for each item of each part.
         places: list[int] = []
@@ -58,7 +60,10 @@ class DatasetSource(ImageSource):
                 everything = np.arange(len(whole))
                 for leaf, indices, own_places in _leaves(whole, everything, everything):
                     part = part_for(leaf, wanted)(leaf, indices, wanted, skips_bad)
-                    digests.append(_steady_digest(part))
+                    digest, has_drawn = _steady_digest(part)
+                    digests.append(digest)
+                    if has_drawn:
+                        self._drawing.append(part)
                     part.find_labels()
                     self._parts.append(part)
                     splits += [split] * len(part)
@@ -77,14 +82,20 @@ class DatasetSource(ImageSource):
 
     def read(self, record: int) -> bytes:
         part, at = self._find(record)
-        return contents(part.read(at))
+        file = part.read(at)
+        # The few items that were tried at the start may have missed a transform that seldom acts.
+        if part in self._drawing and part.draw(at)[0] != file:
+            raise _random_item(part, at)
+        return contents(file)
 
     def version(self, record: int) -> Version | None:
-        part, at = self._find(record)
         if not self.location:
             return None
-        path = part.path(at)
-        return file_version(path) if path else Version(str(self._order[record]))
+        part, at = self._find(record)
+        # A bad item is reported when it is read.
+        with suppress(OSError), passing_faults(f"read {part.describe(at)}"):
+            return part.version(at, self._order.item(record))
+        return None
 
     def describe(self, record: int) -> str:
         part, at = self._find(record)
@@ -120,7 +131,7 @@ class DatasetSource(ImageSource):
         return build_table(placed, lambda name: (rank.get(name, len(rank)), *numbers_first(name)))
 
     def _location(self, name: str | None, digests: list[str], is_computed: bool) -> str:
-        """A data set that has changed under the same name gets another place in the cache."""
+        """Tells data sets apart by what their items' versions do not cover."""
         identities = dict.fromkeys(part.identity for part in self._parts)
         if not name and (is_computed or "" in identities):
             return ""
@@ -130,7 +141,8 @@ class DatasetSource(ImageSource):
         digest = xxhash.xxh3_64(ascii(identities).encode())
         for part, samples in zip(self._parts, digests, strict=True):
             field = None if is_computed else part.image
-            digest.update(ascii((samples, field, len(part.dataset), part.labels)).encode())
+            transform = samples if part.hides_a_transform else None
+            digest.update(ascii((transform, field, len(part.dataset), part.labels)).encode())
             digest.update(part.indices.tobytes())
         return f"{title} ({digest.hexdigest()})"
 
@@ -199,23 +211,27 @@ def _names(part: Part) -> dict[Label, str]:
     return names if set(part.labels) <= {None, -1, *names} else {}
 
 
-def _steady_digest(part: Part) -> str:
-    """A digest of some items, which must be the same each time that they are read."""
+def _steady_digest(part: Part) -> tuple[str, bool]:
+    """A digest of some items, which must not vary, and whether reading them drew random numbers."""
     with _generators_kept() as has_drawn:
         first = _digests(part)
         for _ in range(_REREADS_AFTER_A_DRAW if has_drawn() else _REREADS):
             changed = [at for at, now in _digests(part).items() if first.get(at, now) != now]
             if changed:
-                raise OptionError(
-                    f"{part.describe(changed[0])} differs each time that it is read, and its "
-                    f"first random draw would be kept for good: {_ADVICE}"
-                )
+                raise _random_item(part, changed[0])
         if has_drawn():
             warn(
                 f"{part.title} draws random numbers, and each item's first draw is kept for good. "
                 f"If they change its images, {_ADVICE}"
             )
-    return xxhash.xxh3_64_hexdigest(repr(first).encode())
+        return xxhash.xxh3_64_hexdigest(repr(first).encode()), has_drawn()
+
+
+def _random_item(part: Part, at: int) -> OptionError:
+    return OptionError(
+        f"{part.describe(at)} differs each time that it is read, and its first random draw would "
+        f"be kept for good: {_ADVICE}"
+    )
 
 
 @contextmanager

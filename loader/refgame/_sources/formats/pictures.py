@@ -81,7 +81,13 @@ def _from_picture(picture: Image.Image) -> bytes:
     if picture.mode == "F":
         return _from_array(np.asarray(picture), prefers_planes=False)
     if picture.mode.startswith("I"):
-        return _from_array(np.asarray(picture).astype(np.uint16), prefers_planes=False)
+        levels = np.asarray(picture)
+        if levels.min() < 0 or levels.max() > np.iinfo(np.uint16).max:
+            raise DataError(
+                f"a picture of mode {picture.mode} must have levels from 0 to 65535; got "
+                f"{levels.min()} to {levels.max()}. Pass image= with a function that scales them"
+            )
+        return _from_array(levels.astype(np.uint16), prefers_planes=False)
     has_alpha = picture.mode in ("RGBA", "RGBa", "LA", "PA") or "transparency" in picture.info
     mode = "RGBA" if has_alpha else "RGB"
     plain = picture if picture.mode == mode else picture.convert(mode)
