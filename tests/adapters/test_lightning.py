@@ -25,7 +25,7 @@ class Recorder(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), 0.1)
 
 
-def fit(catalog, validate, saver=None, resume=None):
+def fit(catalog, validate, saver=None, resume=None, **limits):
     model, quiet = Recorder(), {"enable_progress_bar": False, "enable_model_summary": False}
     trainer = lightning.Trainer(
         accelerator="cpu",
@@ -34,6 +34,7 @@ def fit(catalog, validate, saver=None, resume=None):
         callbacks=saver,
         enable_checkpointing=bool(saver),
         **quiet,
+        **limits,
     )
     trainer.fit(model, make(catalog, 8), make(catalog, 8) if validate else None, ckpt_path=resume)
     return model.played
@@ -51,3 +52,14 @@ def test_every_checkpoint_resumes_with_the_same_games(catalog, tmp_path, validat
         done = int(checkpoint.stem.removeprefix("step="))
         expected = {step: games for step, games in unbroken.items() if step >= done}
         assert fit(catalog, validate, resume=checkpoint) == expected, checkpoint.name
+
+
+@pytest.mark.parametrize("steps", [1, 2])
+def test_short_epochs_skip_none_and_resume(catalog, tmp_path, steps):
+    saver = ModelCheckpoint(tmp_path, "{step}", save_top_k=-1)
+    played = fit(catalog, True, saver, limit_train_batches=steps)
+    loader = make(catalog, 8)
+    batches = [loader.batch(step, epoch=epoch) for epoch in range(3) for step in range(steps)]
+    assert list(played.values()) == list(map(games_of, batches))
+    resumed = fit(catalog, True, resume=tmp_path / f"step={steps}.ckpt", limit_train_batches=steps)
+    assert list(resumed.values()) == list(played.values())[steps:]

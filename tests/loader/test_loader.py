@@ -61,7 +61,8 @@ def test_passes_equal_the_pure_batches_of_their_epochs(catalog):
 
 def test_only_an_epochs_last_batch_advances_it(catalog):
     loader = make(catalog)
-    assert_same_batches([next(iter(loader))], [next(iter(loader))])
+    assert_same_batches([next(iter(loader))], [loader.batch(0, epoch=0)])
+    loader.set_epoch(0)
     batches = iter(loader)
     assert [(next(batches), loader.epoch)[1] for _ in range(4)] == [0, 0, 0, 1]
     loader.set_epoch(7)

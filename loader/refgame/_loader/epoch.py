@@ -87,7 +87,8 @@ class EpochIterator:
     def _count(self, current: "_Pass") -> None:
         self._step += 1
         is_last = self._step >= current.steps
-        self._position.advance(current.epoch, current.schedule.done_after(self._step - 1), is_last)
+        games_done = current.schedule.done_after(self._step - 1)
+        self._position.advance(current.began, self._step, games_done, is_last)
         if is_last:
             self.games_in_short_step = current.schedule.games_in_short_step
             self.close()
@@ -97,7 +98,9 @@ class _Pass:
     """The steps from a position to its epoch's end, with the next few batches on their way."""
 
     def __init__(self, position: Position, planner: Planner, schedule: Schedule) -> None:
-        self.loads, self.epoch, start = position.loads, position.epoch, position.start
+        position.begin_pass(schedule.world_size)
+        self.began = replace(position)
+        self.loads, self.epoch, start = self.began.loads, self.began.epoch, self.began.start
         self._planner, self.schedule = planner, replace(schedule, start=start)
         self.steps = len(self.schedule)
         images = schedule.batch_size * planner.dealer.images_per_game

@@ -142,7 +142,7 @@ class GameLoader:
 
     @property
     def epoch(self) -> int:
-        """The epoch that the next pass plays. It advances with an epoch's last batch."""
+        """It advances with an epoch's last batch, or as a pass follows one that was left early."""
         return self._position.epoch
 
     @property

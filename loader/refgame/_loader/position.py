@@ -27,6 +27,9 @@ class Position:
     games done. Once that is loaded, a trainer that goes on with epoch 4 plays all of it. One that
     counts epochs itself, and was saved inside epoch 3, calls `set_epoch(3)`: it gets epoch 3 with
     100 games done, which is an empty pass, so no game is played twice.
+
+    A pass that is left early looks like one that has only paused. So the position stays where that
+    pass got to, which is what a state must hold, until another pass begins.
     """
 
     games: int
@@ -39,6 +42,13 @@ class Position:
     """Whether it still stands where a loaded state put it."""
     loads: int = 0
     """How often a state was loaded. An open pass starts over from each new one."""
+    moves: int = 0
+    """How often an epoch was chosen or finished. A pass from before that no longer counts."""
+    steps_taken: int = 0
+    """By the latest pass, since the epoch was last chosen or begun."""
+    is_chosen: bool = False
+    """Whether `set_epoch` or a state chose the epoch."""
+    follows_a_left_pass: bool = False
     batches: int = 0
     """For `Stats`, as is `wait_seconds`. Neither is saved."""
     wait_seconds: float = 0.0
@@ -49,20 +59,36 @@ class Position:
 
     def set_epoch(self, epoch: int) -> None:
         epoch = self.checked_epoch(epoch)
-        if epoch == self.epoch:
-            return
-        was_saved_at_its_end = self.is_loaded and self.epoch == epoch + 1 and self.start == 0
-        self._move_to(epoch, self.games if was_saved_at_its_end else 0)
-
-    def advance(self, epoch: int, games_done: int, is_last: bool) -> None:
-        """Counts a pass's batch, unless the loader has been set to another epoch meanwhile."""
         if epoch != self.epoch:
+            was_saved_at_its_end = self.is_loaded and self.epoch == epoch + 1 and self.start == 0
+            self._move_to(epoch, self.games if was_saved_at_its_end else 0)
+            self.moves += 1
+        self._choose()
+
+    def begin_pass(self, world_size: int) -> None:
+        """Goes on to the next epoch if the last pass was left early."""
+        if not self.steps_taken:
+            return
+        # One look at a first batch must not undo the user's choice, nor part the ranks if only one
+        # of them looks. A second in a row is a loop that takes each batch from a new pass.
+        is_a_look = self.steps_taken == 1 and not self.follows_a_left_pass
+        if not (is_a_look and (self.is_chosen or world_size > 1)):
+            self._move_to(self.epoch + 1, 0)
+        self.steps_taken = 0
+        self.follows_a_left_pass = True
+
+    def advance(self, began: "Position", steps: int, games_done: int, is_last: bool) -> None:
+        """Counts a batch of the pass that `began` there, unless the loader has moved on since."""
+        if began.epoch != self.epoch and began.moves != self.moves:
             return
         if is_last:
-            self._move_to(epoch + 1, 0)
-        else:
-            self.games_done = games_done
-            self.is_loaded = False
+            self._move_to(began.epoch + 1, 0)
+            self.moves += 1
+            return
+        # A pass that began inside this one may have taken it for left, so its epoch is put back.
+        self.epoch, self.start, self.games_done = began.epoch, began.start, games_done
+        self.steps_taken = steps
+        self.is_loaded = False
 
     def save(self, identity: Identity) -> dict[str, int | str]:
         where = {"version": VERSION, "epoch": self.epoch, "games_done": self.games_done}
@@ -88,10 +114,20 @@ class Position:
         except (OptionError, TypeError) as error:
             raise StateError(f"this is not a loader's state: {error}") from None
         self._move_to(self.checked_epoch(epoch), done)
+        self._choose()
         self.is_loaded = True
         self.loads += 1
+        self.moves += 1
+
+    def _choose(self) -> None:
+        self.is_chosen = True
+        self.steps_taken = 0
+        self.follows_a_left_pass = False
 
     def _move_to(self, epoch: int, games_done: int) -> None:
         # In one step, as a signal handler that saves the state could come between two.
         self.epoch, self.start, self.games_done = epoch, games_done, games_done
+        self.steps_taken = 0
         self.is_loaded = False
+        self.is_chosen = False
+        self.follows_a_left_pass = False

@@ -122,7 +122,6 @@ class _RankSampler(DistributedSampler[int]):
 
     def __init__(self, loader: GameLoader) -> None:
         self._loader = loader
-        self._is_epoch_chosen = False
 
     @property
     def num_replicas(self) -> int:  # type: ignore[override]
@@ -146,17 +145,6 @@ class _RankSampler(DistributedSampler[int]):
         # Fabric passes its own count of passes, which starts from 0 again after a resume.
         if not _calling_method("_FabricDataLoader"):
             self._loader.set_epoch(epoch)
-            self._is_epoch_chosen = True
-            return
-        position = self._loader._position
-        is_more_than_a_peek = position.games_done - position.start > self._loader._schedule.stride
-        if is_more_than_a_peek and not self._is_epoch_chosen:
-            warn(
-                f"the last pass was left early, so this one plays the games of epoch "
-                f"{position.epoch} again. Choose each pass's epoch with "
-                "dataloader.sampler.set_epoch"
-            )
-        self._is_epoch_chosen = False
 
 
 class _Games(Dataset[Any]):
@@ -216,6 +204,7 @@ class _Steps:
             nonlocal batches, end, expected
             if batches is None:
                 self._skip(asked)
+                self._loader._position.begin_pass(self._loader.world_size)
                 batches = iter(self._dataloader)
                 end = asked + self._steps_left()
             elif asked != expected:
@@ -237,6 +226,8 @@ class _Steps:
         loader = self._loader
         position = loader._position
         games = steps * loader._schedule.stride
+        if games:  # Skipping means to go on with an epoch, even if its last pass was left early.
+            loader.set_epoch(loader.epoch)
         if games in (0, position.start):
             return
         if position.start or position.is_loaded:

@@ -3,12 +3,10 @@
 from itertools import islice
 
 import lightning
-import pytest
 import torch
 from common import BATCH_SIZE, EPOCHS, FOLDER, GAMES, joined, make, numbers_of, run
 from lightning.pytorch.callbacks import ModelCheckpoint
 
-import refgame as rg
 from refgame._runtime.launchers import find_launch
 from refgame.adapters import as_dataloader
 
@@ -45,18 +43,18 @@ def the_ranks_share_the_node():
     assert find_launch()[1:] == (fabric.global_rank, 2, fabric.global_rank, 2)
 
 
-def fabric_points_out_an_epoch_that_is_played_again():
+def fabric_plays_new_games_after_a_pass_that_was_left():
     dataloader = fabric.setup_dataloaders(made_before_the_launch)
     assert len(dataloader) == STEPS
-    next(iter(dataloader))
-    for epoch in (0, 0, 1):
-        assert numbers_of(next(islice(dataloader, 1, None)))[0] == 2 * BATCH_SIZE + (
-            dataloader.loader.epoch * GAMES
-        )
-        dataloader.sampler.set_epoch(epoch)
-    assert len(list(islice(dataloader, 2))) == 2
-    with pytest.warns(rg.RefgameWarning, match="games of epoch 1 again"):
+    if fabric.global_rank == 0:
         next(iter(dataloader))
+
+    def epoch_of_a_short_pass():
+        return numbers_of(next(islice(dataloader, 1, None)))[0] // GAMES
+
+    assert [epoch_of_a_short_pass() for _ in range(3)] == [0, 1, 2]
+    dataloader.sampler.set_epoch(2)
+    assert epoch_of_a_short_pass() == 2
 
 
 class Recorder(lightning.LightningModule):
@@ -114,7 +112,7 @@ def the_trainer_predicts_each_game_once():
 run(
     the_ranks_share_the_node,
     fabric_plays_each_game_once_and_resumes_exactly,
-    fabric_points_out_an_epoch_that_is_played_again,
+    fabric_plays_new_games_after_a_pass_that_was_left,
     the_trainer_plays_each_game_once_and_resumes_exactly,
     the_trainer_predicts_each_game_once,
 )
