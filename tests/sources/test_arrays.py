@@ -134,6 +134,21 @@ def test_images_of_zeros_and_ones_are_not_silently_black():
     assert torch.equal(got, torch.from_numpy(shapes)[:, None].expand(-1, 3, -1, -1).float())
 
 
+def test_images_of_zeros_and_ones_are_refused_where_they_would_be_black(tmp_path):
+    shapes = IMAGES[..., 0] // 128
+    np.save(tmp_path / "shapes.npy", shapes)
+    with pytest.warns(rg.RefgameWarning, match="only 0 and 1"):
+        catalogs = rg.Catalog.from_arrays(shapes), rg.Catalog.open(tmp_path / "shapes.npy")
+    for catalog in catalogs:
+        with pytest.raises(rg.OptionError, match=r"all but black.*max_value=255"):
+            rg.GameLoader(catalog, rg.Game(2, distractors="any"), 2)
+        with pytest.raises(rg.OptionError, match="all but black"):
+            catalog.load(rg.Pixels(mean=0.45, std=0.22))
+        for keeping in ({"max_value": 255}, {"std": 1 / 255}, {"dtype": torch.uint8}):
+            got = catalog.load(rg.Pixels((12, 10), **keeping), device="cpu")
+            assert torch.allclose(got[:, 0].float(), torch.from_numpy(shapes).float())
+
+
 def test_an_hdf5_data_set_is_read_as_needed(tmp_path):
     h5py = pytest.importorskip("h5py")
     tokens = np.random.default_rng(0).random((40, 5, 6), np.float32)

@@ -13,7 +13,11 @@ import struct
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import NamedTuple
+
+import xxhash
 
 _SECOND = 10**9
 # File times come from a clock that ticks every few milliseconds, or on some disks every 2 s.
@@ -24,6 +28,7 @@ _LARGEST_INT64 = 2**63 - 1
 _AT_FDCWD = -100
 _STATX_BTIME = 0x800
 _BIRTH_OFFSET = 80
+_MOUNTS = Path("/proc/self/mountinfo")
 
 
 class Stamp(NamedTuple):
@@ -62,10 +67,34 @@ class Version(NamedTuple):
 def stamp_of(file: int | str | os.PathLike[str]) -> Stamp:
     try:
         status = os.stat(file)
+        size = status.st_size
+        # A mounted bucket has no real folders, so their times stay as files come and go.
+        if stat.S_ISDIR(status.st_mode) and _is_fuse(status.st_dev):
+            size = _hash_of_names(file)
     except OSError:
         return MISSING
     inode = status.st_ino & _LARGEST_INT64  # Stamps are kept in arrays of signed integers.
-    return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns, inode)
+    return Stamp(size, status.st_mtime_ns, status.st_ctime_ns, inode)
+
+
+@cache
+def _is_fuse(device: int) -> bool:
+    """Whether a program stands in for this file system, as gcsfuse and s3fs do on Linux."""
+    try:
+        mounts = _MOUNTS.read_text(errors="replace")
+    except OSError:
+        return False
+    number = f"{os.major(device)}:{os.minor(device)}"
+    for mount in mounts.split("\n"):
+        place, _, kind = mount.partition(" - ")
+        if kind.startswith(("fuse ", "fuse.")) and place.split()[2] == number:
+            return True
+    return False
+
+
+def _hash_of_names(folder: int | str | os.PathLike[str]) -> int:
+    names = "/".join(sorted(os.listdir(folder)))
+    return xxhash.xxh3_64_intdigest(os.fsencode(names)) & _LARGEST_INT64
 
 
 def file_version(path: str | os.PathLike[str], stamp: Stamp | None = None) -> Version | None:

@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 
 from .._arrays import Ints
 from .._errors import OptionError, warn
+from .._images.choose import DecoderName
 from .._images.row_format import RowFormat
 from .._kernels.located import RowType
 from .._options import as_array
+from .._pixels import Pixels
 from .._rows.producers.arrays import CopyingProducer, ResizingProducer
 from .._rows.producers.decoding import Decoding
 from .._rows.producers.producer import Producer
@@ -22,6 +24,8 @@ from .source import Source
 # Types that NumPy lacks are kept as their bits.
 _BITS = {1: torch.uint8, 2: torch.int16}
 _IMAGES_SAMPLED = 64
+# Black and white that come out closer than this were not meant so.
+_LEAST_CONTRAST = 0.1
 
 
 class ArraySource(Source):
@@ -29,6 +33,8 @@ class ArraySource(Source):
 
     layout = "arrays"
     making: Literal["copied"] = "copied"
+    has_two_levels = False
+    """Whether its uint8 images seem to hold only 0 and 1."""
 
     def __init__(self, data: Any, channels_first: bool | None, images: bool | None = None) -> None:
         own_type = None
@@ -55,7 +61,8 @@ class ArraySource(Source):
         if self.holds_images:
             self._is_channels_first = _is_channels_first(array.shape, channels_first)
             sample = np.unique(np.linspace(0, array.shape[0] - 1, _IMAGES_SAMPLED).astype(np.int64))
-            if self.dtype == torch.uint8 and self.data[sample].max() == 1:
+            self.has_two_levels = self.dtype == torch.uint8 and self.data[sample].max() == 1
+            if self.has_two_levels:
                 warn(
                     "these images seem to hold only 0 and 1, which is all but black out of 255: "
                     "if 1 is white, pass data.astype(bool)"
@@ -69,6 +76,18 @@ class ArraySource(Source):
             rows = rows[..., None] if rows.ndim == 3 else rows
             rows = rows.transpose(0, 2, 3, 1) if self._is_channels_first else rows
         return rows
+
+    def require(self, pixels: Pixels, decoder: DecoderName) -> None:
+        super().require(pixels, decoder)
+        if not self.has_two_levels or pixels.dtype == torch.uint8:
+            return
+        std = 1 if pixels.std is None else np.abs(pixels.std).min()
+        if pixels.max_value / 255 / std < _LEAST_CONTRAST:
+            raise OptionError(
+                "these images seem to hold only 0 and 1, so they would come out all but black: "
+                "if 1 is white, pass data.astype(bool), or keep the values with "
+                "Pixels(max_value=255)"
+            )
 
     def producer(self, wanted: RowFormat, decoding: Decoding) -> Producer:
         if self.vectors:

@@ -90,6 +90,7 @@ class ArrayFiles(ArraySource):
         self.data = first.data
         self.dtype = first.dtype
         self.holds_images = first.holds_images
+        self.has_two_levels = first.has_two_levels
         self.vectors = first.vectors
         self.is_mapped = True
         self._account(path)
