@@ -3,12 +3,14 @@
 Both ship in one package, so this may change with any release.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from ._cli.demo_set import draw_demo_set as draw_demo_set
 from ._cli.sheet import contact_sheet as contact_sheet
@@ -39,6 +41,7 @@ from ._runtime.threads import unless_abandoned as unless_abandoned
 from ._table.columns import holds_texts as holds_texts
 from ._table.narrow import class_names
 from ._table.serialize import table_to_arrays
+from ._table.table import HoldOut
 from ._version import VERSION as VERSION
 
 # One pool for each player, whatever the pixels, so that clients cannot pile up idle buffers.
@@ -70,7 +73,6 @@ class Served:
         self._source, self.root, self.digests = pinned
         reopened = Opened(pinned.source, len(table), resources)
         self.catalog = Catalog(table, reopened)
-        self.table_arrays = table_to_arrays(replace(table, records=np.arange(len(table))))
 
         self._stores = reopened.stores
         self._store = lru_cache(maxsize=64)(self._find_store)
@@ -80,6 +82,16 @@ class Served:
         self._plans = kept_plans()
         self._decoded = 0
         self._lock = Lock()
+
+    def table_arrays(self, splits: Mapping[str, Catalog] = {}) -> dict[str, NDArray[Any]]:
+        """The table for a client, with these parts of `catalog` as further splits."""
+        records = self._table.records
+        hold_outs = {
+            name: HoldOut(np.isin(records, table_of(part).records), frozenset(part.classes))
+            for name, part in splits.items()
+        }
+        table = replace(self._table, records=np.arange(len(records)), hold_outs=hold_outs)
+        return table_to_arrays(table)
 
     def require_present(self) -> None:
         self._source.require_present()
@@ -139,6 +151,11 @@ class Served:
 
 def _make_copier(store: Store) -> Gatherer:
     return Gatherer(store, store.producer.row_type, HOST, _THREADS, _BUFFERS[RECEIVER])
+
+
+def of_classes(catalog: Catalog, names: Collection[str]) -> Catalog:
+    """Those of these classes that the catalog has, numbered anew. It may have no items."""
+    return Catalog(table_of(catalog).of_classes(names), opened_of(catalog))
 
 
 def classes_in_file(path: str, catalog: Catalog) -> list[str]:

@@ -10,7 +10,6 @@ from dataclasses import replace
 from functools import lru_cache
 
 import torch
-import xxhash
 from fastapi import HTTPException
 
 from refgame import Catalog, Game, ImageError, OptionError, Pixels, ResourceError
@@ -28,6 +27,7 @@ from refgame._serving import (
 
 from . import metrics
 from .column_route import ServedColumns
+from .fingerprint import full_fingerprint, rows_fingerprint
 from .parts import Parts
 from .schemas import (
     STEPS_HEADER,
@@ -72,12 +72,9 @@ class Dataset:
         self._epoch_of = lru_cache(maxsize=16)(self._read_epoch)
 
         producers = {row_format(pixels): self._data.producer(pixels) for pixels in self._formats}
-        packed = self._data.table_arrays
-        digest = xxhash.xxh3_128(self._data.digests.astype("<u8").tobytes())
-        for column in packed.values():
-            digest.update(column.tobytes())
-        digest.update(str(sorted(set(map(self._data.decoder_version, self._formats)))).encode())
-        self.fingerprint = digest.hexdigest()
+        decoders = set(map(self._data.decoder_version, self._formats))
+        of_rows = rows_fingerprint(self._data, decoders)
+        self.fingerprint = full_fingerprint(of_rows, catalog, parts)
 
         served = {wanted: producer.name for wanted, producer in producers.items() if not vectors}
         self.info = DatasetInfo(
@@ -93,12 +90,14 @@ class Dataset:
         )
         facts = {
             "fingerprint": self.fingerprint,
+            "rows_fingerprint": of_rows,
             "most_bytes": str(settings.max_response),
             "columns": "1",  # The version of that route.
             "formats": json.dumps({str(wanted): used for wanted, used in served.items()}),
         }
         if vectors:
             facts["vectors"] = json.dumps([vectors.shape, wire.TYPE_NAMES[vectors.dtype]])
+        packed = self._data.table_arrays(parts.operators_splits)
         self.table = wire.encode({k: torch.from_numpy(v.copy()) for k, v in packed.items()}, facts)
 
     @property

@@ -98,22 +98,14 @@ class Section:
         lines = [
             "import refgame as rg\n",
             f"catalog = rg.Catalog.connect({url!r}, {dataset.name!r})",
-            *self._lines_to_reach(self._split),
         ]
+        if self._split:
+            lines.append(f"catalog = catalog.splits[{self._split!r}]")
         arguments = f"catalog, rg.Game({_keywords(self._rules)}), 64"
         if not dataset.vectors:
             lines.append(f"pixels = {_as_code(dataset.default_pixels)}")
             arguments += ", pixels=pixels"
         return "\n".join([*lines, f"loader = rg.GameLoader({arguments})"])
-
-    def _lines_to_reach(self, split: str | None) -> list[str]:
-        """A Python client gets the whole data set, and makes the operator's splits itself."""
-        for made in self._dataset.info.hold_outs:
-            if split in (made.rest, made.held):
-                parts = "catalog, _" if split == made.rest else "_, catalog"
-                line = f"{parts} = catalog.split({_keywords(made.options)})"
-                return [*self._lines_to_reach(made.of), line]
-        return [f"catalog = catalog.splits[{split!r}]"] if split else []
 
     def _is_playable(self, rules: dict[str, Any]) -> bool:
         query = GameQuery(split=self._split, **rules)
@@ -153,8 +145,8 @@ def _facts(dataset: Dataset) -> list[str]:
     ]
     for name, split in info.split_contents.items():
         facts.append(
-            f"split={name} has {split.photos:,} photos and {split.sketches:,} sketches "
-            f"in {len(split.classes):,} classes."
+            f"split={name} has {split.photos:,} photos and {split.sketches:,} sketches, "
+            f"and numbers {len(split.classes):,} classes."
         )
     for name, classes in info.class_lists.items():
         facts.append(f"class_list={name} has {_classes(classes)}")

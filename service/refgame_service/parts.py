@@ -4,10 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 
-import numpy as np
-
 from refgame import Catalog, DataError, OptionError
-from refgame._serving import classes_in_file, some
+from refgame._serving import classes_in_file, of_classes, some
 
 from .schemas import HoldOutInfo, SplitInfo
 from .settings import ClassListFlag, Settings, SplitFlag
@@ -34,6 +32,11 @@ class Parts:
             if listed.dataset == dataset:
                 with _blaming(f"--class-list {text}"):
                     self._list_classes(listed)
+
+    @property
+    def operators_splits(self) -> dict[str, Catalog]:
+        names = (name for made in self.hold_outs for name in (made.rest, made.held))
+        return {name: self.splits[name] for name in names}
 
     def chosen(self, split: str | None, class_lists: Sequence[str] = ()) -> Catalog:
         # Without a split, the games would mix training and test images.
@@ -74,10 +77,10 @@ class Parts:
         if not class_lists:
             return part
         names = {name for listed in class_lists for name in self.class_lists[listed]}
-        is_listed = np.array([name in names for name in part.classes])
-        if not is_listed.any():
+        narrowed = of_classes(part, names)
+        if not len(narrowed):
             raise OptionError(f"the split {split!r} has no class of {some(sorted(class_lists))}")
-        return part.select(is_listed[part.labels])
+        return narrowed
 
 
 def _listed(names: dict[str, Catalog] | dict[str, list[str]]) -> str:

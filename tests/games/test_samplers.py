@@ -11,7 +11,9 @@ from refgame import samplers
 from support.games import CATALOG, INSTANCES, LABELS, VECTORS, all_distinct
 from support.helpers import assert_same_batches, assert_uniform
 
-TRAIN, TEST = CATALOG.split(instances=2)
+HELD_OUT = [1, 2, 11, 14, 17, 21, 28, 30, 33, 36, 40, 42, 49, 51, 56, 62, 65, 68, 75, 76]
+_IS_HELD = np.isin(CATALOG.instances, HELD_OUT)  # Two instances of each class.
+TRAIN, TEST = CATALOG.select(~_IS_HELD), CATALOG.select(_IS_HELD)
 SAMPLERS = {
     "sees all": samplers.SenderSeesAll(rg.Game(4)),
     "absent": samplers.AbsentTarget(rg.Game(4), 0.2),

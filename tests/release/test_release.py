@@ -10,6 +10,7 @@ import os
 import pickle
 import shutil
 import struct
+import types
 
 import numpy as np
 import pytest
@@ -112,16 +113,48 @@ def test_a_state_continues_on_the_items_of_its_split(release, name, catalog):
     keys = recorded(release, f"keys-split-{name}.json")["rest"]
     rest = catalog.select([key in keys for key in catalog.keys])
     games = games_after(recorded(release, f"state-split-{name}.json"), rest, scenes.GAME)
+    # A selection had class numbers of its own. This is the changelog's way to get them.
+    for batch in games:
+        for field in ("sender_class", "candidate_class"):
+            batch[field] = np.searchsorted(np.unique(rest.labels), batch[field]).tolist()
     assert losses(EXPECTED[release]["splits"][name], games) == []
 
 
+@pytest.fixture(scope="module")
+def split_as_0_2():
+    changelog = (scenes.HERE.parents[1] / "CHANGELOG.md").read_text()
+    start = changelog.index("def split_as_0_2")
+    names = {"rg": rg, "np": np}
+    exec(changelog[start : changelog.index("\n\n\n", start)], names)
+    return names["split_as_0_2"]
+
+
 @each_scene("splits")
-def test_a_split_is_made_again_and_takes_its_state(release, name, catalog):
-    rest, held_out = catalog.split(**scenes.SPLITS[name])
+def test_the_changelog_makes_a_split_again_that_takes_its_state(
+    release, name, catalog, split_as_0_2
+):
+    rest, held_out = split_as_0_2(catalog, **scenes.SPLITS[name])
     keys = {"rest": list(rest.keys), "held_out": list(held_out.keys)}
     assert keys == recorded(release, f"keys-split-{name}.json")
     games = games_after(recorded(release, f"state-split-{name}.json"), rest, scenes.GAME)
     assert losses(EXPECTED[release]["splits"][name], games) == []
+
+
+@each_scene("splits")
+def test_a_checkpoint_of_an_earlier_split_points_to_the_changelog(
+    release, name, catalog, split_as_0_2, tmp_path
+):
+    state = recorded(release, f"state-split-{name}.json")
+    saved = types.SimpleNamespace(state_dict=lambda: state)
+    train.save_checkpoint(tmp_path / "run.pt", loader=saved)
+    with (
+        scenes.make_loader(catalog.split(**scenes.SPLITS[name])[0]) as loader,
+        pytest.raises(train.CheckpointError, match=r"split_as_0_2.* CHANGELOG"),
+    ):
+        train.load_checkpoint(tmp_path / "run.pt", loader=loader)
+    with scenes.make_loader(split_as_0_2(catalog, **scenes.SPLITS[name])[0]) as loader:
+        train.load_checkpoint(tmp_path / "run.pt", loader=loader)
+        assert loader.state_dict() == state
 
 
 @each_scene("fixed")
@@ -315,8 +348,11 @@ def test_a_route_replies_as_released(replies, name):
     released = recorded(NEWEST, "replies.json")
     text = json.dumps(released[name])
     # Only other libraries excuse another fingerprint: replicas of two releases must agree.
+    # But 0.2 left columns and splits out of it.
+    excused = ["dataset_with_splits"]
     if scenes.libraries() != EXPECTED[NEWEST]["libraries"]:
-        for dataset in ("dataset", "dataset_with_splits"):
-            old = released[dataset]["Refgame-Fingerprint"]
-            text = text.replace(old, replies[dataset]["Refgame-Fingerprint"])
+        excused.append("dataset")
+    for dataset in excused:
+        old = released[dataset]["Refgame-Fingerprint"]
+        text = text.replace(old, replies[dataset]["Refgame-Fingerprint"])
     assert losses(json.loads(text), replies[name]) == []

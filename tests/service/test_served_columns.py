@@ -96,7 +96,6 @@ def test_bad_requests_are_refused(server, path, message):
     assert message in json.loads(body)["detail"]
 
 
-def test_a_file_that_changed_under_the_service_is_refused(server, root):
+def test_columns_stay_those_that_the_fingerprint_covers(server, root):
     (root / "list.csv").write_text("path,class,x\n0.png,a,22\n")
-    with pytest.raises(rg.ServiceError, match=r"424, list\.csv has changed"):
-        rg.Catalog.connect(server.url, "list", cache_dir=None).columns["x"]
+    assert rg.Catalog.connect(server.url, "list", cache_dir=None).columns["x"].tolist() == [1]

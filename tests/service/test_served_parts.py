@@ -3,6 +3,7 @@
 import html
 import json
 import os
+import pickle
 import re
 import subprocess
 
@@ -93,9 +94,69 @@ def test_the_description_tells_how_to_make_each_split(parted, parts):
         assert list(made[name].keys) == list(part.keys)
         counts = {"photos": len(part) // 2, "sketches": len(part) // 2}
         assert info["split_contents"][name] == {"classes": part.classes, **counts}
-    # Rows are the same, so what trainers have cached stays good.
-    whole = json.loads(parted.request("/v1/datasets/whole", **BEARER)[2])
-    assert (whole["fingerprint"], whole["splits"]) == (info["fingerprint"], [])
+
+
+def described(part):
+    return list(part.keys), part.classes, part.labels.tolist()
+
+
+def test_a_client_has_the_services_splits(parted, parts):
+    remote = rg.Catalog.connect(parted.url, "toy", token="sesame", cache_dir=None)
+    for catalog in (remote, pickle.loads(pickle.dumps(remote))):
+        assert list(catalog.splits) == list(parts)
+        for name, part in catalog.splits.items():
+            assert described(part) == described(parts[name])
+    assert described(remote.splits["seen"].splits["val"]) == described(parts["val"])
+    assert "unseen" not in remote.splits["seen"].splits
+
+
+def test_a_clients_options_move_nothing_to_another_split(parted, parts):
+    options = {"classes": ["class0", "class2", "class4", "class5"], "per_class": 3}
+    remote = rg.Catalog.connect(parted.url, "toy", token="sesame", cache_dir=None, **options)
+    for name, part in parts.items():
+        found = remote.splits[name].keys if name in remote.splits else ()
+        assert set(found) == set(part.keys) & set(remote.keys)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_client_is_warned_of_games_across_the_services_splits(parted):
+    remote = rg.Catalog.connect(parted.url, "toy", token="sesame", cache_dir=None)
+    with pytest.warns(rg.RefgameWarning, match="mix the splits 'seen', 'unseen'"):
+        rg.GameLoader(remote, rg.Game(2), 4, pixels=BYTES)
+    for part in remote.splits.values():
+        rg.GameLoader(part, rg.Game(2), 4, pixels=BYTES)
+
+
+def test_the_fingerprint_covers_columns_and_parts_but_cached_rows_outlast_them(tmp_path):
+    write_images(tmp_path, [f"{n}.png" for n in range(8)])
+    columns = {"plain": "x,1", "same": "x,1", "text": "y,1", "number": "x,2"}
+    flags = {
+        "split": "--split=split=a:b,instances=1",
+        "seed": "--split=seed=a:b,instances=1,seed=1",
+        "names": "--split=names=b:a,instances=1",
+        "listed": f"--class-list=listed=some:{tmp_path}/some.txt",
+    }
+    (tmp_path / "some.txt").write_text("a\n")
+    for name, cells in (columns | dict.fromkeys(flags, "x,1")).items():
+        rows = [f"{n}.png,{'ab'[n % 2]},{cells}" for n in range(8)]
+        (tmp_path / f"{name}.csv").write_text("\n".join(["path,class,text,number", *rows]))
+    datasets = [f"{name}={tmp_path}/{name}.csv" for name in [*columns, *flags]]
+    with (
+        service(*datasets, *flags.values(), "--pixels=32") as one,
+        service(f"plain={tmp_path}/text.csv", "--pixels=32") as other,
+    ):
+        listed = json.loads(one.wait().request("/v1/datasets")[2])
+        fingerprints = {info["name"]: info["fingerprint"] for info in listed}
+        assert fingerprints.pop("same") == fingerprints["plain"]
+        assert len(set(fingerprints.values())) == len(fingerprints)
+        with pytest.raises(rg.ServiceError, match="other columns, splits"):
+            rg.Catalog.connect([one.url, other.wait().url], "plain")
+
+        rg.Catalog.connect(one.url, "plain").load(BYTES)
+        later = rg.Catalog.connect(other.url, "plain")
+        with rg.GameLoader(later, rg.Game(2), 8, pixels=BYTES) as loader:
+            loader.batch(0)
+            assert loader.stats.from_disk == 8
 
 
 @pytest.mark.parametrize(

@@ -112,13 +112,22 @@ def test_ordinary_classes_are_not_doubted(tmp_path, names):
     assert rg.Catalog.open(tmp_path).classes == sorted(names)
 
 
-@pytest.mark.parametrize("test", [["bee", "cow"], ["ant", "bee"], ["Ant", "bee", "cow"], ["cow"]])
-def test_splits_with_other_classes_get_a_warning_that_classes_settles(tmp_path, test):
+@pytest.mark.parametrize("test", [["bee", "cow"], ["ant", "bee"], ["asp", "bee"], ["cow"]])
+def test_splits_with_other_classes_number_them_alike(tmp_path, test):
     train = ["ant", "bee", "cow"]
     write_images(tmp_path, [f"train/{c}/1.png" for c in train] + [f"test/{c}/1.png" for c in test])
+    catalog, warnings = opened(tmp_path)
+    assert not warnings
+    for name, classes in (("train", train), ("test", test)):
+        assert [catalog.classes[label] for label in catalog.splits[name].labels] == classes
+        assert catalog.splits[name].classes == catalog.classes
+
+
+def test_a_class_that_the_splits_spell_differently_gets_a_warning(tmp_path):
+    write_images(tmp_path, ["train/ant/1.png", "train/bee/1.png", "test/Ant/1.png"])
     (warning,) = opened(tmp_path)[1]
-    assert all(repr(name) in warning for name in set(train) ^ set(test))
-    rg.Catalog.open(tmp_path, classes=set(train) & set(test))
+    assert "'Ant', 'ant'" in warning
+    rg.Catalog.open(tmp_path, classes=["ant", "bee"])
 
 
 @pytest.mark.parametrize("key", ["s{}", "im{0}_jpg.rf.a{0}", "same.{}"])
@@ -161,7 +170,7 @@ def test_only_a_whole_split_may_lack_classes(tmp_path):
     write_shard(tmp_path / "test-0.tar", {"png": None})
     test = rg.Catalog.open(tmp_path, cache_dir=None).splits["test"]
     os.chmod(tmp_path / "test-0.tar", 0o600)
-    assert test.classes == ["unlabelled"]
+    assert set(classes_of(test)) == {"unlabelled"}
     assert_pictures(test, "0123")
     write_shard(tmp_path / "train-1.tar", {"png": None})
     with pytest.raises(rg.DataError, match=r"train-1.tar/s0.png has no class.*class_column"):

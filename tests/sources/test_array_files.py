@@ -59,7 +59,6 @@ def test_images_equal_their_files(tmp_path, name):
 
 
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.filterwarnings("ignore:the splits have different classes")
 def test_splits_are_joined_and_features_keep_their_values(tmp_path, name):
     train = {"x_train": FEATURES[:12], "y_train": LABELS[:12, None]}
     path = save(tmp_path / name, **train, test_x=FEATURES[12:], test_y=LABELS[12:, None])
@@ -132,7 +131,7 @@ def test_a_split_may_lack_labels_and_hdf5_links_are_followed(tmp_path):
     arrays = {"train/x": FEATURES, "train/y": h5py.ExternalLink("labels.h5", "y")}
     splits = rg.Catalog.open(save(tmp_path / "a.h5", **arrays, test_x=FEATURES[:3])).splits
     assert splits["train"].labels.tolist() == LABELS.tolist()
-    assert splits["test"].classes == ["unlabelled"]
+    assert {splits["test"].classes[label] for label in splits["test"].labels} == {"unlabelled"}
 
 
 def test_unused_arrays_are_named_and_no_pickle_is_run(tmp_path):

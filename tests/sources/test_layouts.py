@@ -254,9 +254,9 @@ def test_parquet_as_hugging_face_writes_it(tmp_path):
     write_parquet(tmp_path / "data/train-00001-of-00002.parquet", embedded("78"), label=[1, 0])
     write_parquet(tmp_path / "data/test-00000-of-00001.parquet", embedded("ab"), label=[-1, -1])
     splits = rg.Catalog.open(tmp_path, cache_dir=None).splits
-    assert splits["train"].classes == ["zebra", "ant"]
+    assert splits["train"].classes == splits["test"].classes == ["zebra", "ant", "unlabelled"]
     assert splits["train"].labels.tolist() == [0] * 7 + [1, 0]
-    assert splits["test"].classes == ["unlabelled"]
+    assert splits["test"].labels.tolist() == [2, 2]
     assert_pictures(splits["train"], "012345678")
     assert_pictures(pickle.loads(pickle.dumps(splits["test"])), "ab")
 
@@ -274,7 +274,8 @@ def test_parquet_columns_may_have_other_names(tmp_path):
     columns = {"image": embedded("01"), "Class_Name": ["b", "a"], "split": ["train", "val"]}
     pyarrow.parquet.write_table(pyarrow.table(columns), tmp_path / "a.parquet")
     splits = rg.Catalog.open(tmp_path).splits
-    assert {name: part.classes for name, part in splits.items()} == {"train": ["b"], "val": ["a"]}
+    found = {name: {part.classes[n] for n in part.labels} for name, part in splits.items()}
+    assert found == {"train": {"b"}, "val": {"a"}}
 
 
 def test_several_label_columns_need_a_choice(tmp_path):

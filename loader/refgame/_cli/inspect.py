@@ -25,9 +25,11 @@ def run(options: argparse.Namespace) -> int:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", RefgameWarning)
         catalog = open_catalog(options)
-    classes = catalog.classes
+    labels = np.unique(catalog.labels)  # A split may lack some of the data set's classes.
+    all_classes = catalog.classes
+    classes = [all_classes[label] for label in labels]
     photos, sketches = (
-        np.bincount(catalog.labels[catalog.items(view)], minlength=len(classes))
+        np.bincount(catalog.labels[catalog.items(view)], minlength=len(all_classes))[labels]
         for view in ("photo", "sketch")
     )
     print(f"layout    {catalog.layout}")

@@ -72,8 +72,9 @@ class GameDealer:
         columns: Mapping[str, Column] = {},
     ) -> None:
         cast = Cast(table, game) if game.weights is None else WeightedCast(table, game, columns)
-        if len(table.split_names) > 1:
-            warn(f"these games mix the splits {some(table.split_names)}: pass catalog.splits[name]")
+        mixed = table.mixed_splits
+        if mixed:
+            warn(f"these games mix the splits {some(mixed)}: pass catalog.splits[name]")
         self.cast = cast
         self.games = games or len(cast.senders.items)
         self.is_pool = game.distractors == "batch"

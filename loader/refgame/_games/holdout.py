@@ -1,44 +1,65 @@
-"""Chooses classes or instances to hold out. Like games, the choice is the same in every release."""
+"""Chooses classes or instances to hold out, by the seed and their names alone.
 
+Each name draws a lot, and the lowest lots are held out. So when others come or go, a name changes
+sides only where the count forces that. Like games, the lots are the same on every machine.
+"""
+
+from collections.abc import Sequence
 from numbers import Integral
 
 import numpy as np
+import xxhash
 
-from .._arrays import Flags, Ints
+from .._arrays import Flags, Floats, Ints
 from .._errors import OptionError, some
 from .._options import finite, whole
 from .._table.narrow import rank_in_group
-from .._table.table import Table
+from .._table.table import Table, composed
 from .dice import Dice
 
 
-def held_out_classes(table: Table, amount: float, seed: int) -> Flags:
-    sizes = np.array([len(table.classes)])
-    count = _counts("classes", amount, sizes)[0]
-    shuffled = Dice.seeded(seed).fork("held-out classes").order(len(table.classes))[0]
-    return np.isin(table.labels, shuffled[:count])
+def held_out_names(option: str, names: Sequence[str], amount: float, seed: int) -> list[str]:
+    """A count or a share of the names. `option` is what the user has called that amount."""
+    count = _counts(option, amount, np.array([len(names)]), round_up_by=0.5)[0]
+    lots = _dice_of(names, seed, f"held-out {option}").bits
+    return [names[place] for place in np.argsort(lots, kind="stable")[:count]]
 
 
-def held_out_instances(table: Table, amount: float, seed: int) -> Flags:
-    """Takes `amount` of each class, but leaves each at least one instance."""
+def held_out_instances(table: Table, source: Table, amount: float, seed: int) -> Flags:
+    """Takes `amount` of each class, but leaves each at least one instance.
+
+    `source` is the whole data set's table. It names the instances, so that one keeps its lot in a
+    part that has only some of its items.
+    """
     labels = table.instance_labels()
-    sizes = np.bincount(labels)
-    counts = _counts("instances", amount, sizes)
-    small = np.flatnonzero(counts >= sizes)
+    sizes = np.bincount(labels, minlength=len(table.classes))
+    # Each class rounds its share by a lot of its own. That keeps the overall share right with many
+    # small classes, and no class's count depends on another's.
+    rounding = _dice_of(table.classes, seed, "rounding").uniform()
+    counts = _counts("instances", amount, sizes, rounding)
+    small = np.flatnonzero((counts >= sizes) & (sizes > 0))
     if isinstance(amount, Integral) and small.size:
         names = some([table.classes[label] for label in small])
         raise OptionError(f"instances={amount} of each class would leave none of {names}")
-    dice = Dice.seeded(seed).fork("held-out instances").fork(np.arange(len(labels)))
-    held: Flags = rank_in_group(labels, dice.bits) < np.minimum(counts, sizes - 1)[labels]
+
+    lots = np.empty(table.instance_count, np.uint64)
+    lots_in_source = _dice_of(source.instance_keys(), seed, "held-out instances").bits
+    lots[table.instances] = lots_in_source[source.instances[table.records]]
+    held: Flags = rank_in_group(labels, lots) < np.minimum(counts, sizes - 1)[labels]
     return held[table.instances]
 
 
-def _counts(name: str, amount: float, sizes: Ints) -> Ints:
+def _dice_of(names: Sequence[str], seed: int, purpose: str) -> Dice:
+    """A die for each name, which depends on no other name."""
+    encoded = (composed(name).encode(errors="surrogatepass") for name in names)
+    hashes = np.fromiter(map(xxhash.xxh3_64_intdigest, encoded), np.uint64, len(names))
+    return Dice.seeded(seed).fork(purpose).fork(hashes)
+
+
+def _counts(option: str, amount: float, sizes: Ints, round_up_by: float | Floats) -> Ints:
     """How many to take from groups of these sizes. `amount` is a count or a share."""
     if isinstance(amount, Integral):
-        return np.full(len(sizes), whole(name, amount, 1))
-    if not 0 < finite(name, amount) < 1:
-        raise OptionError(f"{name} must be a count, or a share between 0 and 1; got {amount!r}")
-    # Rounding the running total keeps the overall share right with many small classes.
-    totals = np.floor(np.cumsum(sizes) * amount + 0.5)
-    return np.diff(totals, prepend=0).astype(np.int64)
+        return np.full(len(sizes), whole(option, amount, 1))
+    if not 0 < finite(option, amount) < 1:
+        raise OptionError(f"{option} must be a count, or a share between 0 and 1; got {amount!r}")
+    return np.floor(sizes * float(amount) + round_up_by).astype(np.int64)

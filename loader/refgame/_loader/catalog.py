@@ -8,10 +8,10 @@ from typing import Any, Literal, Self, cast
 import numpy as np
 import torch
 
-from .._arrays import Bytes, Flags, Ints
+from .._arrays import Bytes, Ints
 from .._errors import OptionError, some
 from .._features import Features, pixels_of
-from .._games.holdout import held_out_classes, held_out_instances
+from .._games.holdout import held_out_instances, held_out_names
 from .._kernels.devices.choose import device_at, find_device, parse_device
 from .._options import instance_of, item_numbers, one_of, whole
 from .._pixels import Pixels, for_kernel
@@ -25,7 +25,7 @@ from .._sources.formats.datasets import DatasetSource
 from .._sources.opening import chosen_table, open_source
 from .._table.column_values import aligned_column
 from .._table.columns import AddedColumn, Columns
-from .._table.narrow import class_names, in_classes
+from .._table.narrow import known_classes
 from .._table.table import Table, View
 from .._text import PathLike
 from .opened import Opened, one_tensor, tensors_of
@@ -99,7 +99,7 @@ class Catalog:
         source = open_source(
             root, layout, class_column, resources.cache, storage_options, image_column
         )
-        table = chosen_table(source, classes, per_class, on_error, resources, doubts_splits=True)
+        table = chosen_table(source, classes, per_class, on_error, resources)
         return cls(table, Opened(source, len(table), resources))
 
     @classmethod
@@ -215,7 +215,10 @@ class Catalog:
 
     @property
     def classes(self) -> list[str]:
-        """The class names. `labels` and a batch's classes index this list."""
+        """The class names. `labels` and a batch's classes index this list.
+
+        A part has its catalog's list, unless it was chosen by class. So some may have no items.
+        """
         return list(self._table.classes)
 
     @property
@@ -247,10 +250,8 @@ class Catalog:
 
     @property
     def splits(self) -> dict[str, Self]:
-        """The parts that the data set itself names, such as `"train"` and `"val"`."""
-        table = self._table
-        names = enumerate(table.split_names)
-        return {name: self._part(table.splits == number) for number, name in names if name}
+        """The parts that the data set or its service names, such as `"train"` and `"val"`."""
+        return {name: self._part(table) for name, table in self._table.named_splits().items()}
 
     def split(
         self,
@@ -261,46 +262,49 @@ class Catalog:
     ) -> tuple[Self, Self]:
         """The rest, and a held-out part. A photo stays with its sketches.
 
-        Both share this catalog's decoded rows, and number their items and classes anew.
+        Both share this catalog's decoded rows, and number their items anew. A split of classes
+        divides `classes` between them, and one of instances leaves both that whole list.
 
         Args:
             classes: The classes to hold out: a share, a count, their names or a file of those.
             instances: The instances to hold out of each class: a share or a count.
-            seed: Fixes the choice, in every release and on every machine.
+            seed: Fixes the choice, along with the classes' names and the items' keys. When others
+                come or go, an item changes sides only if the counts force that.
         """
         table = self._table
         seed = whole("seed", seed, 0, 2**64 - 1)
         if (classes is None) == (instances is None):
             raise OptionError("split takes either classes or instances")
         if classes is None:
-            held = held_out_instances(table, cast(float, instances), seed)
-        elif isinstance(classes, int | float | Number):
-            held = held_out_classes(table, classes, seed)
+            source = self._opened.source.table
+            is_held = held_out_instances(table, source, cast(float, instances), seed)
+            rest, held = table.select(~is_held), table.select(is_held)
         else:
-            held = in_classes(table, class_names(classes, table))
-        if held.all() or not held.any():
+            if isinstance(classes, int | float | Number):
+                names = set(held_out_names("classes", table.classes_with_items, classes, seed))
+            else:
+                names = known_classes(classes, table)
+            rest = table.of_classes(set(table.classes) - names)
+            held = table.of_classes(names)
+        if not len(rest) or not len(held):
             amount = f"classes={classes!r}" if instances is None else f"instances={instances!r}"
-            raise OptionError(
-                f"{amount} holds out {'all' if held.any() else 'nothing'} of {self!r}"
-            )
-        return self._part(~held), self._part(held)
+            raise OptionError(f"{amount} holds out {'all' if len(held) else 'nothing'} of {self!r}")
+        return self._part(rest), self._part(held)
 
     def select(self, mask_or_items: Any) -> Self:
-        """A part with the marked or numbered items, in this catalog's order, like a split's."""
+        """A part with the marked or numbered items, in this catalog's order, and its `classes`."""
         keep = np.zeros(len(self), bool)
         keep[item_numbers("mask_or_items", mask_or_items, len(self))] = True
         if not keep.any():
             raise OptionError(f"the selection holds nothing of {self!r}")
-        return self._part(keep)
+        return self._part(self._table.select(keep))
 
     def index_of(self, part: "Catalog") -> Ints:
         """Each of a part's items' number in this catalog, for arrays that are in its order."""
         instance_of("part", part, Catalog)
-        ours = self._opened.source
-        theirs = part._opened.source
-        if ours.location != theirs.location or ours.table.fingerprint != theirs.table.fingerprint:
-            raise OptionError(f"{part!r} is from another data set than {self!r}")
         wanted = part._table.records
+        if not self._opened.has_same_data(part._opened, wanted):
+            raise OptionError(f"{part!r} is from another data set than {self!r}")
         found = np.searchsorted(self._table.records, wanted)
         is_absent = self._table.records.take(found, mode="clip") != wanted
         if is_absent.any():
@@ -348,8 +352,8 @@ class Catalog:
 
     def __repr__(self) -> str:
         return (
-            f"<Catalog: {len(self._table.classes):,} classes, {len(self.items('photo')):,} photos, "
-            f"{len(self.items('sketch')):,} sketches>"
+            f"<Catalog: {len(self._table.classes_with_items):,} classes, "
+            f"{len(self.items('photo')):,} photos, {len(self.items('sketch')):,} sketches>"
         )
 
     def _gatherer(
@@ -362,8 +366,8 @@ class Catalog:
         where = device_at(find_device(parse_device(device)))
         return self._opened.gatherer(wanted, records, where)
 
-    def _part(self, keep: Flags) -> Self:
-        return type(self)(self._table.select(keep), self._opened, self._added)
+    def _part(self, table: Table) -> Self:
+        return type(self)(table, self._opened, self._added)
 
 
 # The rest of refgame gets at a catalog's insides through these two alone.

@@ -269,7 +269,7 @@ class GameLoader:
 
     def _identity(self) -> Identity:
         table = table_of(self.catalog)
-        data = f"{len(table)} items in {len(table.classes)} classes, {table.fingerprint}"
+        data = f"{len(table)} items in {len(table.classes_with_items)} classes, {table.fingerprint}"
         return Identity(data, self._dealer.describe(), self.seed, self.games)
 
     @property

@@ -1,5 +1,6 @@
 """An opened data set, and the ways to go over its rows outside any game."""
 
+import uuid
 from collections import deque
 from collections.abc import Iterator
 
@@ -30,10 +31,27 @@ class Opened:
         self.stores = Stores(source, items, resources)
         self.features = FeatureStores(self.stores)
         self._items = items
+        self._identity = uuid.uuid4()
+        """Its copies in other processes keep this."""
 
     def __reduce__(self) -> tuple[object, ...]:
         """Another process reads it all anew."""
-        return type(self), (self.source, self._items, self.resources)
+        arguments = (self.source, self._items, self.resources)
+        return type(self), arguments, {"_identity": self._identity}
+
+    def has_same_data(self, other: "Opened", records: Ints) -> bool:
+        """Whether these records of the other are known to be this one's too.
+
+        Equal keys and labels do not show that, as the keys of arrays are only positions.
+        """
+        if self._identity == other._identity:
+            return True
+        ours, theirs = self.source, other.source
+        if not ours.location or ours.location != theirs.location:
+            return False
+        if ours.table.fingerprint != theirs.table.fingerprint:
+            return False
+        return all(_state(ours, record) == _state(theirs, record) for record in records.tolist())
 
     def gatherer(
         self,
@@ -54,6 +72,11 @@ class Opened:
         self.source.require(features.pixels, decoder)
         gatherer = self.gatherer(features, records, device_at(find_device(device)), decoder)
         return one_tensor(gatherer, records).cpu()
+
+
+def _state(source: Source, record: int) -> str | None:
+    version = source.version(record)
+    return version.text if version else None
 
 
 def tensors_of(gatherer: Gatherer, records: Ints, size: int) -> Iterator[torch.Tensor]:

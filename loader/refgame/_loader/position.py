@@ -8,6 +8,10 @@ from .._errors import OptionError, StateError
 from .._options import whole
 
 VERSION = 1
+_OLD_SPLITS = (
+    "if it was saved on a split from refgame 0.2 or earlier, make that split with "
+    "`split_as_0_2` from CHANGELOG.md"
+)
 
 
 class Identity(NamedTuple):
@@ -105,6 +109,8 @@ class Position:
                 for name, own in identity._asdict().items()
                 if state[name] != own
             ]
+            if state["data"] != identity.data:
+                differences.append(_OLD_SPLITS)
             if differences:
                 raise StateError(f"the state is from other games: {'; '.join(differences)}")
             done = whole("games_done", state["games_done"], 0, identity.games)

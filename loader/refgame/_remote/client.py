@@ -279,8 +279,8 @@ class Client:
         if self.fingerprint and must_match and theirs != self.fingerprint:
             # Behind a proxy, the next request may reach a replica that agrees.
             raise _Busy(
-                f"{replica.url} has other data or another decoder: its fingerprint is {theirs}, "
-                f"not {self.fingerprint}"
+                f"{replica.url} has other data or another decoder, or other columns, splits or "
+                f"class lists: its fingerprint is {theirs}, not {self.fingerprint}"
             )
         if response.status == 200:
             return

@@ -46,12 +46,14 @@ class Service(Source):
             if "vectors" in facts:
                 shape, dtype = json.loads(facts["vectors"])
                 self.vectors = RowType(tuple(map(int, shape)), TYPES[dtype])
+            # Other columns or splits leave the rows as they are, so the disk cache keeps them.
+            rows_fingerprint = facts.get("rows_fingerprint", facts["fingerprint"])
         except (KeyError, ValueError, TypeError) as error:
             raise ServiceError(
                 f"the service's catalog is not one that refgame knows: {error!r}"
             ) from error
         self.client.require_agreement()
-        self.location = f"service:{address.dataset}:{self.client.fingerprint}"
+        self.location = f"service:{address.dataset}:{rows_fingerprint}"
 
     def producer(self, wanted: RowFormat, decoding: Decoding) -> Producer:
         if self.vectors:

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from .._errors import some
-from .._table.build import ONLY_CLASS, UNLABELLED
 from .._table.table import Table
 from .account import Account
 from .conventions import is_like_a_class, splits_of
@@ -49,26 +48,22 @@ def doubt_configurations(root: str, shards: Sequence[str], layout: str, account:
         )
 
 
-def uneven_splits(table: Table) -> str | None:
-    """Each split numbers its own classes, so one that lacks a class shifts the labels after it."""
+def respelled_classes(table: Table) -> str | None:
+    """Finds a class that one split calls `Ant` and another `ant`, which gives it two numbers."""
     if len(table.split_names) == 1:
         return None
-    held: dict[str, list[str]] = {}
-    for pair in np.unique(table.splits * len(table.classes) + table.labels).tolist():
-        split, label = divmod(pair, len(table.classes))
-        held.setdefault(table.split_names[split], []).append(table.classes[label])
-    no_classes = ([UNLABELLED], [ONLY_CLASS])
-    held = {split: names for split, names in held.items() if split and names not in no_classes}
-    # A split of one class gives it the number 0, which is right if it is the others' first too.
-    longer_lists = {tuple(names) for names in held.values() if len(names) > 1}
-    first_classes = {names[0] for names in held.values()}
-    if not longer_lists or (len(longer_lists) == 1 and len(first_classes) == 1):
+    spellings: dict[str, list[int]] = defaultdict(list)
+    for label, name in enumerate(table.classes):
+        spellings[name.casefold()].append(label)
+    names = []
+    for labels in spellings.values():
+        if len(labels) > 1:
+            splits = [set(np.unique(table.splits[table.labels == label])) for label in labels]
+            if not set.intersection(*splits):
+                names += [table.classes[label] for label in labels]
+    if not names:
         return None
-    everywhere = set.intersection(*map(set, held.values()))
-    own = {split: [n for n in names if n not in everywhere] for split, names in held.items()}
-    differences = [f"{split!r} has {some(names)}" for split, names in own.items() if names]
     return (
-        "the splits have different classes, so a label's number differs between them. Beyond "
-        f"those that all have, {'; '.join(differences[:5])}. Keep the common ones with `classes`, "
-        "or compare labels by their names"
+        f"the splits spell the classes {some(names)} differently, so these count as different "
+        "classes: rename them, or leave them out with `classes`"
     )

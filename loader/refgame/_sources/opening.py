@@ -13,12 +13,12 @@ from .._rows.build import Resources
 from .._rows.disk_cache.folder import CacheFolder
 from .._runtime.faults import passing_faults
 from .._runtime.limits import default_threads
-from .._table.narrow import class_names, first_of_each_class, in_classes
+from .._table.narrow import first_of_each_class, known_classes
 from .._table.table import Table
 from .._text import PathLike
 from .checking import unreadable
 from .conventions import NO_CLASS_COLUMN
-from .doubts import uneven_splits
+from .doubts import respelled_classes
 from .files import FileSource
 from .formats.array_files import ArrayFiles, holds_arrays
 from .formats.array_readers import READERS
@@ -96,17 +96,15 @@ def chosen_table(
     per_class: int | None,
     on_error: str,
     resources: Resources,
-    *,
-    doubts_splits: bool = False,
 ) -> Table:
     """The part of a source's table that a catalog's options leave."""
     table = source.table
     if classes is not None:
-        table = table.select(in_classes(table, class_names(classes, table)))
+        table = table.of_classes(known_classes(classes, table))
     if on_error == "skip" and source.making == "decoded":
         table = _without_bad_images(source, table, resources)
     source.require_photos(table)
-    doubt = uneven_splits(table) if doubts_splits else None
+    doubt = respelled_classes(table)
     if doubt:
         warn(doubt)
     if per_class is not None:
@@ -122,7 +120,7 @@ def _without_bad_images(source: Source, table: Table, resources: Resources) -> T
     table = _without(table, source.orphans(table), "are sketches without a readable photo")
     if not len(table):
         raise DataError(f"no image in {source.location or 'the data set'} is usable")
-    return table
+    return table.of_classes(table.classes_with_items)
 
 
 def _without(table: Table, is_left_out: Flags, reason: str) -> Table:

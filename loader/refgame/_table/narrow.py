@@ -2,7 +2,7 @@
 
 import difflib
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -26,12 +26,14 @@ def class_names(classes: Iterable[str] | PathLike, table: Table) -> list[str]:
     return names
 
 
-def in_classes(table: Table, names: Collection[str]) -> Flags:
-    label_of = {name: label for label, name in enumerate(table.classes)}
-    unknown = [name for name in names if composed(name) not in label_of]
+def known_classes(classes: Iterable[str] | PathLike, table: Table) -> set[str]:
+    """The `classes` option, as the table spells them. Raises if it has no such class."""
+    spelled = {composed(name): name for name in table.classes}
+    names = class_names(classes, table)
+    unknown = [name for name in names if composed(name) not in spelled]
     if unknown:
         raise OptionError(_no_such_class(table, unknown))
-    return np.isin(table.labels, [label_of[composed(name)] for name in names])
+    return {spelled[composed(name)] for name in names}
 
 
 def first_of_each_class(table: Table, count: int) -> Flags:

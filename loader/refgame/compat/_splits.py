@@ -31,7 +31,7 @@ def script_files(
             f" with no space or other '_ske' in the path; got {some(odd, 3)}"
         )
     if unseen_classes is None:
-        count = len(catalog.classes)
+        count = len(np.unique(catalog.labels))
         unseen_classes = max(game.candidates, count // 4, count - _MOST_TRAINING_CLASSES)
     seen, unseen = catalog.split(classes=unseen_classes, seed=seed)
     photos = _photos_by_class(seen)
