@@ -82,7 +82,7 @@ def main(options: argparse.Namespace) -> None:
         units = catalog.load(features, device="cpu").double().numpy()
         units /= np.linalg.norm(units, axis=1, keepdims=True)
         columns = [measure(catalog, units, fair) for fair in (None, False, True)]
-        print(f"\n| {path} | Random | Hard | Hard and fair |\n| --- | --- | --- | --- |")
+        print(f"\n| {path} | Random | `fair=False` | Default |\n| --- | --- | --- | --- |")
         for name in columns[0]:
             print(f"| {name} | {' | '.join(column[name] for column in columns)} |")
 

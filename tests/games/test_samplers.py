@@ -73,12 +73,17 @@ def test_each_distractor_shares_the_class_with_probability_p(p):
     assert np.array_equal(INSTANCES[dealt.candidates][at_target(dealt)], INSTANCES[dealt.sender])
     alike = (LABELS[dealt.candidates] == LABELS[dealt.sender, None])[~at_target(dealt)]
     assert alike.mean() == pytest.approx(p, abs=0.01)
-    assert_uniform(alike.reshape(-1, 3) @ [1, 2, 4], 8 if p == 0.5 else 1)
+    shares_with_none = np.mean(~alike.reshape(-1, 3).any(axis=1))
+    assert shares_with_none == pytest.approx((1 - p) / (1 + 2 * p), abs=0.01)
 
 
-@given(st.integers(2, 4), st.integers(1, 4), seeds, st.booleans())
-def test_masks_mark_one_class_for_both_players(right, wrong, seed, shared):
-    sampler = samplers.SeveralTargets(rg.Game(right + wrong), right, shared=shared)
+@given(st.integers(2, 4), st.integers(1, 4), seeds, st.booleans(), st.booleans())
+def test_masks_mark_one_class_for_both_players(right, wrong, seed, shared, in_sets):
+    if in_sets:
+        game = rg.Game(right + wrong * right)
+    else:
+        game = rg.Game(right + wrong, distractors="other_class")
+    sampler = samplers.SeveralTargets(game, right, shared=shared)
     sender, candidates, target, info = deal(sampler, seed=seed)
     concept = LABELS[candidates[np.arange(len(target)), target], None]
     for items, mask in ((sender, info["sender_mask"]), (candidates, info["correct"])):
@@ -99,7 +104,8 @@ def test_the_players_masks_are_uniform_and_independent():
 @pytest.mark.parametrize("rule", ["any", "other_class", "same_class"])
 @pytest.mark.parametrize("nearest", [3, 6])
 def test_hard_distractors_are_the_nearest_allowed(rule, nearest):
-    dealt = deal(samplers.HardDistractors(rg.Game(4, distractors=rule), VECTORS, nearest=nearest))
+    game = rg.Game(4, distractors=rule)
+    dealt = deal(samplers.HardDistractors(game, VECTORS, nearest=nearest, fair=False))
     photos, units = CATALOG.items("photo"), VECTORS / np.linalg.norm(VECTORS, axis=1, keepdims=True)
     assert all_distinct(dealt.candidates)
     for candidates, target in zip(
@@ -123,7 +129,7 @@ def test_targets_and_distractors_keep_to_their_splits(size, seed, distractors):
     assert all_distinct((LABELS if distractors == "classes" else INSTANCES)[dealt.candidates])
 
 
-@pytest.mark.parametrize("name", ["sees all", "mixed", "hard", "splits"])
+@pytest.mark.parametrize("name", ["sees all", "mixed", "splits"])
 def test_the_targets_position_and_class_are_uniform(name):
     dealt = deal(SAMPLERS[name], 20_000)
     assert_uniform(dealt.target * 10 + LABELS[dealt.candidates[at_target(dealt)]], 40)
@@ -144,14 +150,16 @@ def digest(game):
 
 
 def test_a_seed_gives_the_same_games_in_every_release():
-    games = SAMPLERS | {"each class": rg.Game(draw="each_class")}
+    unfair = samplers.HardDistractors(rg.Game(4, distractors="any"), VECTORS, nearest=6, fair=False)
+    games = SAMPLERS | {"each class": rg.Game(draw="each_class"), "unfair": unfair}
     assert {name: digest(game) for name, game in games.items()} == {
         "sees all": "42a636b45f39",
         "absent": "88e37958dfa0",
-        "mixed": "28b48fa41aa3",
-        "set": "d382a92a4a93",
-        "concept": "26363ce5fb1a",
-        "hard": "ba3f1e4e6afd",
+        "mixed": "3c8b6b6acde0",
+        "set": "ac15b6d77503",
+        "concept": "73fe7b9bc3b6",
+        "hard": "a1bc1bc6b1b1",
+        "unfair": "ba3f1e4e6afd",
         "splits": "dc98bde742c0",
         "each class": "267aa8ea4aea",
     }
@@ -187,6 +195,11 @@ class Returns:
         (lambda: samplers.AbsentTarget(rg.Game(), 1.5), "p must be a probability"),
         (lambda: samplers.SenderSeesAll(rg.Game(distractors="batch")), "whose distractors are"),
         (lambda: samplers.SeveralTargets(rg.Game(4), 4), "targets must be"),
+        (lambda: samplers.SeveralTargets(rg.Game(5), 2), "a multiple of 2; got 5"),
+        (
+            lambda: samplers.HardDistractors(rg.Game(11, distractors="other_class"), VECTORS),
+            "need as many classes, but there are 10",
+        ),
         (
             lambda: samplers.HardDistractors(rg.Game(distractors="any"), VECTORS[1:]),
             "a row for each",

@@ -160,10 +160,11 @@ def test_the_variants_show_no_item_without_weight():
         samplers.AbsentTarget(game, 0.5),
         samplers.MixedDistractors(game, 0.5),
         samplers.SeveralTargets(game, 2),
-        samplers.HardDistractors(anywhere, VECTORS),
+        samplers.HardDistractors(anywhere, VECTORS, fair=False),
+        samplers.Pools(samplers.HardDistractors(anywhere, VECTORS)),
         samplers.AcrossSplits(game, targets=test, distractors=train),
         samplers.Pools(anywhere),
     ):
         assert SKEWED[sampler.deal(catalog, 0, 0, np.arange(200)).candidates].all()
     with pytest.raises(rg.OptionError, match="would not follow"):
-        samplers.HardDistractors(anywhere, VECTORS, fair=True)
+        rg.GameLoader(catalog, samplers.HardDistractors(anywhere, VECTORS), 4)

@@ -65,6 +65,9 @@ def test_names_keep_their_signatures(release, catalog):
     with scenes.make_loader(catalog) as loader:
         new = surface.names(loader)
     old = recorded(release, "names.json")
+    hard = old["refgame.samplers.HardDistractors"]["keywords"]
+    if "fair" in hard:
+        hard["fair"] = "True"  # The changelog has the step.
     assert losses(old, new) == []
     assert list(required_keywords(new, old)) == []
 
@@ -104,7 +107,16 @@ def games_after(state, catalog, game):
 @each_scene("states")
 def test_a_state_continues_mid_epoch(release, name, catalog):
     state = recorded(release, f"state-{name}.json")
-    games = games_after(state, catalog, scenes.rules(catalog)[name])
+    game = scenes.rules(catalog)[name]
+    if name == "mixed":  # Its games gave their targets away, and are gone.
+        with pytest.raises(rg.StateError, match=r"CHANGELOG.*set_epoch\(state\['epoch'\]\)"):
+            games_after(state, catalog, game)
+        return
+    if name == "hard":
+        with pytest.raises(rg.StateError, match=r"CHANGELOG.*fair=False"):
+            games_after(state, catalog, game)
+        game = rg.samplers.HardDistractors(game.game, game.embeddings, nearest=4, fair=False)
+    games = games_after(state, catalog, game)
     assert losses(EXPECTED[release]["states"][name], games) == []
 
 

@@ -50,6 +50,8 @@ class Dealer(Protocol):
     """Whether a batch's games share their candidates."""
     games_per_pool: int | None
     """The size that pools must have, or `None` if any size will do."""
+    is_searching: bool
+    """Whether a game may take a search of the catalog, so that few should be dealt ahead."""
 
     def describe(self) -> str:
         """A text for saved states, which differs between rules that give different games."""
@@ -62,6 +64,7 @@ class GameDealer:
     """The `Dealer` of a `Game`. By default, an epoch has one game for each sender."""
 
     games_per_pool: int | None = None
+    is_searching = False
 
     def __init__(
         self,
@@ -90,6 +93,11 @@ class GameDealer:
         dealer = copy(self)
         dealer._run = Dice.seeded(seed)
         return dealer
+
+    def distractors_of(self, dice: Dice, targets: Ints) -> Ints:
+        """`[targets, K - 1]` in no useful order, for any items that can be targets."""
+        assert self._distractors
+        return self._distractors(dice, targets)
 
     def describe(self) -> str:
         # Only what differs from the defaults, so that a later option changes no saved state.

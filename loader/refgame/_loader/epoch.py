@@ -118,7 +118,10 @@ class _Pass:
             self.drop_ahead()
             self._pending = self._planner.batches(self.schedule, self.epoch, step)
         self._ready_for = None
-        self._ahead.extend(islice(self._pending, self._depth - len(self._ahead)))
+        depth = self._depth
+        if step == 0 and self._planner.dealer.is_searching:
+            depth = 1  # The first batch should not wait for the searches of later ones.
+        self._ahead.extend(islice(self._pending, depth - len(self._ahead)))
         pending = self._ahead.popleft()
         following = self._ahead[0] if self._ahead else None
         self._ready_for = step + 1, process

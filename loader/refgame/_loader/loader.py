@@ -30,8 +30,9 @@ from .opened import Opened
 from .planner import Planner
 from .players import RECEIVER, gatherers_of
 from .position import Identity, Position
-from .sampler import Sampler, bind
+from .sampler import Sampler, bind, rules_of
 from .schedule import Schedule
+from .searches import Searches
 from .stats import COUNTS, Stats
 
 _DEFAULT_PIXELS = Pixels()
@@ -103,6 +104,7 @@ class GameLoader:
         self._world_size = None if world_size is None else whole("world_size", world_size, 1)
         self.columns = tuple(chosen_columns(catalog.columns, columns))
 
+        self._searches = Searches()
         self._bind(seed, games)
         self.seed = int(seed)
         require_batch_size(self._dealer, self.batch_size)
@@ -133,7 +135,7 @@ class GameLoader:
         for wanted in (self.sender_pixels, self.pixels):
             if isinstance(wanted, Features):
                 self._opened.features.expect(wanted, self._asked_device, self._decoder)
-        self._dealer = bind(self.game, self.catalog, seed, games)
+        self._dealer = bind(self.game, self.catalog, seed, games, self._searches)
 
     @property
     def games(self) -> int:
@@ -270,7 +272,7 @@ class GameLoader:
     def _identity(self) -> Identity:
         table = table_of(self.catalog)
         data = f"{len(table)} items in {len(table.classes_with_items)} classes, {table.fingerprint}"
-        return Identity(data, self._dealer.describe(), self.seed, self.games)
+        return Identity(data, rules_of(self._dealer), self.seed, self.games)
 
     @property
     def _schedule(self) -> Schedule:

@@ -30,6 +30,8 @@ from .schedule import Schedule
 _IMAGES_IN_FIRST_PLAN = 16_384
 _IMAGES_PER_PLAN = 49_152
 _MOST_STEPS_PER_PLAN = 256
+# Where each game takes a search, the trainer would wait for a large plan.
+_IMAGES_PER_SEARCHED_PLAN = 2048
 # Dealing one batch's games takes half as long as writing its pixels, and dealing many little more.
 _IMAGES_PER_KEPT_PLAN = 4096
 _MOST_STEPS_PER_KEPT_PLAN = 16
@@ -82,9 +84,13 @@ class Planner:
 
     def batches(self, schedule: Schedule, epoch: int, step: int) -> Iterator["PendingBatch"]:
         """From `step` to the epoch's end. Each one's rows are requested as it is yielded."""
-        most = self._steps_in(schedule, _IMAGES_IN_FIRST_PLAN, _MOST_STEPS_PER_PLAN)
-        next_plan: Callable[[], _Plan] = partial(_Plan, self, schedule, epoch, step, most)
-        most = self._steps_in(schedule, _IMAGES_PER_PLAN, _MOST_STEPS_PER_PLAN)
+        if self.dealer.is_searching:
+            first = 1
+            most = self._steps_in(schedule, _IMAGES_PER_SEARCHED_PLAN, _MOST_STEPS_PER_PLAN)
+        else:
+            first = self._steps_in(schedule, _IMAGES_IN_FIRST_PLAN, _MOST_STEPS_PER_PLAN)
+            most = self._steps_in(schedule, _IMAGES_PER_PLAN, _MOST_STEPS_PER_PLAN)
+        next_plan: Callable[[], _Plan] = partial(_Plan, self, schedule, epoch, step, first)
         while step < len(schedule):
             plan = next_plan()
             step += len(plan)

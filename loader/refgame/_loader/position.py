@@ -14,13 +14,27 @@ _OLD_SPLITS = (
 )
 
 
+class Rules(NamedTuple):
+    """How a saved state knows a loader's rules."""
+
+    inside_an_epoch: str
+    between_epochs: str
+    """It leaves out what may change from one epoch to the next, as a sampler's embeddings may."""
+    advice: tuple[str, ...] = ()
+    """For a user whose state has other rules."""
+
+
 class Identity(NamedTuple):
     """All that decides which game a position stands for."""
 
     data: str
-    rules: str
+    rules: Rules
     seed: int
     games: int
+
+    def as_saved(self, games_done: int) -> dict[str, int | str]:
+        rules = self.rules.inside_an_epoch if games_done else self.rules.between_epochs
+        return self._asdict() | {"rules": rules}
 
 
 @dataclass
@@ -96,7 +110,7 @@ class Position:
 
     def save(self, identity: Identity) -> dict[str, int | str]:
         where = {"version": VERSION, "epoch": self.epoch, "games_done": self.games_done}
-        return {**where, **identity._asdict()}
+        return {**where, **identity.as_saved(where["games_done"])}
 
     def load(self, state: Mapping[str, Any], identity: Identity) -> None:
         try:
@@ -104,13 +118,18 @@ class Position:
                 raise StateError(
                     f"the state has version {state['version']}, which needs a newer refgame"
                 )
+            expected = identity.as_saved(state["games_done"])
+            if state["rules"] == identity.rules.inside_an_epoch:  # The stricter text always does.
+                expected["rules"] = state["rules"]
             differences = [
                 f"its {name} is {state[name]!r}, but this loader's is {own!r}"
-                for name, own in identity._asdict().items()
+                for name, own in expected.items()
                 if state[name] != own
             ]
             if state["data"] != identity.data:
                 differences.append(_OLD_SPLITS)
+            if state["rules"] != expected["rules"]:
+                differences += identity.rules.advice
             if differences:
                 raise StateError(f"the state is from other games: {'; '.join(differences)}")
             done = whole("games_done", state["games_done"], 0, identity.games)

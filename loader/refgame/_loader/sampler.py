@@ -16,11 +16,22 @@ from .._games.pools import require_full_pools
 from .._options import count, whole
 from .._runtime.locks import cached_property
 from .catalog import Catalog, table_of
+from .position import Rules
+from .searches import Searches
 
 Method = TypeVar("Method", bound=Callable[..., Deal])
 
 # The games by which a saved state knows a sampler that has no `len`.
 _GAMES_COMPARED = 256
+
+_IF_MINED_AGAIN = (
+    "inside an epoch, HardDistractors needs the embeddings that the epoch began with: save them "
+    "with the state, or begin the epoch again with `set_epoch(state['epoch'])`"
+)
+_IF_FROM_0_2 = (
+    "if refgame 0.2 or earlier saved it, see 'Samplers are fair' in CHANGELOG.md: HardDistractors "
+    "then needs `fair=False`, and other samplers go on with `set_epoch(state['epoch'])`"
+)
 
 
 @runtime_checkable
@@ -47,7 +58,13 @@ class Sampler(Protocol):
         """The games with these numbers. Each must depend on the arguments alone."""
 
 
-def bind(game: Game | Sampler, catalog: Catalog, seed: int, games: int | None) -> Dealer:
+def bind(
+    game: Game | Sampler,
+    catalog: Catalog,
+    seed: int,
+    games: int | None,
+    searches: Searches | None = None,
+) -> Dealer:
     """`games` is the length of an epoch, if the user has chosen one."""
     seed = whole("seed", seed, 0, 2**64 - 1)
     most = len(game) if isinstance(game, Sized) else None
@@ -56,7 +73,17 @@ def bind(game: Game | Sampler, catalog: Catalog, seed: int, games: int | None) -
         return GameDealer(table_of(catalog), game, seed, games, catalog.columns)
     if isinstance(game, type) or not isinstance(game, Sampler):
         raise OptionError(f"game must be a Game, FixedGames or a sampler with `deal`; got {game!r}")
-    return _SamplerDealer(game, catalog, seed, games)
+    return _SamplerDealer(game, catalog, seed, games, searches or Searches())
+
+
+def rules_of(dealer: Dealer) -> Rules:
+    """How a saved state knows a dealer's games."""
+    text = dealer.describe()
+    if not isinstance(dealer, _SamplerDealer):
+        return Rules(text, text)
+    if dealer.is_searching:
+        return Rules(text, dealer.apart_from_embeddings, (_IF_MINED_AGAIN, _IF_FROM_0_2))
+    return Rules(text, text, (_IF_FROM_0_2,))
 
 
 def deals_many_pools(deal: Method) -> Method:
@@ -71,7 +98,10 @@ def deals_many_pools(deal: Method) -> Method:
 class _SamplerDealer:
     """Makes a `Dealer` of a sampler, and checks each of its answers."""
 
-    def __init__(self, sampler: Sampler, catalog: Catalog, seed: int, games: int | None) -> None:
+    def __init__(
+        self, sampler: Sampler, catalog: Catalog, seed: int, games: int | None, searches: Searches
+    ) -> None:
+        self._searches = searches
         self._sampler = sampler
         self._catalog = catalog
         self._seed = seed
@@ -84,6 +114,10 @@ class _SamplerDealer:
         first = self._ask(0, np.arange(fewest)[None], is_pool=True if size else None)
         self.is_pool = first.candidates.ndim == 2
         self.images_per_game = (first.sender.size + first.candidates.size) // fewest
+        # That first game has made the sampler take its embeddings, if it has any.
+        searched = searches.rules()
+        self.is_searching = bool(searched)
+        self.apart_from_embeddings = f"{type(sampler).__name__} of {', '.join(searched)}"
 
     def describe(self) -> str:
         return self._description
@@ -99,7 +133,8 @@ class _SamplerDealer:
         )
 
     def _ask(self, epoch: int, numbers: Ints, is_pool: bool | None) -> Deal:
-        answer = self._sampler.deal(self._catalog, self._seed, epoch, numbers.flatten())
+        with self._searches.in_use():
+            answer = self._sampler.deal(self._catalog, self._seed, epoch, numbers.flatten())
         method = f"{type(self._sampler).__name__}.deal"
         return checked_deal(method, answer, numbers, len(self._catalog), is_pool)
 

@@ -1,6 +1,7 @@
 """Variants in where distractors come from."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -12,10 +13,11 @@ from .._arrays import Ints
 from .._errors import OptionError
 from .._features import Features
 from .._games.cast import Cast
-from .._games.dealer import Deal
+from .._games.dealer import Deal, shuffled
 from .._games.dice import Dice
 from .._games.game import Game
 from .._loader.catalog import Catalog, opened_of, table_of
+from .._loader.searches import search_of
 from .._options import as_array, instance_of, one_of, probability, whole
 from ._neighbours import Neighbours
 from ._variant import Variant, dealer_for
@@ -31,7 +33,9 @@ class _ForEachCatalog(WeakKeyDictionary[Catalog, Found]):
 
 
 class MixedDistractors(Variant):
-    """Each distractor is from the target's class with probability `p`, and else as in `game`.
+    """Each distractor is from the target's class with probability `p`.
+
+    Any two distractors share a class just as often, so a repeated class does not show the target.
 
     Example:
         catalog = rg.Catalog.open("refgame-demo/data")
@@ -46,84 +50,142 @@ class MixedDistractors(Variant):
         self.p = probability("p", p)
 
     def deal(self, catalog: Catalog, seed: int, epoch: int, numbers: Ints) -> Deal:
-        senders, usual = self._play(catalog, seed, epoch, numbers)
-        _, alike = self._play(catalog, seed, epoch, numbers, distractors="same_class")
+        size = self.game.candidates
+        senders, lineups = self._play(catalog, seed, epoch, numbers, distractors="classes")
         dice = self._dice(seed, epoch, numbers)
-        is_alike = dice.fork("alike").each(self.game.candidates).uniform() < self.p
-        return self._shuffled(dice, table_of(catalog), senders, np.where(is_alike, alike, usual))
+        firsts = self._firsts_of_classes(dice.fork("alike"))
+        games, places = np.nonzero(firsts != np.arange(size))
+        # Places with the same first have the same die, and each takes another of its classmates.
+        firsts = firsts[games, places]
+        mates = self._classmates(
+            catalog, dice[games].fork(firsts), lineups[games, firsts], size - 1
+        )
+        lineups[games, places] = mates[np.arange(len(games)), places - 1]
+        return self._shuffled(dice, table_of(catalog), senders, lineups)
+
+    def _firsts_of_classes(self, dice: Dice) -> Ints:
+        """For each place in each game, the first place that is to have the same class.
+
+        This is the Chinese restaurant process: a place joins an earlier one or starts a class, at
+        such odds that any two places are together with probability `p`, and none is special.
+        """
+        size = self.game.candidates
+        games = np.arange(len(dice.bits))
+        firsts = np.tile(np.arange(size), (len(games), 1))
+        for place in range(1, size):
+            own = dice.fork(place)
+            joins = own.fork("joins").uniform() < place * self.p / (place * self.p + 1 - self.p)
+            earlier = own.fork("whom").below(place)
+            firsts[:, place] = np.where(joins, firsts[games, earlier], place)
+        return firsts
 
 
 class HardDistractors(Variant):
-    """Distractors are among the target's `nearest` neighbours by cosine similarity.
+    """The candidates are an image and some of its nearest neighbours by cosine similarity.
+
+    The target is chosen only once they stand, uniformly among them, so they say nothing of which it
+    is. Items with many close neighbours therefore become targets more often.
 
     Args:
         game: Its distractors, `"any"`, `"other_class"` or `"same_class"`, limit the neighbours.
+            Unless its match is `"instance"`, they are from other classes, or they would be right.
         embeddings: A `Features`, or `[items, D]` in the catalog's order. Only the receiver's view
-            is used. A `Features` is encoded once for both the sampler and its loader.
+            is used. A loader keeps the values that they have when it is made.
         nearest: How many neighbours to draw from uniformly. By default K - 1, so all are shown.
-        fair: Choose the target only once the candidates stand, uniformly among them. They then say
-            nothing of which it is. Items with many close neighbours become targets more often.
+        fair: `False` plays the game's own targets, each among its neighbours, as some papers do.
+            A receiver can then find most of them with no message.
 
     Example:
         catalog = rg.Catalog.open("refgame-demo/data")
         embeddings = catalog.load(rg.Pixels(8)).flatten(1)  # Or a model's.
-        game = rg.Game(4, distractors="any")
-        sampler = rg.samplers.HardDistractors(game, embeddings, nearest=10, fair=True)
+        sampler = rg.samplers.HardDistractors(rg.Game(4, distractors="any"), embeddings)
         batch = rg.GameLoader(catalog, sampler, 8).batch(0)
     """
 
     def __init__(
-        self, game: Game, embeddings: Any, *, nearest: int | None = None, fair: bool = False
+        self, game: Game, embeddings: Any, *, nearest: int | None = None, fair: bool = True
     ) -> None:
         super().__init__(game, "any", "other_class", "same_class")
         one_of("fair", fair, (False, True))
-        if fair and game.weights is not None:
-            raise OptionError("with fair=True, the targets would not follow the game's weights")
         self.fair = fair
         least = game.candidates - 1
         self.nearest = least if nearest is None else whole("nearest", nearest, least)
-        is_features = isinstance(embeddings, Features)
-        self.embeddings = embeddings if is_features else as_array("embeddings", embeddings)
-        self._neighbours = _ForEachCatalog[Neighbours]()
+        if isinstance(embeddings, torch.Tensor):
+            embeddings = embeddings.detach()  # Not copied, so a later loader sees an update.
+        elif not isinstance(embeddings, Features):
+            embeddings = as_array("embeddings", embeddings)
+        self.embeddings = embeddings
+
+    def deal(self, catalog: Catalog, seed: int, epoch: int, numbers: Ints) -> Deal:
+        if self.fair and self.game.weights is not None:
+            raise OptionError(
+                "any candidate of HardDistractors may become the target, so targets would not "
+                "follow the game's weights: leave those out, or give up fairness with fair=False"
+            )
+        senders, lineups = self._around_targets(catalog, seed, epoch, numbers)
+        dice = self._dice(seed, epoch, numbers)
+        if self.fair:
+            order = dice.fork("target").order(self.game.candidates)
+            lineups = np.take_along_axis(lineups, order, axis=1)
+            senders = self._cast(catalog, seed).senders_of(dice.fork("sender"), lineups[:, 0])
+        return self._shuffled(dice, table_of(catalog), senders, lineups)
+
+    def _candidates(self, catalog: Catalog, seed: int, epoch: int, numbers: Ints) -> Ints:
+        """For `Pools`, which makes a target of each, and so can take a game with weights."""
+        _, lineups = self._around_targets(catalog, seed, epoch, numbers)
+        return shuffled(self._dice(seed, epoch, numbers), lineups)[0]
+
+    def _around_targets(
+        self, catalog: Catalog, seed: int, epoch: int, numbers: Ints
+    ) -> tuple[Ints, Ints]:
+        """The game's own senders, and line-ups of their targets and then neighbours of those."""
+        neighbours = search_of(self, catalog, partial(self._start_search, catalog))
+        senders, lineups = self._play(catalog, seed, epoch, numbers)
+        nearest = neighbours.of(lineups[:, 0])
+        order = self._dice(seed, epoch, numbers).fork("nearest").order(nearest.shape[1])
+        chosen = order[:, : self.game.candidates - 1]
+        lineups[:, 1:] = np.take_along_axis(nearest, chosen, axis=1)
+        return senders, lineups
+
+    def _start_search(self, catalog: Catalog) -> Neighbours:
+        dealer = dealer_for(catalog, self.game, 0)
+        among: str = self.game.distractors
+        if self.game.match != "instance":
+            among = "other_class"
+        if self.fair and among == "other_class":
+            # If any candidate may become the target, no two may share a class.
+            among = "classes"
+        rules = f"{dealer.describe()} with nearest={self.nearest}, fair={self.fair}"
+        return Neighbours(dealer.cast, self._rows(catalog, dealer.cast), self.nearest, among, rules)
 
     def _rows(self, catalog: Catalog, cast: Cast) -> NDArray[Any]:
-        """The embeddings as `[items, D]`."""
+        """The embeddings' present values, as `[items, D]`."""
+        if isinstance(self.embeddings, torch.Tensor):
+            return _on_host(self.embeddings)
         if not isinstance(self.embeddings, Features):
             return np.asarray(self.embeddings)
         items = cast.receivers.items
         found = opened_of(catalog).features_on_host(self.embeddings, cast.table.records[items])
         if found.is_complex():
             found = torch.view_as_real(found)
-        # NumPy has no bfloat16.
-        found = found.flatten().to(torch.promote_types(found.dtype, torch.float32))
+        values = _on_host(found.to(torch.promote_types(found.dtype, torch.float32)))
         # The other view's rows are never written, and so take no memory.
-        rows = np.zeros((len(catalog), len(found) // len(items)), found.numpy().dtype)
-        rows[items] = found.view(len(items), -1).numpy()
+        rows = np.zeros((len(catalog), values.size // len(items)), values.dtype)
+        rows[items] = values.reshape(len(items), -1)
         return rows
 
-    def deal(self, catalog: Catalog, seed: int, epoch: int, numbers: Ints) -> Deal:
-        cast = self._cast(catalog, seed)
-        if catalog not in self._neighbours:
-            # If any candidate may become the target, no two may share a class.
-            one_per_class = self.fair and self.game.distractors == "other_class"
-            rows = self._rows(catalog, cast)
-            self._neighbours[catalog] = Neighbours(cast, rows, self.nearest, one_per_class)
-        senders, lineups = self._play(catalog, seed, epoch, numbers)
-        dice = self._dice(seed, epoch, numbers)
-        chosen = dice.fork("nearest").order(self.nearest)[:, : self.game.candidates - 1]
-        neighbours = self._neighbours[catalog].of(lineups[:, 0])
-        lineups[:, 1:] = np.take_along_axis(neighbours, chosen, axis=1)
-        if self.fair:
-            order = dice.fork("target").order(self.game.candidates)
-            lineups = np.take_along_axis(lineups, order, axis=1)
-            senders = cast.senders_of(dice.fork("sender"), lineups[:, 0])
-        return self._shuffled(dice, table_of(catalog), senders, lineups)
+
+def _on_host(tensor: torch.Tensor) -> NDArray[Any]:
+    if tensor.is_floating_point() and tensor.itemsize < 4:  # NumPy has no bfloat16 or float8.
+        tensor = tensor.cpu().float()
+    return as_array("embeddings", tensor)
 
 
 class AcrossSplits(Variant):
     """Senders and targets come from one split, and distractors from another.
 
-    The loader takes a catalog that holds both, and the item numbers are that catalog's.
+    The loader takes a catalog that holds both, and the item numbers are that catalog's. A receiver
+    that can tell the splits apart needs no message.
 
     Example:
         catalog = rg.Catalog.open("refgame-demo/data")

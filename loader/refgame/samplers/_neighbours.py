@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays import Floats, Ints
+from .._arrays import Flags, Floats, Ints
 from .._errors import OptionError
 from .._games.cast import Cast
 from .._runtime.limits import require_memory
@@ -14,40 +14,50 @@ from .._runtime.limits import require_memory
 # float64, in whatever order a machine does it.
 _SCALE = 2**15
 _SCORES_AT_ONCE = 2**22
+_VALUES_SCALED_AT_ONCE = 2**16
 
 
 class Neighbours:
-    """Each item's `count` nearest possible targets by cosine, of those that the game's rule allows.
+    """Each possible target's `count` nearest others by cosine. It keeps a copy of the embeddings.
 
-    With `one_per_class`, only the nearest of each class counts.
+    `among` limits them as a game's `distractors` does. With `"classes"`, only the nearest of each
+    other class counts, and there are fewer than `count` if the classes are too few.
     """
 
     def __init__(
-        self, cast: Cast, embeddings: NDArray[Any], count: int, one_per_class: bool
+        self, cast: Cast, embeddings: NDArray[Any], count: int, among: str, rules: str
     ) -> None:
         table = cast.table
-        has_rows = embeddings.ndim == 2 and len(embeddings) == len(table)
+        has_rows = embeddings.ndim == 2 and len(embeddings) == len(table) and embeddings.size > 0
         if not has_rows or embeddings.dtype.kind not in "iuf":
             raise OptionError(
                 f"embeddings must be numbers of shape [{len(table)}, D], a row for each item; "
                 f"got {embeddings.dtype} of shape {list(embeddings.shape)}"
             )
-        self._table = table
-        self._rule = cast.game.distractors
-        self._embeddings = embeddings
+        self.rules = rules
+        self._labels = table.labels
+        self._instances = table.instances
+        self._among = among
         # The items to search: one of each instance that can be a target.
         receivers = cast.receivers
-        self._gallery = receivers.items[receivers.by_instance.start[cast.instance_weights > 0]]
-        if one_per_class:
+        can_be_target = cast.instance_weights > 0
+        self._gallery = receivers.items[receivers.by_instance.start[can_be_target]]
+        if among == "classes":
             self._gallery = self._gallery[np.argsort(table.labels[self._gallery], kind="stable")]
-        self._vectors = self._scaled(self._gallery)
 
         sizes = np.bincount(table.labels[self._gallery])
         sizes = sizes[sizes > 0]
-        self._class_starts = np.cumsum(sizes) - sizes if one_per_class else None
-        _require_enough(count, self._rule, sizes, one_per_class)
+        self._class_starts = np.cumsum(sizes) - sizes
+        count = _checked_count(count, cast.game.candidates, among, sizes)
         require_memory(len(table) * count * 8, f"nearest={count} for {len(table):,} items")
         self._found = np.full((len(table), count), -1, np.int64)  # -1 until it is searched for.
+
+        # The gallery's vectors come first, and then those of its instances' other items.
+        targets = receivers.items[can_be_target[table.instances[receivers.items]]]
+        kept = np.concatenate([self._gallery, np.setdiff1d(targets, self._gallery)])
+        self._vectors = _scaled(embeddings, kept)
+        self._row_of = np.zeros(len(table), np.int64)
+        self._row_of[kept] = np.arange(len(kept))
 
     def of(self, items: Ints) -> Ints:
         """`[items, count]`, the nearest first."""
@@ -59,48 +69,63 @@ class Neighbours:
         return self._found[items]
 
     def _search(self, items: Ints) -> Ints:
-        table = self._table
         gallery = self._gallery
-        barred = table.instances[items, None] == table.instances[gallery]
-        if self._rule == "other_class":
-            barred |= table.labels[items, None] == table.labels[gallery]
-        elif self._rule == "same_class":
-            barred |= table.labels[items, None] != table.labels[gallery]
-        distances = -(self._scaled(items) @ self._vectors.T).astype(np.int64)
-        distances[barred] = 2 * _SCALE**2  # Farther than any two vectors can be.
-
+        products = self._vectors[self._row_of[items]] @ self._vectors[: len(gallery)].T
+        ranked = products.astype(np.int64)
+        ranked[self._barred(items)] = -2 * _SCALE**2  # Less than any two vectors give.
         # The place in the gallery goes into the lowest digits. It breaks ties, and is read back.
-        ranked = distances * len(gallery) + np.arange(len(gallery))
-        if self._class_starts is not None:
+        ranked *= -len(gallery)
+        ranked += np.arange(len(gallery))
+        if self._among == "classes":
             ranked = np.minimum.reduceat(ranked, self._class_starts, axis=1)
         count = self._found.shape[1]
-        nearest: Ints = np.sort(np.partition(ranked, count - 1, axis=1)[:, :count], axis=1)
+        ranked.partition(count - 1, axis=1)
+        nearest: Ints = np.sort(ranked[:, :count], axis=1)
         return gallery[nearest % len(gallery)]
 
-    def _scaled(self, items: Ints) -> Floats:
-        vectors = self._embeddings[items].astype(np.float64)
+    def _barred(self, items: Ints) -> Flags:
+        """`[items, gallery]`: which may not be neighbours."""
+        barred: Flags = self._instances[items, None] == self._instances[self._gallery]
+        if self._among == "same_class":
+            barred |= self._labels[items, None] != self._labels[self._gallery]
+        elif self._among != "any":
+            barred |= self._labels[items, None] == self._labels[self._gallery]
+        return barred
+
+
+def _scaled(embeddings: NDArray[Any], items: Ints) -> Floats:
+    """These items' vectors, as whole numbers of about the length `_SCALE`."""
+    scaled = np.empty((len(items), embeddings.shape[1]))
+    step = max(1, _VALUES_SCALED_AT_ONCE // embeddings.shape[1])
+    for start in range(0, len(items), step):
+        chunk = items[start : start + step]
+        vectors = embeddings[chunk].astype(np.float64)
         largest = np.abs(vectors).max(axis=1, keepdims=True)
-        bad = items[~(np.isfinite(largest) & (largest > 0))[:, 0]]
+        bad = chunk[~(np.isfinite(largest) & (largest > 0))[:, 0]]
         if bad.size:
             raise OptionError(f"the embedding of item {bad[0]} is all zeros or not finite")
         # Rounding first makes the sum of squares exact too.
         vectors = np.rint(vectors / largest * _SCALE)
         lengths = np.sqrt((vectors**2).sum(axis=1, keepdims=True))
-        scaled: Floats = np.rint(vectors / lengths * _SCALE)
-        return scaled
+        scaled[start : start + step] = np.rint(vectors / lengths * _SCALE)
+    return scaled
 
 
-def _require_enough(count: int, rule: str, class_sizes: Ints, one_per_class: bool) -> None:
-    if one_per_class:
-        fewest = len(class_sizes) - 1
-    elif rule == "other_class":
+def _checked_count(count: int, candidates: int, among: str, class_sizes: Ints) -> int:
+    if among == "classes":
+        if len(class_sizes) < candidates:
+            raise OptionError(
+                f"these hard distractors each need a class of their own, so {candidates} "
+                f"candidates need as many classes, but there are {len(class_sizes)}: use fewer "
+                "candidates, or match='instance' with distractors='any'"
+            )
+        return min(count, len(class_sizes) - 1)
+    if among == "other_class":
         fewest = class_sizes.sum() - class_sizes.max()
-    elif rule == "same_class":
+    elif among == "same_class":
         fewest = class_sizes.min() - 1
     else:
         fewest = class_sizes.sum() - 1
     if fewest < count:
-        detail = ", one from each other class" if one_per_class else ""
-        raise OptionError(
-            f"nearest={count}, but some targets have only {fewest} neighbours{detail}"
-        )
+        raise OptionError(f"nearest={count}, but some targets have only {fewest} neighbours")
+    return count

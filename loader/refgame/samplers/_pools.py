@@ -55,7 +55,9 @@ class Pools(Variant):
         cast = self._cast(catalog, seed)
         # Pool n is the line-up of game n.
         pool_numbers = whole_pools(numbers, size)
-        if self._sampler:
+        if type(self._sampler) is HardDistractors:  # A subclass may have its own `deal`.
+            members = self._sampler._candidates(catalog, seed, epoch, pool_numbers)
+        elif self._sampler:
             members = self._sampler.deal(catalog, seed, epoch, pool_numbers).candidates
         else:
             _, members = self._play(catalog, seed, epoch, pool_numbers)

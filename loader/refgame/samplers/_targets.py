@@ -7,6 +7,7 @@ import numpy as np
 from .._arrays import Flags, Ints
 from .._errors import OptionError
 from .._games.dealer import Deal
+from .._games.dice import Dice
 from .._games.game import Game
 from .._loader.catalog import Catalog, table_of
 from .._options import one_of, probability, whole
@@ -78,6 +79,9 @@ class SeveralTargets(Variant):
     receiver's first. With `shared`, both see the same images, in different orders. Without it,
     they have none in common.
 
+    The distractors also come in sets of `targets` from one class, so K must be a multiple of that.
+    With `distractors="other_class"` they come one by one, and a repeated class shows the targets.
+
     Example:
         catalog = rg.Catalog.open("refgame-demo/data")
         sampler = rg.samplers.SeveralTargets(rg.Game(6), targets=2)
@@ -94,22 +98,45 @@ class SeveralTargets(Variant):
         self.shared = shared
 
     def deal(self, catalog: Catalog, seed: int, epoch: int, numbers: Ints) -> Deal:
-        size = self.game.candidates
-        sets = 1 if self.shared else 2
-        # Two games with the same target: one gives its class's images, the other the distractors.
-        play = partial(self._play, catalog, seed, epoch, numbers, match="instance")
-        _, right = play(candidates=sets * self.targets, distractors="same_class")
-        _, lineups = play(candidates=sets * (size - self.targets) + 1)
-        wrong = lineups[:, 1:]
         dice = self._dice(seed, epoch, numbers)
+        draw = self._in_sets if self.game.distractors == "classes" else self._one_by_one
+        right, wrong = draw(catalog, seed, epoch, numbers)
 
         def seen_by(player: int) -> tuple[Ints, Flags]:
             own = slice(None) if self.shared else slice(player, None, 2)
             images = np.column_stack([right[:, own], wrong[:, own]])
-            order = dice.fork(player).order(size)
+            order = dice.fork(player).order(self.game.candidates)
             return np.take_along_axis(images, order, axis=1), order < self.targets
 
         sender, sender_mask = seen_by(0)
         candidates, correct = seen_by(1)
         info = {"sender_mask": sender_mask, "correct": correct}
         return Deal(sender, candidates, correct.argmax(axis=1), info)
+
+    def _in_sets(self, catalog: Catalog, seed: int, epoch: int, numbers: Ints) -> tuple[Ints, Ints]:
+        """The right and the wrong images. Players who share none take turns along each row."""
+        classes, left_over = divmod(self.game.candidates, self.targets)
+        if left_over:
+            raise OptionError(
+                f"the {self.targets} targets would stand out as the most common class, unless the "
+                f"candidates are a multiple of {self.targets}; got {self.game.candidates}. To play "
+                "such games all the same, use distractors='other_class'"
+            )
+        per_class = self.targets if self.shared else 2 * self.targets
+        _, lineups = self._play(catalog, seed, epoch, numbers, match="instance", candidates=classes)
+        firsts = lineups.ravel()
+        dice = Dice(self._dice(seed, epoch, numbers).fork("sets").each(classes).bits.ravel())
+        mates = self._classmates(catalog, dice, firsts, per_class - 1)
+        images = np.column_stack([firsts, mates]).reshape(len(numbers), -1)
+        return images[:, :per_class], images[:, per_class:]
+
+    def _one_by_one(
+        self, catalog: Catalog, seed: int, epoch: int, numbers: Ints
+    ) -> tuple[Ints, Ints]:
+        """As `_in_sets`, with distractors from any other classes."""
+        copies = 1 if self.shared else 2
+        # Two games with the same target: one gives its class's images, the other the distractors.
+        play = partial(self._play, catalog, seed, epoch, numbers, match="instance")
+        _, right = play(candidates=copies * self.targets, distractors="same_class")
+        _, lineups = play(candidates=copies * (self.game.candidates - self.targets) + 1)
+        return right, lineups[:, 1:]

@@ -68,6 +68,15 @@ class Variant:
         order = np.argsort(is_distractor, axis=1, kind="stable")
         return dealt.sender[0], np.take_along_axis(candidates, order, axis=1)
 
+    def _classmates(self, catalog: Catalog, dice: Dice, items: Ints, count: int) -> Ints:
+        """For each item, `count` other instances of its class, in a random order.
+
+        They are weighted as targets are, so nothing shows which item they were drawn for.
+        """
+        game = replace(self.game, candidates=count + 1, match="instance", distractors="same_class")
+        mates = dealer_for(catalog, game, 0).distractors_of(dice.fork("mates"), items)
+        return np.take_along_axis(mates, dice.fork("order").order(count), axis=1)
+
     def _shuffled(self, dice: Dice, table: Table, senders: Ints, lineups: Ints) -> Deal:
         """The finished games, from line-ups with the target first."""
         candidates, target = shuffled(dice, lineups)
