@@ -37,7 +37,7 @@ from ._rows.store import Store
 from ._runtime.buffers import BufferPool
 from ._runtime.limits import default_threads as default_threads
 from ._runtime.locks import Lock as Lock
-from ._runtime.threads import unless_abandoned as unless_abandoned
+from ._runtime.threads import in_parallel, unless_abandoned as unless_abandoned
 from ._table.columns import holds_texts as holds_texts
 from ._table.narrow import class_names
 from ._table.serialize import table_to_arrays
@@ -131,6 +131,17 @@ class Served:
         if replicas:
             store = self._stores.standing_in(store, replicas)
         return self._copier(store).submit(self._table.records[items]).result()
+
+    @property
+    def keys_are_positions(self) -> bool:
+        return self._source.keys_are_positions
+
+    def digests_of(self, items: list[int]) -> torch.Tensor:
+        """The hashes that fixed games know these items by, with their bits as int64."""
+        records, places = np.unique(self._table.records[items], return_inverse=True)
+        chunks = in_parallel(self._source.digests_of, records, 1)
+        digests = np.array([digest for _, chunk in chunks for digest in chunk], np.uint64)
+        return torch.from_numpy(digests[places].view(np.int64))
 
     def newly_decoded(self) -> int:
         """How many images have been decoded since the last call."""

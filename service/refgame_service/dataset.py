@@ -95,6 +95,8 @@ class Dataset:
             "columns": "1",  # The version of that route.
             "formats": json.dumps({str(wanted): used for wanted, used in served.items()}),
         }
+        if self._data.keys_are_positions:
+            facts["keys_are_positions"] = "1"
         if vectors:
             facts["vectors"] = json.dumps([vectors.shape, wire.TYPE_NAMES[vectors.dtype]])
         packed = self._data.table_arrays(parts.operators_splits)
@@ -176,6 +178,10 @@ class Dataset:
         whole("an item", max(numbers), 0, len(self.catalog) - 1)
         rows = self._data.images(self.served(query), numbers, replicas)
         return Body(wire.encode({"items": torch.tensor(numbers), "images": rows}, {}))
+
+    def digests(self, numbers: list[int]) -> Body:
+        whole("an item", max(numbers), 0, len(self.catalog) - 1)
+        return Body(wire.encode({"digests": self._data.digests_of(numbers)}, {}))
 
     def preview(self, query: GameQuery) -> Body:
         if self.vectors:

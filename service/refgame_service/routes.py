@@ -146,6 +146,12 @@ def make_router(datasets: Mapping[str, Dataset], builder: Builder) -> APIRouter:
         build = partial(dataset.images, query, body.items, replicas)
         return LargeReply(builder, dataset, size, build)
 
+    @router.post("/{name}/digests", **_documented("Safetensors: `digests`", SAFETENSORS))
+    async def digests(dataset: Named, body: Items) -> Response:
+        """A hash of each item's contents, as int64, by which fixed games know their data."""
+        size = len(body.items) * INFO_BYTES
+        return LargeReply(builder, dataset, size, partial(dataset.digests, body.items))
+
     @router.get("/{name}/preview.png", **_documented("A contact sheet", "image/png"))
     async def preview(dataset: Named, query: Annotated[GameQuery, Query()]) -> Response:
         """Some games, with each target framed."""

@@ -90,10 +90,11 @@ class Rules(_Strict):
         description="Where the other candidates come from: each from a class of its own, from any "
         "but the target's, from the target's, from anywhere, or from the batch's other targets",
     )
-    draw: Literal["epoch", "class", "each_class"] = Field(
-        "epoch",
+    draw: Literal["epoch", "class", "each_class"] | None = Field(
+        None,
         description="How senders are drawn: each once in an epoch, from a random class, or from "
-        "each class in turn",
+        "each class in turn. By default as `epoch`, but no class holds more than 1/K of the "
+        "targets.",
     )
     shuffle: bool = Field(
         True,

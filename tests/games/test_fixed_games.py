@@ -72,7 +72,7 @@ def test_an_unknown_class_is_named_with_its_line(accented, tmp_path):
         (PAIRS.replace("a/2", "a/3").encode(), "line 2: the catalog has no 'a/3_img.jpg'"),
         (f"{PAIRS}the end".encode(), "line 3: a line needs"),
         (f"#{PAIRS}".encode(), "line 1: the catalog has no '#a/1_img.jpg'"),
-        (VERSION_1.replace("version 1", "version 4").encode(), "needs a newer refgame"),
+        (VERSION_1.replace("version 1", "version 5").encode(), "needs a newer refgame"),
         (VERSION_1.replace("_0", "_3").encode(), "line 2: the header needs candidate_0"),
         (VERSION_1.replace("candidate_2", "last").encode(), "line 3: 'c/1_img.jpg' is in a column"),
         (VERSION_1.replace(",0,", ",0,0,").encode(), "line 4: it has 6 fields"),
@@ -106,10 +106,11 @@ def test_sampled_games_survive_a_file_with_any_names(tmp_path, rules):
     folders = ["# a b", 'c, "d"; e', " f\tg", "sender,target"]
     root = write_images(tmp_path / "data", [f"{f}/{n} x.png" for f in folders for n in range(3)])
     catalog, game = rg.Catalog.open(root), rg.Game(3, **rules)
-    rg.FixedGames.sample(catalog, game, 25, seed=4).write(tmp_path / "games.csv")
+    sampled = rg.FixedGames.sample(catalog, game, 25, seed=4)
+    sampled.write(tmp_path / "games.csv")
     fixed = rg.GameLoader(catalog, rg.FixedGames.read(tmp_path / "games.csv", catalog), 10)
     for _ in range(2):
-        assert_same_batches(fixed, rg.GameLoader(catalog, game, 10, seed=4, games=25))
+        assert_same_batches(fixed, rg.GameLoader(catalog, sampled, 10))
 
 
 @pytest.mark.parametrize("world_size", [2, 3, 13])
@@ -147,7 +148,7 @@ def test_a_shared_pool_cannot_be_fixed_without_its_size(catalog):
 def test_freeze_writes_the_games_of_its_flags(catalog, paired_root, tmp_path):
     flags = ["--games", "7", "--candidates", "3", "--match", "class", "--seed", "5"]
     assert main(["freeze", str(paired_root), "-o", str(tmp_path / "val.csv"), *flags]) == 0
-    expected = played(catalog, rg.Game(3, match="class"), games=7, seed=5)
+    expected = played(catalog, rg.FixedGames.sample(catalog, rg.Game(3, match="class"), 7, seed=5))
     assert played(catalog, rg.FixedGames.read(tmp_path / "val.csv", catalog)) == expected
 
 
@@ -156,7 +157,8 @@ def test_freeze_writes_pools_of_the_size_that_it_is_given(catalog, paired_root, 
     assert main([*command, "--distractors", "batch"])
     assert "--games-per-pool" in capsys.readouterr().err
     assert main([*command, "--distractors", "batch", "--games-per-pool", "4"]) == 0
-    games = rg.Game(distractors="batch"), rg.FixedGames.read(tmp_path / "val.csv", catalog)
+    sampled = rg.FixedGames.sample(catalog, rg.Game(distractors="batch"), 8, games_per_pool=4)
+    games = sampled, rg.FixedGames.read(tmp_path / "val.csv", catalog)
     drawn, read = (
         [batch.info["candidate_index"].tolist() for batch in rg.GameLoader(catalog, g, 4, games=8)]
         for g in games

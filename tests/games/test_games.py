@@ -16,7 +16,7 @@ from support.helpers import make_table
     views=st.tuples(*[st.sampled_from(["photo", "sketch", None])] * 2),
     match=st.sampled_from(MATCHES),
     distractors=st.sampled_from(DISTRACTORS),
-    draw=st.sampled_from(["epoch", "class", "each_class"]),
+    draw=st.sampled_from([None, "epoch", "class", "each_class"]),
     seed=st.integers(0, 2**64 - 1),
 )
 def test_every_game_follows_its_rules(sketches, size, views, match, distractors, draw, seed):
@@ -43,10 +43,13 @@ def test_every_game_follows_its_rules(sketches, size, views, match, distractors,
     right = {
         "instance": same_thing,
         "class": same_class,
-        "other_instance": same_class & ~same_thing,
+        "other_instance": same_class,
     }
     is_target = np.arange(candidates.shape[1]) == target[:, None]
     assert right[match][is_target].all()
+    if match == "other_instance":
+        assert not same_thing[is_target].any()
+        assert distractors == "batch" or not (same_thing.any() or same_class.all(axis=1).any())
     assert np.array_equal(right[match], info.get("correct", is_target))
     if distractors == "classes":
         assert all_distinct(table.labels[candidates])

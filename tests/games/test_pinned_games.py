@@ -35,8 +35,8 @@ DIGESTS = {
     ("other_instance", "classes", "class"): "218f0f4dc7c6",
     ("other_instance", "other_class", "epoch"): "f8cb3971b243",
     ("other_instance", "other_class", "class"): "9f0bbc8ccc5d",
-    ("other_instance", "any", "epoch"): "1c51ccfcf99e",
-    ("other_instance", "any", "class"): "8507a28a0b2a",
+    ("other_instance", "any", "epoch"): "0fcebdcc9d5f",
+    ("other_instance", "any", "class"): "541dad35e12a",
     ("other_instance", "batch", "epoch"): "1c980d417658",
     ("other_instance", "batch", "class"): "d70d4660943b",
 }
@@ -114,7 +114,7 @@ def test_an_unshuffled_pool_is_pinned():
 
 
 def test_the_first_games_of_a_seed():
-    games = deal(UNEVEN, rg.Game(3), 4, seed=1)[:3]
+    games = deal(UNEVEN, rg.Game(3, draw="epoch"), 4, seed=1)[:3]
     assert [column.tolist() for column in games] == [
         [7, 219, 11, 137],
         [[5, 199, 25], [82, 48, 217], [0, 9, 194], [82, 136, 12]],

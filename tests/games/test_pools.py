@@ -189,8 +189,9 @@ def test_a_users_pool_marks_copies_and_augments_each_on_its_own(catalog):
 @pytest.mark.parametrize("game", [BY_CLASS, ONE_CLASS, Twice()])
 def test_fixed_pools_replay_a_loader_through_a_file_and_through_arrays(game, tmp_path):
     size = getattr(game, "games_per_pool", 5)
-    batches = list(rg.GameLoader(CATALOG, game, size, games=30, seed=2))
-    rg.FixedGames.sample(CATALOG, game, 30, seed=2, games_per_pool=size).write(tmp_path / "p.csv")
+    sampled = rg.FixedGames.sample(CATALOG, game, 30, seed=2, games_per_pool=size)
+    sampled.write(tmp_path / "p.csv")
+    batches = list(rg.GameLoader(CATALOG, sampled, size))
     *arrays, correct = (
         stacked(batches, field)
         for field in ("sender_index", "candidate_index", "target", "correct")

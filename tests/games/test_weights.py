@@ -60,11 +60,12 @@ def test_a_receiver_that_knows_the_weights_stays_at_chance(rules):
     assert blind_accuracy(TABLE, game) == pytest.approx(0.25, abs=0.006)
 
 
-def test_the_heaviest_item_wins_its_share_if_that_is_above_chance():
+@pytest.mark.parametrize(("draw", "score"), [("epoch", 0.4), (None, 0.25)])
+def test_the_default_draw_evens_out_an_item_whose_share_is_above_chance(draw, score):
     weights = np.ones(len(TABLE))
     weights[PHOTOS[:2]] = 78 * 0.4 / 0.3, 78
-    game = rg.Game(4, distractors="any", weights=weights)
-    assert blind_accuracy(TABLE, game) == pytest.approx(0.4, abs=0.006)
+    game = rg.Game(4, distractors="any", draw=draw, weights=weights)
+    assert blind_accuracy(TABLE, game) == pytest.approx(score, abs=0.006)
 
 
 @pytest.mark.filterwarnings("ignore:never ")
@@ -76,7 +77,7 @@ def test_the_heaviest_item_wins_its_share_if_that_is_above_chance():
     receiver=st.sampled_from(["photo", "sketch"]),
     match=st.sampled_from(MATCHES),
     distractors=st.sampled_from(DISTRACTORS),
-    draw=st.sampled_from(["epoch", "class", "each_class"]),
+    draw=st.sampled_from([None, "epoch", "class", "each_class"]),
 )
 def test_any_skew_gives_legal_games(sketches, values, size, receiver, match, distractors, draw):
     table = make_table(sketches)
@@ -142,7 +143,7 @@ def with_first(value, rest=1.0):
 def test_bad_weights_are_refused(weights, distractors, message):
     catalog = CATALOG.with_columns(name=list(CATALOG.keys))
     with pytest.raises(rg.OptionError, match=message):
-        rg.GameLoader(catalog, rg.Game(distractors=distractors, weights=weights), 8)
+        rg.GameLoader(catalog, rg.Game(distractors=distractors, draw="epoch", weights=weights), 8)
 
 
 def test_a_weighted_item_that_nobody_sends_is_named():

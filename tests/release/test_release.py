@@ -8,6 +8,7 @@ import dataclasses
 import json
 import os
 import pickle
+import re
 import shutil
 import struct
 import types
@@ -31,6 +32,15 @@ def recorded(release, name):
     return json.loads((scenes.HERE / release / name).read_bytes())
 
 
+def from_changelog(name):
+    """A function that an upgrade step defines."""
+    changelog = (scenes.HERE.parents[1] / "CHANGELOG.md").read_text()
+    start = changelog.index(f"def {name}")
+    names = {"rg": rg, "np": np, "dataclasses": dataclasses}
+    exec(changelog[start : changelog.index("\n\n\n", start)], names)
+    return names[name]
+
+
 EXPECTED = {release: recorded(release, "expected.json") for release in RELEASES}
 each_release = pytest.mark.parametrize("release", RELEASES)
 
@@ -49,6 +59,8 @@ def losses(old, new, place=""):
         return gone + [loss for k in kept for loss in losses(old[k], new[k], f"{place}/{k}")]
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         return losses(dict(enumerate(old)), dict(enumerate(new)), place)
+    if re.search("draw(/default)?$", place) and str(new) == "None":
+        return []  # The default was "epoch", which the changelog now has users spell out.
     return [] if old == new else [f"{place} was {old!r}, and is {new!r}"]
 
 
@@ -116,6 +128,13 @@ def test_a_state_continues_mid_epoch(release, name, catalog):
         with pytest.raises(rg.StateError, match=r"CHANGELOG.*fair=False"):
             games_after(state, catalog, game)
         game = rg.samplers.HardDistractors(game.game, game.embeddings, nearest=4, fair=False)
+    if name in ("weights", "fixed"):
+        with pytest.raises(rg.StateError, match=r"draw='epoch'.*sample_as_0_2.*CHANGELOG"):
+            games_after(state, catalog, game)
+    if name == "weights":
+        game = dataclasses.replace(game, draw="epoch")
+    elif name == "fixed":
+        game = from_changelog("sample_as_0_2")(catalog, scenes.GAME, 8)
     games = games_after(state, catalog, game)
     assert losses(EXPECTED[release]["states"][name], games) == []
 
@@ -134,11 +153,7 @@ def test_a_state_continues_on_the_items_of_its_split(release, name, catalog):
 
 @pytest.fixture(scope="module")
 def split_as_0_2():
-    changelog = (scenes.HERE.parents[1] / "CHANGELOG.md").read_text()
-    start = changelog.index("def split_as_0_2")
-    names = {"rg": rg, "np": np}
-    exec(changelog[start : changelog.index("\n\n\n", start)], names)
-    return names["split_as_0_2"]
+    return from_changelog("split_as_0_2")
 
 
 @each_scene("splits")
@@ -206,6 +221,8 @@ def test_pickled_options_load_and_work(release, catalog):
     """Trainers pickle these among their hyperparameters. A pickle names each class's module."""
     old = pickle.loads((scenes.HERE / release / "hyperparameters.pickle").read_bytes())
     new = scenes.hyperparameters()
+    # A pickle spells out the draw of its time, and so keeps its games.
+    new["weights"] = dataclasses.replace(new["weights"], draw="epoch")
     for name, options in old.items():
         assert options == new[name]
         assert hash(options) == hash(dataclasses.replace(options)) == hash(new[name])

@@ -62,6 +62,11 @@ class Cast:
         self.classes = np.flatnonzero(self.senders.by_class.length)
         """The classes that can hold a target."""
 
+    @property
+    def draws_classes(self) -> bool:
+        """Whether a game chooses its class first, so that all classes are equally likely."""
+        return self.game.draw in ("class", "each_class")
+
     def pairs(
         self, run: Dice, dice: Dice, epoch: int, games: int, numbers: Ints
     ) -> tuple[Ints, Ints]:
@@ -86,7 +91,7 @@ class Cast:
         return self._matching(self.senders, dice, targets)
 
     def _draw_senders(self, run: Dice, dice: Dice, epoch: int, games: int, numbers: Ints) -> Ints:
-        if self.game.draw == "epoch":
+        if not self.draws_classes:
             # One shuffle follows another across epochs, and the count of games must fit 64 bits.
             if games and epoch > _LAST_POSITION // games:
                 last = _LAST_POSITION // games
@@ -102,11 +107,14 @@ class Cast:
         # Each epoch starts a new shuffle, so that a batch with a game for each class has them all.
         return self.classes[endless_shuffles(run.fork(epoch), len(self.classes), numbers)]
 
+    def _classes_outside(self, dice: Dice, labels: Ints) -> Ints:
+        places = dice.fork("class").below(len(self.classes) - 1)
+        places += self.classes[places] >= labels  # Steps over the class to avoid.
+        return self.classes[places]
+
     def _senders_outside(self, dice: Dice, labels: Ints) -> Ints:
-        if self.game.draw != "epoch":
-            places = dice.fork("class").below(len(self.classes) - 1)
-            places += self.classes[places] >= labels  # Steps over the class to avoid.
-            return self.senders.of_class(dice.fork("item"), self.classes[places])
+        if self.draws_classes:
+            return self.senders.of_class(dice.fork("item"), self._classes_outside(dice, labels))
         start, count = self.senders.by_class.at(labels)
         places = dice.below(len(self.senders.items) - count)
         return self.senders.items[skipping(places, start, count)]
@@ -134,7 +142,7 @@ class Cast:
     def class_weights(self) -> Floats:
         """How often each class holds the target, up to a factor."""
         senders = self.senders.by_class.length
-        return (senders if self.game.draw == "epoch" else senders > 0).astype(np.float64)
+        return (senders > 0 if self.draws_classes else senders).astype(np.float64)
 
     @cached_property
     def instance_weights(self) -> Floats:
@@ -177,7 +185,7 @@ class Cast:
 
 
 def matches(table: Table, match: Match, senders: Ints, candidates: Ints) -> Flags:
-    """Whether each candidate could have been its sender's target."""
+    """Whether each candidate is a right answer. The sender's own instance always is one."""
 
     def same(column: Ints) -> Flags:
         # A pool compares all pairs, which is several times faster on narrow numbers.
@@ -185,8 +193,6 @@ def matches(table: Table, match: Match, senders: Ints, candidates: Ints) -> Flag
         equal: Flags = column[senders].astype(narrow) == column[candidates].astype(narrow)
         return equal
 
-    if match == "other_instance":
-        return same(table.labels) & ~same(table.instances)
     return same(table.instances if match == "instance" else table.labels)
 
 

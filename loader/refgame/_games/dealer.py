@@ -15,7 +15,9 @@ from .._table.table import Table
 from .cast import Cast, matches
 from .dice import Dice, ranks
 from .distractors import RULES
+from .evening import evened
 from .game import Game
+from .other_instance import StandIns
 from .pools import pooled
 from .weighted_cast import WeightedCast
 
@@ -52,6 +54,8 @@ class Dealer(Protocol):
     """The size that pools must have, or `None` if any size will do."""
     is_searching: bool
     """Whether a game may take a search of the catalog, so that few should be dealt ahead."""
+    is_fixed: bool
+    """Whether every epoch has the same games, which then keep their texts too."""
 
     def describe(self) -> str:
         """A text for saved states, which differs between rules that give different games."""
@@ -65,6 +69,7 @@ class GameDealer:
 
     games_per_pool: int | None = None
     is_searching = False
+    is_fixed = False
 
     def __init__(
         self,
@@ -78,7 +83,8 @@ class GameDealer:
         mixed = table.mixed_splits
         if mixed:
             warn(f"these games mix the splits {some(mixed)}: pass catalog.splits[name]")
-        self.cast = cast
+        self._given_cast = cast
+        self.cast = cast = evened(cast, game)
         self.games = games or len(cast.senders.items)
         self.is_pool = game.distractors == "batch"
         self.images_per_game = 2 if self.is_pool else 1 + game.candidates
@@ -87,6 +93,8 @@ class GameDealer:
         self._marks_answers = may_have_several_answers(game)
         if self._marks_answers:
             _require_wrong_answers(cast)
+        needs_mending = game.match == "other_instance" and game.distractors == "any"
+        self._stand_ins = StandIns(cast, game.candidates) if needs_mending else None
 
     def with_seed(self, seed: int) -> Self:
         """A cheap copy. It shares this dealer's tables, which do not depend on the seed."""
@@ -107,10 +115,18 @@ class GameDealer:
             for option in fields(game)
             if getattr(game, option.name) != option.default
         }
-        if isinstance(self.cast, WeightedCast):
-            changed["weights"] = self.cast.fingerprint  # A column's name would hide new values.
+        if game.draw == "epoch":  # It deals the default's games, unless those are evened out.
+            del changed["draw"]
+        given = self._given_cast
+        if isinstance(given, WeightedCast):
+            changed["weights"] = given.fingerprint  # A column's name would hide new values.
         options = ", ".join(f"{name}={value!r}" for name, value in changed.items())
-        return f"Game({options})"
+        text = f"Game({options})"
+        if self.cast is not given:
+            text += ", evened out"
+        if self._stand_ins:
+            text += ", without the sender's instance"
+        return text
 
     def deal(self, epoch: int, numbers: Ints) -> Deal:
         cast = self.cast
@@ -124,6 +140,8 @@ class GameDealer:
             candidates, target = pooled(dice, targets.reshape(shape), cast.game.shuffle)
         else:
             lineups = np.column_stack([targets, self._distractors(dice.fork("others"), targets)])
+            if self._stand_ins:
+                self._stand_ins.mend(dice.fork("stand-ins"), senders.ravel(), lineups)
             candidates, target = shuffled(dice, lineups)
             candidates = candidates.reshape(*shape, -1)
             target = target.reshape(shape)

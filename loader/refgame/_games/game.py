@@ -29,7 +29,9 @@ class Game:
             instance. `"batch"`: the batch's targets form one shared pool.
         draw: `"epoch"`: senders come from one shuffle of them all after another. `"class"`: a
             uniform class, then a uniform sender in it. `"each_class"`: likewise, but the classes
-            come from one shuffle of them all after another.
+            come from one shuffle of them all after another. `None` is `"epoch"`, except that a
+            class or instance with more than 1/K of the targets gives games to the others, as
+            picking it would beat chance.
         shuffle: `False` leaves a shared pool in the senders' order, so that `target` is
             `arange(B)` and the diagonal of a `[B, B]` score matrix is right.
         weights: A column's name, or a number for each item in the catalog's order. Each target is
@@ -49,7 +51,7 @@ class Game:
     receiver: View | None = "photo"
     match: Match = "instance"
     distractors: Distractors = "classes"
-    draw: Draw = "epoch"
+    draw: Draw | None = None
     shuffle: bool = True
     weights: Any = None
 
@@ -60,7 +62,7 @@ class Game:
         one_of("receiver", self.receiver, (*VIEWS, None))
         one_of("match", self.match, get_args(Match))
         one_of("distractors", self.distractors, get_args(Distractors))
-        one_of("draw", self.draw, get_args(Draw))
+        one_of("draw", self.draw, (*get_args(Draw), None))
         one_of("shuffle", self.shuffle, (False, True))
         if not self.shuffle and self.distractors != "batch":
             raise OptionError(

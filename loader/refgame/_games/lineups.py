@@ -11,7 +11,7 @@ from the rest of the first `reach`. A game picks a layer in proportion to what t
 target's rate, and draws the other members from it.
 
 A unit with more than 1/K of the weight cannot appear often enough. It is then in every line-up,
-which leaves the least bias possible.
+which leaves the least bias possible. The default draw has no such unit: see `evening.py`.
 """
 
 from collections.abc import Iterator
@@ -53,7 +53,7 @@ class Lineups:
                 continue
             members = self._ranked[start:stop]
             ranks = np.arange(stop - start)
-            rates = _rates(weights[members], size)
+            rates = capped_rates(weights[members], size)
             own = list(_layers(rates, size))
             # Reaches shrink from layer to layer, so a unit is in the first so many.
             layers_in_reach = np.searchsorted([-layer.reach for layer in own], -ranks)
@@ -88,7 +88,7 @@ class Lineups:
         return companions
 
 
-def _rates(weights: Floats, size: int) -> Floats:
+def capped_rates(weights: Floats, size: int) -> Floats:
     """Rates in proportion to the weights, which come heaviest first, but none above 1."""
     # Unlike `sum`, `cumsum` adds in one order on every machine.
     from_here_on = np.cumsum(weights[::-1])[::-1]

@@ -66,9 +66,9 @@ class WeightedCast(Cast):
 
         items = items[playable]
         # Where `draw` chooses the class, weights count only within it.
-        groups = np.zeros_like(items) if game.draw == "epoch" else table.labels[items]
+        groups = table.labels[items] if self.draws_classes else np.zeros_like(items)
         tickets = np.zeros(len(table), np.int64)
-        tickets[items] = _tickets(weights[playable], groups)
+        tickets[items] = tickets_for(weights[playable], groups)
         self.receivers = WeightedRoster(table, items, tickets)
         self.classes = np.flatnonzero(self.receivers.by_class.length)
         self.fingerprint = xxhash.xxh3_64_hexdigest(tickets.astype("<i8").tobytes())
@@ -78,10 +78,10 @@ class WeightedCast(Cast):
     ) -> tuple[Ints, Ints]:
         receivers = self.receivers
         own = dice.fork("target")
-        if self.game.draw == "epoch":
-            targets = receivers.holders(own.below(receivers.total))
-        else:
+        if self.draws_classes:
             targets = receivers.of_class(own, self._draw_classes(run, own, epoch, numbers))
+        else:
+            targets = receivers.holders(own.below(receivers.total))
         return self.senders_of(dice.fork("sender"), targets), targets
 
     def targets_in(self, dice: Dice, labels: Ints) -> Ints:
@@ -95,7 +95,7 @@ class WeightedCast(Cast):
     @cached_property
     def class_weights(self) -> Floats:
         tickets = self.receivers.class_tickets.length
-        return (tickets if self.game.draw == "epoch" else tickets > 0).astype(np.float64)
+        return (tickets > 0 if self.draws_classes else tickets).astype(np.float64)
 
     @cached_property
     def instance_weights(self) -> Floats:
@@ -109,7 +109,7 @@ class WeightedCast(Cast):
         return counts[self.game.match]
 
 
-def _tickets(weights: Floats, groups: Ints) -> Ints:
+def tickets_for(weights: Floats, groups: Ints) -> Ints:
     """Gives all groups the same total, and each item at least one. `groups` is sorted."""
     is_first = np.diff(groups, prepend=-1) != 0
     firsts = np.flatnonzero(is_first)

@@ -171,6 +171,7 @@ class Catalog:
         one_of("channels_first", channels_first, (None, False, True))
         source = ArraySource(data, channels_first, images)
         source.table = array_table(source.data.shape[0], labels, views, instances, keys)
+        source.keys_are_positions = keys is None
         resources = Resources.chosen(memory, gpu_memory, threads, cache_dir=None)
         return cls(source.table, Opened(source, len(source.table), resources))
 

@@ -195,7 +195,9 @@ class _Plan:
             # In a shared pool, each image belongs to the game whose target it is.
             owners = np.argsort(self._target, axis=1, kind="stable")
             numbers = np.take_along_axis(numbers, owners, axis=1)
-        dice = Dice.seeded(self._planner.seed).fork(purpose).fork(self._epoch).fork(side)
+        # Texts are part of a fixed game. Augmentation is not, so that one can train on such games.
+        epoch = 0 if purpose == "texts" and self._planner.dealer.is_fixed else self._epoch
+        dice = Dice.seeded(self._planner.seed).fork(purpose).fork(epoch).fork(side)
         return dice.fork(numbers).each(items.size // numbers.size)
 
 

@@ -32,6 +32,10 @@ _IF_FROM_0_2 = (
     "if refgame 0.2 or earlier saved it, see 'Samplers are fair' in CHANGELOG.md: HardDistractors "
     "then needs `fair=False`, and other samplers go on with `set_epoch(state['epoch'])`"
 )
+_IF_EVENED_OUT = (
+    "a state from refgame 0.2 or earlier may need `draw='epoch'`, `sample_as_0_2` for "
+    "FixedGames.sample, or another step under 'Games are fair' in CHANGELOG.md"
+)
 
 
 @runtime_checkable
@@ -80,10 +84,10 @@ def rules_of(dealer: Dealer) -> Rules:
     """How a saved state knows a dealer's games."""
     text = dealer.describe()
     if not isinstance(dealer, _SamplerDealer):
-        return Rules(text, text)
+        return Rules(text, text, (_IF_EVENED_OUT,))
     if dealer.is_searching:
         return Rules(text, dealer.apart_from_embeddings, (_IF_MINED_AGAIN, _IF_FROM_0_2))
-    return Rules(text, text, (_IF_FROM_0_2,))
+    return Rules(text, text, (_IF_EVENED_OUT, _IF_FROM_0_2))
 
 
 def deals_many_pools(deal: Method) -> Method:
@@ -105,6 +109,7 @@ class _SamplerDealer:
         self._sampler = sampler
         self._catalog = catalog
         self._seed = seed
+        self.is_fixed = bool(getattr(sampler, "is_fixed", False))
         size = getattr(sampler, "games_per_pool", None)
         self.games_per_pool = None if size is None else whole("games_per_pool", size, 2)
         fewest = self.games_per_pool or 1

@@ -6,6 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from urllib.parse import urlencode
 
+import numpy as np
+
+from .._arrays import Ints
 from .._errors import BackendError, OptionError, ServiceError
 from .._images.choose import DecoderName
 from .._images.row_format import RowFormat
@@ -43,6 +46,7 @@ class Service(Source):
             self._decoders: dict[str, str] = dict(json.loads(facts["formats"]))
             """The name of the decoder of each row format that is served."""
             self._most_bytes = int(facts["most_bytes"])
+            self.keys_are_positions = "keys_are_positions" in facts
             if "vectors" in facts:
                 shape, dtype = json.loads(facts["vectors"])
                 self.vectors = RowType(tuple(map(int, shape)), TYPES[dtype])
@@ -65,6 +69,11 @@ class Service(Source):
 
     def version(self, record: int) -> Version:
         return Version(f"{self.location}\0{record}")
+
+    def digests_of(self, records: Ints) -> list[int]:
+        tensors, _ = self.client.fetch("/digests", {"items": records.tolist()})
+        digests: list[int] = tensors["digests"].numpy().view(np.uint64).tolist()
+        return digests
 
     def columns(self) -> ColumnReaders:
         return served_columns(self.client, len(self.table))

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+import xxhash
 from numpy.typing import NDArray
 
 from .._arrays import Ints
@@ -33,6 +34,7 @@ class ArraySource(Source):
 
     layout = "arrays"
     making: Literal["copied"] = "copied"
+    keys_are_positions = True
     has_two_levels = False
     """Whether its uint8 images seem to hold only 0 and 1."""
 
@@ -88,6 +90,11 @@ class ArraySource(Source):
                 "if 1 is white, pass data.astype(bool), or keep the values with "
                 "Pixels(max_value=255)"
             )
+
+    def digests_of(self, records: Ints) -> list[int]:
+        rows = self.read(records)
+        rows = rows.astype(rows.dtype.newbyteorder("<"), copy=False)
+        return [xxhash.xxh3_64_intdigest(row.tobytes()) for row in rows]
 
     def producer(self, wanted: RowFormat, decoding: Decoding) -> Producer:
         if self.vectors:

@@ -21,6 +21,7 @@ class PinnedFiles(FileSource):
     def __init__(self, files: FileSource, cache: CacheFolder | None, threads: int) -> None:
         super().__init__(files.scan, files.location)
         self._files = files
+        self.keys_are_positions = files.keys_are_positions
         records = files.table.records
         self._stamps = np.fromiter(map(files.stamp, records.tolist()), (np.int64, 4), len(records))
         memo = Memo(cache, {"kind": "digests"}, self, records)
@@ -36,6 +37,10 @@ class PinnedFiles(FileSource):
 
     def columns(self) -> ColumnReaders:
         return self._files.columns()
+
+    def digests_of(self, records: Ints) -> list[int]:
+        digests: list[int] = self.digests[records].tolist()
+        return digests
 
     def describe(self, record: int) -> str:
         """Only the key, since messages go to clients."""

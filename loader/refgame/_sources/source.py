@@ -4,10 +4,11 @@ from abc import ABC, abstractmethod
 from typing import Literal, NamedTuple
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from .._arrays import Flags, Ints
-from .._errors import OptionError
+from .._errors import DataError, OptionError
 from .._images.choose import DecoderName, make_decoder, require_decoder
 from .._images.row_format import RowFormat
 from .._kernels.located import RowType
@@ -16,6 +17,7 @@ from .._rows.disk_cache.folder import CacheFolder
 from .._rows.producers.decoding import Decoding, DecodingProducer
 from .._rows.producers.producer import Making, Producer
 from .._rows.tiers.tier import Tier
+from .._runtime.faults import passing_faults
 from .._runtime.stamps import Version
 from .._table.columns import ColumnReaders
 from .._table.table import Table
@@ -48,6 +50,8 @@ class Source(ABC):
     """Names the data set in the disk cache. Without one, nothing of it is cached."""
     vectors: RowType | None = None
     """The type of its rows, if they are no images, and so keep their values."""
+    keys_are_positions = False
+    """Whether its keys only count its records, so that other data would have the same ones."""
     account: Account | None = None
     """What the source has left out or doubts."""
 
@@ -58,6 +62,10 @@ class Source(ABC):
     def version(self, record: int) -> Version | None:
         """Changes whenever the record may have. Without one, the record is not cached."""
         return None
+
+    def digests_of(self, records: Ints) -> list[int]:
+        """A hash of each sorted record's contents. Files of fixed games rely on its formula."""
+        raise DataError(f"the contents of the layout {self.layout!r} cannot be compared")
 
     def columns(self) -> ColumnReaders:
         """For each column's name, a function that reads its values for all records.
@@ -126,6 +134,16 @@ class ImageSource(Source):
     @abstractmethod
     def read(self, record: int) -> bytes:
         """The encoded image. Raises `OSError`."""
+
+    def digests_of(self, records: Ints) -> list[int]:
+        digests = []
+        for record in records.tolist():
+            try:
+                with passing_faults(f"read {self.describe(record)}"):
+                    digests.append(xxhash.xxh3_64_intdigest(self.read(record)))
+            except OSError as error:
+                raise DataError(f"cannot read {self.describe(record)}: {error}") from error
+        return digests
 
     def producer(self, wanted: RowFormat, decoding: Decoding) -> Producer:
         decoder = make_decoder(decoding.decoder, wanted, decoding.device, decoding.threads)

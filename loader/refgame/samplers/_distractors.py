@@ -15,6 +15,7 @@ from .._features import Features
 from .._games.cast import Cast
 from .._games.dealer import Deal, shuffled
 from .._games.dice import Dice
+from .._games.evening import evened
 from .._games.game import Game
 from .._loader.catalog import Catalog, opened_of, table_of
 from .._loader.searches import search_of
@@ -140,7 +141,8 @@ class HardDistractors(Variant):
     ) -> tuple[Ints, Ints]:
         """The game's own senders, and line-ups of their targets and then neighbours of those."""
         neighbours = search_of(self, catalog, partial(self._start_search, catalog))
-        senders, lineups = self._play(catalog, seed, epoch, numbers)
+        draw = self.game.draw or "epoch"  # Evening out is for the game's own distractors.
+        senders, lineups = self._play(catalog, seed, epoch, numbers, draw=draw)
         nearest = neighbours.of(lineups[:, 0])
         order = self._dice(seed, epoch, numbers).fork("nearest").order(nearest.shape[1])
         chosen = order[:, : self.game.candidates - 1]
@@ -203,13 +205,17 @@ class AcrossSplits(Variant):
         self.targets = targets
         self.distractors = distractors
         self._numbers = _ForEachCatalog[tuple[Ints, Ints]]()
+        self._casts = _ForEachCatalog[Cast]()
 
     def epoch_length(self, catalog: Catalog) -> int:
         return len(self._cast(self.targets, 0).senders.items)
 
     def _cast(self, catalog: Catalog, seed: int) -> Cast:
-        # The targets' split may have fewer than K classes, which only a pool's rules accept.
-        return dealer_for(catalog, replace(self.game, distractors="batch"), seed).cast
+        if catalog not in self._casts:
+            # The targets' split may have fewer than K classes, which only a pool's rules accept.
+            cast = dealer_for(catalog, replace(self.game, distractors="batch"), seed).cast
+            self._casts[catalog] = evened(cast, self.game)
+        return self._casts[catalog]
 
     def deal(self, catalog: Catalog, seed: int, epoch: int, numbers: Ints) -> Deal:
         table = table_of(catalog)
@@ -224,9 +230,12 @@ class AcrossSplits(Variant):
 
         # A game of the other split gives K items. At most one clashes with the target, by its
         # class or its instance. That one is dropped, or else a random one.
-        _, lineups = self._play(self.distractors, seed, epoch, numbers)
+        # With `other_instance`, its class could hold the sender's own image, or all K.
+        by_class = self.game.distractors == "classes" or self.game.match == "other_instance"
+        rule = "classes" if by_class else "any"
+        _, lineups = self._play(self.distractors, seed, epoch, numbers, distractors=rule)
         others = of_distractors[lineups]
-        units = table.labels if self.game.distractors == "classes" else table.instances
+        units = table.labels if by_class else table.instances
         clashes = units[others] == units[targets, None]
         dropped = dice.fork("dropped").below(others.shape[1])
         dropped = np.where(clashes.any(axis=1), clashes.argmax(axis=1), dropped)

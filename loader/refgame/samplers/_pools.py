@@ -60,7 +60,9 @@ class Pools(Variant):
         elif self._sampler:
             members = self._sampler.deal(catalog, seed, epoch, pool_numbers).candidates
         else:
-            _, members = self._play(catalog, seed, epoch, pool_numbers)
+            # Every member is a target, so there is nothing to even out.
+            draw = self.game.draw or "epoch"
+            _, members = self._play(catalog, seed, epoch, pool_numbers, draw=draw)
         dice = self._dice(seed, epoch, numbers).fork("pool")
         # A line-up's own order may tell which member it was built around, so it is shuffled.
         order = np.argsort(dice.fork("games").bits.reshape(-1, size), axis=1, kind="stable")

@@ -136,7 +136,8 @@ class SeveralTargets(Variant):
         """As `_in_sets`, with distractors from any other classes."""
         copies = 1 if self.shared else 2
         # Two games with the same target: one gives its class's images, the other the distractors.
-        play = partial(self._play, catalog, seed, epoch, numbers, match="instance")
+        draw = self.game.draw or "epoch"  # The default would even each out in its own way.
+        play = partial(self._play, catalog, seed, epoch, numbers, match="instance", draw=draw)
         _, right = play(candidates=copies * self.targets, distractors="same_class")
         _, lineups = play(candidates=copies * (self.game.candidates - self.targets) + 1)
         return right, lineups[:, 1:]

@@ -60,7 +60,8 @@ class Variant:
     ) -> tuple[Ints, Ints]:
         """The game's senders, and its line-ups with the target first.
 
-        `changes` replace rules. Other candidates or distractors leave senders and targets alike.
+        `changes` replace rules. Other candidates or distractors leave senders and targets alike,
+        unless the default draw evens those out.
         """
         dealt = dealer_for(catalog, replace(self.game, **changes), seed).deal(epoch, numbers[None])
         candidates = dealt.candidates[0]

@@ -123,6 +123,7 @@ class DatasetSource(ImageSource):
         keys = [key for part in self._parts for key in part.keys() or ()]
         if len(keys) < len(places) or len(set(zip(splits, keys, strict=True))) < len(keys):
             keys = list(map(str, places))
+            self.keys_are_positions = True
         classes, rank = _classes(self._parts)
         placed = []
         for at in self._order.tolist():

@@ -52,6 +52,8 @@ class ParquetShards(Shards):
     So a group's images go to a temporary file when the first is needed, and come from there.
     """
 
+    keys_are_positions = True
+
     def __init__(self, scan: Scan, path: str) -> None:
         super().__init__(scan, path)
         self._spools: dict[int, _Spool] = {}

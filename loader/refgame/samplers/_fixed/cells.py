@@ -18,11 +18,14 @@ from ..._sources.storage.walk import is_image
 from ..._table.column_types import column_of_cells
 from ..._table.column_values import as_column
 from ..._table.columns import Column, holds_several_texts, holds_texts, text_column
+from .written import CHECK_COLUMN
 
 POOL_COLUMNS = ("pool", "position", "candidate")
 # The names that the file or a batch's `info` has its own use for.
 _TAKEN = re.compile(
-    "|".join([*LOADERS_FIELDS, "sender", "(also[ _])?correct", r"candidate[ _-]?\d+"]),
+    "|".join(
+        [*LOADERS_FIELDS, CHECK_COLUMN, "sender", "(also[ _])?correct", r"candidate[ _-]?\d+"]
+    ),
     re.IGNORECASE,
 )
 

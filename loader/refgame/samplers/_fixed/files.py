@@ -1,6 +1,7 @@
-"""Files of games. CSV is written in its newest version, and all versions and pair files are read.
+"""Files of games. CSV is written as version 3 or 4, and all versions and pair files are read.
 
-Version 2 added escapes, and version 3 shared pools. `docs/fixed_games.md` gives the formats.
+Version 2 added escapes, version 3 shared pools, and version 4 checks of the data.
+`docs/fixed_games.md` gives the formats.
 """
 
 import csv
@@ -16,9 +17,11 @@ from ..._sources.storage.walk import is_image
 from ..._table.columns import Column
 from ..._text import separator_of
 from .cells import POOL_COLUMNS, cells_of, column_of, escaped, free_names, unescaped
-from .written import Seat, Written, pool_size, seated
+from .written import CHECK_COLUMN, Seat, Written, pool_size, seated
 
-_VERSION = 3
+_VERSION = 4
+_VERSION_WITHOUT_CHECKS = 3  # Older releases can read these too.
+_CHECK = re.compile(r"x[0-9a-f]{16}")
 _TITLE = re.compile(r"refgame fixed games\W+version (\d+)")
 _CANDIDATE_COLUMN = re.compile(r"candidate[ _-]?(\d+)")
 _POSITION = re.compile(r"\+?(\d+)(?:[.,]0*)?", re.ASCII)  # A spreadsheet may save 1 as 1.0.
@@ -38,6 +41,7 @@ class _Header(NamedTuple):
     sender: int
     target: int
     also_correct: int | None
+    check: int | None
     candidates: list[int]
     seat: list[int]
     """The fields of the pool and the position, if games share pools."""
@@ -55,10 +59,14 @@ def to_csv(games: Sequence[Written], columns: Mapping[str, Column] = {}) -> str:
     has_also_correct = any(game.correct for game in games)
     if has_also_correct:
         header.append("also_correct")
+    has_checks = any(game.check for game in games)
+    if has_checks:
+        header.append(CHECK_COLUMN)
     header += map(escaped, columns)
+    version = _VERSION if has_checks else _VERSION_WITHOUT_CHECKS
 
     text = io.StringIO()
-    text.write(f"# refgame fixed games - version {_VERSION}\n")
+    text.write(f"# refgame fixed games - version {version}\n")
     csv.writer(text, lineterminator="\n").writerow(header)
     # Quotes keep a name that starts with `#` from reading as a comment.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
@@ -70,6 +78,8 @@ def to_csv(games: Sequence[Written], columns: Mapping[str, Column] = {}) -> str:
         row += [spelled[name] for name in game.candidates]
         if has_also_correct:
             row.append(" ".join(map(str, game.correct)))
+        if has_checks:
+            row.append(game.check)
         writer.writerow([*row, *cells])
     return text.getvalue()
 
@@ -177,7 +187,7 @@ class _LineParser:
                 raise ValueError(f"format version {self._version} needs a newer refgame")
         if not line.strip(_SEPARATORS + ' "\xa0') or _is_comment(line):
             return None
-        header = _header(line, has_escapes=self._version > 1)
+        header = _header(line, self._version)
         if header:
             self._header = header
             return None
@@ -210,7 +220,7 @@ def _is_title(line: str) -> bool:
     return not any(map(is_image, words)) and not (paths > 2 and _POSITION.fullmatch(words[-1]))
 
 
-def _header(line: str, has_escapes: bool) -> _Header | None:
+def _header(line: str, version: int) -> _Header | None:
     if "target" not in line.lower():
         return None
     for split in _splitters(line):
@@ -226,9 +236,11 @@ def _header(line: str, has_escapes: bool) -> _Header | None:
         raise ValueError("the header has two sender or target columns")
     field_of = {name.replace(" ", "_"): at for at, name in enumerate(names)}
     also_correct = field_of.get("also_correct")
-    used = {field_of["sender"], field_of["target"], also_correct, *seat, *candidates}
+    # In versions 2 and 3, that name can only be the user's. A file with no title may have lost it.
+    check = None if version in (2, 3) else field_of.get(CHECK_COLUMN)
+    used = {field_of["sender"], field_of["target"], also_correct, check, *seat, *candidates}
     others = [at for at, name in enumerate(names) if name and at not in used]
-    other_names = [unescaped(written[at]) if has_escapes else written[at] for at in others]
+    other_names = [unescaped(written[at]) if version > 1 else written[at] for at in others]
     return _Header(
         split=split,
         separator=separator_of(line),
@@ -236,6 +248,7 @@ def _header(line: str, has_escapes: bool) -> _Header | None:
         sender=field_of["sender"],
         target=field_of["target"],
         also_correct=also_correct,
+        check=check,
         candidates=candidates,
         seat=seat,
         others=dict(zip(free_names(other_names), others, strict=True)),
@@ -274,12 +287,16 @@ def _csv_game(line: str, header: _Header) -> Written:
     else:
         target = _position(fields[header.target], size)
     also_correct = [] if header.also_correct is None else fields[header.also_correct].split()
+    check = "" if header.check is None else fields[header.check].strip()
+    if check and not _CHECK.fullmatch(check):
+        raise ValueError(f"{CHECK_COLUMN} must be as refgame wrote it, or empty; got {check!r}")
     return Written(
         sender=fields[header.sender],
         candidates=[fields[at] for at in header.candidates],
         target=target,
         correct=[_position(field, size) for field in also_correct],
         seat=Seat(*(_position(fields[at], None) for at in header.seat)) if header.seat else None,
+        check=check,
         cells={name: fields[at] for name, at in header.others.items()},
         separator=header.separator,
     )

@@ -10,11 +10,12 @@ import numpy as np
 from ..._arrays import Ints
 from ..._errors import DataError, OptionError
 from ..._games.dealer import Deal, copies_of_targets, require_batch_size
+from ..._games.dice import Dice
 from ..._games.game import Game
 from ..._games.pools import require_full_pools, whole_pools
 from ..._loader.catalog import Catalog
 from ..._loader.sampler import Sampler, bind, deals_many_pools
-from ..._options import count, instance_of
+from ..._options import count, instance_of, whole
 from ..._runtime.faults import passing_faults
 from ..._runtime.files import output_path, replacing, writing
 from ..._runtime.limits import require_memory
@@ -22,6 +23,7 @@ from ..._table.columns import Column
 from ..._table.table import KeyIndex
 from ..._text import PathLike, read_lines
 from .cells import checked_columns
+from .checks import checked
 from .files import in_pool_order, parse_columns, parse_games, to_csv
 from .written import Written, games_of_arrays, pool_size
 
@@ -34,7 +36,8 @@ class FixedGames:
     """A list of games that stands in for a `Game`. An epoch plays each once, in order.
 
     Get one from `read`, `sample` or `from_arrays`. It names its images, so it works with any
-    catalog that has them.
+    catalog that has them. Where keys are only positions, it also knows the images' contents, and
+    refuses other data.
 
     Example:
         catalog = rg.Catalog.open("refgame-demo/data")
@@ -43,6 +46,8 @@ class FixedGames:
         assert len(loader) == 2
     """
 
+    is_fixed = True
+    """Tells a loader to draw the same of an item's texts in every epoch."""
     columns: Mapping[str, Column] = {}
     """Numbers or a text for each game, which come with a batch's `info`."""
 
@@ -50,7 +55,7 @@ class FixedGames:
         self._games = games
         self._source = source
         # The games as item numbers, with the keys of the catalog that last asked for them.
-        self._found = (catalog.keys, self._find(catalog.keys))
+        self._found = (catalog.keys, self._find(catalog))
 
     @classmethod
     def read(cls, path: PathLike, catalog: Catalog) -> Self:
@@ -109,13 +114,14 @@ class FixedGames:
         seed: int = 0,
         games_per_pool: int | None = None,
     ) -> Self:
-        """The games that a loader with this seed and `games=n` plays in epoch 0.
+        """Draws n games, independently of those that any loader plays, even with the same seed.
 
-        A shared pool that takes any batch size needs that loader's, as `games_per_pool`.
+        A shared pool that takes any batch size needs one, as `games_per_pool`.
         """
         instance_of("catalog", catalog, Catalog)
         n = count("n", n)
-        dealer = bind(game, catalog, seed, n)
+        dice = Dice.seeded(whole("seed", seed, 0, 2**64 - 1)).fork("fixed games")
+        dealer = bind(game, catalog, dice.bits.item(), n)
         size = dealer.games_per_pool if games_per_pool is None else games_per_pool
         if dealer.is_pool and size is None:
             raise OptionError("to fix a shared pool, give its batch size as games_per_pool")
@@ -159,7 +165,7 @@ class FixedGames:
             whole_pools(numbers, self.games_per_pool)  # Refuses a part of a pool.
         keys, games = self._found
         if keys is not catalog.keys:
-            games = self._find(catalog.keys)
+            games = self._find(catalog)
             self._found = (catalog.keys, games)
         info = {name: values[numbers] for name, values in {**games.info, **self.columns}.items()}
         return Deal(games.sender[numbers], games.candidates[numbers], games.target[numbers], info)
@@ -172,10 +178,10 @@ class FixedGames:
             return f"<FixedGames: {len(self):,} games in pools of {self.games_per_pool}>"
         return f"<FixedGames: {len(self):,} games of {len(self._games[0].candidates)} candidates>"
 
-    def _find(self, keys: Sequence[str]) -> Deal:
-        """All the games, as numbers of the items with these keys."""
-        games = self._games
-        items = np.array(self._item_numbers(keys))
+    def _find(self, catalog: Catalog) -> Deal:
+        """All the games, as numbers of this catalog's items."""
+        items = np.array(self._item_numbers(catalog.keys))
+        self._games = games = checked(self._games, items, catalog, self._source)
         sender = items[:, 0]
         candidates = items[:, 1:]
         target = np.array([game.target for game in games])
@@ -198,16 +204,15 @@ class FixedGames:
         """For each game, its sender and then its candidates."""
         index = KeyIndex(keys)
 
-        def find(name: str, line: int) -> int:
+        def find(name: str, game: Written) -> int:
             item = index.find(name)
             if item is not None:
                 return item
-            place = f"{self._source}, line {line}" if line else self._source
+            place = game.place_in(self._source)
             if _NOT_UTF_8.search(name) and not any(map(_NOT_UTF_8.search, keys)):
                 raise DataError(f"{place}: the text is not UTF-8; save it as UTF-8")
             raise DataError(f"{place}: the catalog has no {name!r}; its keys are like {keys[0]!r}")
 
         return [
-            [find(name, game.line) for name in (game.sender, *game.candidates)]
-            for game in self._games
+            [find(name, game) for name in (game.sender, *game.candidates)] for game in self._games
         ]

@@ -9,6 +9,8 @@ from ..._errors import OptionError
 from ..._options import as_array, item_numbers
 from ..._table.columns import Column
 
+CHECK_COLUMN = "data_check"
+
 
 class Seat(NamedTuple):
     """A game's place in a shared pool."""
@@ -27,12 +29,17 @@ class Written(NamedTuple):
     correct: list[int]
     """The other right positions, if any."""
     seat: Seat | None = None
+    check: str = ""
+    """A hash of its images, where their keys are only positions."""
     line: int = 0
     """Its line, if it is from a file. The remaining fields describe that line."""
     cells: Mapping[str, str] = {}
     """What it has in the user's own columns, as the file spells it."""
     separator: str = ","
     has_escapes: bool = False
+
+    def place_in(self, source: str) -> str:
+        return f"{source}, line {self.line}" if self.line else source
 
 
 def seated(games: Sequence[Written], size: int) -> list[Written]:
