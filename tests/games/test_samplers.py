@@ -62,7 +62,7 @@ def test_absence_has_its_probability_and_can_be_written_down(tmp_path):
     assert_uniform(deal(SAMPLERS["absent"], 20_000).target, 5)
     sampled = rg.FixedGames.sample(CATALOG, SAMPLERS["absent"], 50)
     sampled.write(tmp_path / "games.csv")
-    games = [rg.FixedGames.read(tmp_path / "games.csv", CATALOG), SAMPLERS["absent"]]
+    games = [rg.FixedGames.read(tmp_path / "games.csv", CATALOG), sampled]
     assert ',"absent",' in (tmp_path / "games.csv").read_text()
     assert_same_batches(*(rg.GameLoader(CATALOG, game, 25, games=50) for game in games))
 
