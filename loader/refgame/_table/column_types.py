@@ -14,6 +14,8 @@ from .._errors import OptionError, warn
 from .column_values import as_column
 from .columns import Column, holds_texts, text_column
 
+GAPS = frozenset({"", "nan", "n/a", "null", "#n/a", "#ref!", "#name?", "#value!", "#div/0!"})
+"""What spreadsheets and data frames write where they have no value."""
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,18}")
 _DECIMAL = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]{1,60})?([eE][-+][0-9]{1,3})?")
 _NOT_FINITE = ("nan", "inf", "-inf")
