@@ -5,6 +5,7 @@ import pytest
 
 import refgame as rg
 from refgame import samplers
+from support.helpers import make_table
 
 GAMES = 20_000
 ANY = rg.Game(4, distractors="any")
@@ -19,8 +20,18 @@ def clusters(sizes):
     return rg.Catalog.from_arrays(vectors, labels), vectors
 
 
+def sketched(sketches):
+    """Likewise, with so many sketches for each photo of each class."""
+    table = make_table(sketches)
+    _, vectors = clusters([len(table)])
+    columns = {"views": table.views, "instances": table.instances}
+    return rg.Catalog.from_arrays(vectors, table.labels, **columns), vectors
+
+
+EVEN = clusters([20] * 20)
 DATA = {
-    "even": clusters([20] * 20),
+    "one large class": clusters([600] + [20] * 12),
+    "one much-drawn photo a class": sketched([[20] + [1] * 7] * 12),
     "skewed": clusters([8 + 90 // rank for rank in range(1, 21)]),
 }
 
@@ -107,8 +118,18 @@ def test_no_receiver_beats_chance(name, data):
     ],
 )
 def test_the_receivers_find_the_leaks_that_a_user_asks_for(make, receiver):
-    catalog, vectors = DATA["even"]
+    catalog, vectors = EVEN
     assert gains_over_chance(make(vectors), catalog, vectors)[receiver] > 0.15
+
+
+@pytest.mark.parametrize("data", DATA)
+def test_mixed_distractors_keep_their_probability_and_their_senders_match(data):
+    catalog, _ = DATA[data]
+    dealt = samplers.MixedDistractors(rg.Game(4), 0.3).deal(catalog, 0, 0, np.arange(GAMES))
+    is_own = catalog.instances[dealt.candidates] == catalog.instances[dealt.sender, None]
+    assert np.array_equal(is_own, np.arange(4) == dealt.target[:, None])
+    is_alike = catalog.labels[dealt.candidates] == catalog.labels[dealt.sender, None]
+    assert is_alike[~is_own].mean() == pytest.approx(0.3, abs=0.01)
 
 
 @pytest.mark.parametrize("p", [0.2, 1])
@@ -122,7 +143,7 @@ def test_an_absent_target_does_not_show(p):
 
 
 def test_fair_hard_games_are_as_hard_as_the_others():
-    catalog, vectors = DATA["even"]
+    catalog, vectors = EVEN
 
     def cosine_with_distractors(sampler):
         shown, is_right = play(sampler, catalog, 0)
@@ -135,7 +156,7 @@ def test_fair_hard_games_are_as_hard_as_the_others():
 
 @pytest.mark.parametrize("fair", [True, False])
 def test_hard_games_by_class_have_one_answer_and_never_show_the_senders_image(fair):
-    catalog, vectors = DATA["even"]
+    catalog, vectors = EVEN
     game = rg.Game(4, distractors="any", match="other_instance")
     dealt = hard(game, fair=fair)(vectors).deal(catalog, 0, 0, np.arange(2000))
     assert not (dealt.candidates == dealt.sender[:, None]).any()

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from .._arrays import Ints
+from .._arrays import Flags, Ints
 from .._errors import OptionError
 from .._features import Features
 from .._games.cast import Cast
@@ -24,6 +24,9 @@ from ._neighbours import Neighbours
 from ._variant import Variant, dealer_for
 
 Found = TypeVar("Found")
+
+# Rounding must not make an instance with exactly 1/K seem to have more.
+_SLACK = 1 + 1e-9
 
 
 class _ForEachCatalog(WeakKeyDictionary[Catalog, Found]):
@@ -49,6 +52,7 @@ class MixedDistractors(Variant):
         if game.match != "instance":
             raise OptionError("MixedDistractors needs match='instance', or they would be right too")
         self.p = probability("p", p)
+        self._heavy_classes = _ForEachCatalog[Flags]()
 
     def deal(self, catalog: Catalog, seed: int, epoch: int, numbers: Ints) -> Deal:
         size = self.game.candidates
@@ -57,12 +61,24 @@ class MixedDistractors(Variant):
         firsts = self._firsts_of_classes(dice.fork("alike"))
         games, places = np.nonzero(firsts != np.arange(size))
         # Places with the same first have the same die, and each takes another of its classmates.
-        firsts = firsts[games, places]
+        leaders = firsts[games, places]
         mates = self._classmates(
-            catalog, dice[games].fork(firsts), lineups[games, firsts], size - 1
+            catalog, dice[games].fork(leaders), lineups[games, leaders], size - 1
         )
         lineups[games, places] = mates[np.arange(len(games)), places - 1]
-        return self._shuffled(dice, table_of(catalog), senders, lineups)
+
+        # An instance with more than 1/K of its class's targets cannot be a classmate often enough
+        # to hide that. In such a class, any of those that are shown becomes the target.
+        cast = dealer_for(catalog, replace(self.game, distractors="classes"), seed).cast
+        if self.game.draw != "epoch":
+            if catalog not in self._heavy_classes:
+                self._heavy_classes[catalog] = _has_heavy_instance(cast)
+            moved = np.flatnonzero(self._heavy_classes[catalog][cast.table.labels[senders]])
+            lots = dice[moved].fork("target").each(size).uniform()
+            chosen = np.where(firsts[moved] == 0, lots, -1).argmax(axis=1)
+            lineups[moved, 0], lineups[moved, chosen] = lineups[moved, chosen], lineups[moved, 0]
+            senders[moved] = cast.senders_of(dice[moved].fork("sender"), lineups[moved, 0])
+        return self._shuffled(dice, cast.table, senders, lineups)
 
     def _firsts_of_classes(self, dice: Dice) -> Ints:
         """For each place in each game, the first place that is to have the same class.
@@ -79,6 +95,14 @@ class MixedDistractors(Variant):
             earlier = own.fork("whom").below(place)
             firsts[:, place] = np.where(joins, firsts[games, earlier], place)
         return firsts
+
+
+def _has_heavy_instance(cast: Cast) -> Flags:
+    """For each class, whether one instance is the target of more than 1/K of its games."""
+    classes = len(cast.table.classes)
+    totals = np.bincount(cast.instance_labels, cast.instance_weights, classes)
+    is_heavy = cast.instance_weights * cast.game.candidates > totals[cast.instance_labels] * _SLACK
+    return np.bincount(cast.instance_labels[is_heavy], minlength=classes) > 0
 
 
 class HardDistractors(Variant):

@@ -1,5 +1,6 @@
 """Finds nearest neighbours when they are first needed, with the same result on every machine."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ from .._runtime.limits import require_memory
 # float64, in whatever order a machine does it.
 _SCALE = 2**15
 _SCORES_AT_ONCE = 2**22
-_VALUES_SCALED_AT_ONCE = 2**16
+# Vectors are kept as float32, which holds them exactly, and widened a cache's worth at a time.
+_VALUES_WIDENED_AT_ONCE = 2**16
 
 
 class Neighbours:
@@ -70,8 +72,10 @@ class Neighbours:
 
     def _search(self, items: Ints) -> Ints:
         gallery = self._gallery
-        products = self._vectors[self._row_of[items]] @ self._vectors[: len(gallery)].T
-        ranked = products.astype(np.int64)
+        queries = self._vectors[self._row_of[items]].astype(np.float64)
+        ranked = np.empty((len(items), len(gallery)), np.int64)
+        for block in _blocks(len(gallery), queries.shape[1]):
+            ranked[:, block] = queries @ self._vectors[block].astype(np.float64).T
         ranked[self._barred(items)] = -2 * _SCALE**2  # Less than any two vectors give.
         # The place in the gallery goes into the lowest digits. It breaks ties, and is read back.
         ranked *= -len(gallery)
@@ -93,22 +97,33 @@ class Neighbours:
         return barred
 
 
-def _scaled(embeddings: NDArray[Any], items: Ints) -> Floats:
+def _blocks(rows: int, width: int) -> Iterator[slice]:
+    step = max(1, _VALUES_WIDENED_AT_ONCE // width)
+    for start in range(0, rows, step):
+        yield slice(start, min(start + step, rows))
+
+
+def _scaled(embeddings: NDArray[Any], items: Ints) -> NDArray[np.float32]:
     """These items' vectors, as whole numbers of about the length `_SCALE`."""
-    scaled = np.empty((len(items), embeddings.shape[1]))
-    step = max(1, _VALUES_SCALED_AT_ONCE // embeddings.shape[1])
-    for start in range(0, len(items), step):
-        chunk = items[start : start + step]
-        vectors = embeddings[chunk].astype(np.float64)
-        largest = np.abs(vectors).max(axis=1, keepdims=True)
-        bad = chunk[~(np.isfinite(largest) & (largest > 0))[:, 0]]
+    scaled = np.empty((len(items), embeddings.shape[1]), np.float32)
+    for block in _blocks(*scaled.shape):
+        vectors = embeddings[items[block]].astype(np.float64)
+        largest = np.abs(vectors).max(axis=1)
+        bad = items[block][~(np.isfinite(largest) & (largest > 0))]
         if bad.size:
             raise OptionError(f"the embedding of item {bad[0]} is all zeros or not finite")
         # Rounding first makes the sum of squares exact too.
-        vectors = np.rint(vectors / largest * _SCALE)
-        lengths = np.sqrt((vectors**2).sum(axis=1, keepdims=True))
-        scaled[start : start + step] = np.rint(vectors / lengths * _SCALE)
+        _round_to_scale(vectors, largest)
+        _round_to_scale(vectors, np.sqrt(np.vecdot(vectors, vectors)))
+        scaled[block] = vectors
     return scaled
+
+
+def _round_to_scale(vectors: Floats, sizes: Floats) -> None:
+    """In place, so that each row's size becomes `_SCALE`."""
+    vectors /= sizes[:, None]
+    vectors *= _SCALE
+    np.rint(vectors, out=vectors)
 
 
 def _checked_count(count: int, candidates: int, among: str, class_sizes: Ints) -> int:
