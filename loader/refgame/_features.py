@@ -21,8 +21,8 @@ class Features:
         model: A module or any callable, from images `[N,C,H,W]` to one tensor `[N,...]`. It runs
             on its own device, in evaluation mode and without gradients.
         pixels: The model's preprocessing, as from `Pixels.from_config`.
-        name: Tells these features from others in the disk cache. A module is known by its weights
-            too. Any other callable is cached on disk only under a name.
+        name: Stands for what refgame cannot see of the model, such as a file that it reads. Such
+            a model's features are kept only under a name. Change it when that part changes.
         dtype: The type to keep and deliver features in. By default, the model's.
         batch_size: The images in one call of the model.
 

@@ -335,7 +335,9 @@ def test_each_form_of_row_is_read_from_the_cache(release, name, root, cache_dir)
     install_rows(release, root, cache_dir)
     items, stats = load_all(root, name)
     assert scenes.digest(items) == EXPECTED[release]["cached"][name]
-    assert (stats.from_disk, stats.encoded) == (scenes.ITEMS, 0)
+    # Old features may be of several encoders, so they are made again.
+    expected = (0, scenes.ITEMS) if name == "features" else (scenes.ITEMS, 0)
+    assert (stats.from_disk, stats.encoded) == expected
 
 
 def test_origins_still_tell_when_rows_are_of_other_files(root, cache_dir):

@@ -63,10 +63,7 @@ def test_each_form_of_a_model_is_evaluated_and_left_as_it_was(catalog, form):
     for seed in range(2):
         model = Eye(seed).layers
         wrapped, before = quietly(FORMS[form], model), copy.deepcopy(model)
-        with warnings.catch_warnings():
-            if form == "frozen":  # Its weights are constants, which only the check can see.
-                warnings.filterwarnings("ignore", "encoding again")
-            got = catalog.load(rg.Features(wrapped, PIXELS, name="eye"), device="cpu")
+        got = catalog.load(rg.Features(wrapped, PIXELS), device="cpu")
         torch.testing.assert_close(got, expected_of(before, catalog))
         torch.testing.assert_close(model.state_dict(), before.state_dict(), rtol=0, atol=0)
         assert [m.training for m in model.modules()] == [m.training for m in before.modules()]
@@ -84,6 +81,32 @@ def test_a_batch_norm_that_goes_on_training_is_refused_and_restored(catalog):
 def test_a_batch_norm_without_statistics_is_refused(catalog):
     with pytest.raises(rg.OptionError, match="BatchNorm2d has no running statistics"):
         catalog.load(rg.Features(nn.BatchNorm2d(3, track_running_stats=False), PIXELS))
+
+
+MIXERS = {
+    "attention": lambda: nn.Sequential(
+        nn.Conv2d(3, 4, 8, 8), nn.Flatten(2), nn.TransformerEncoderLayer(16, 2, 32)
+    ),
+    "centred": lambda: lambda x: x - x.mean(0),
+    "centred and squeezed": lambda: lambda x: (x - x.mean(0)).squeeze(),
+    "standardised": lambda: lambda x: x / (1 + x.std(0, correction=0)),
+    "forwards": lambda: lambda x: x.cumsum(0),
+    "backwards": lambda: lambda x: x.flip(0).cumsum(0).flip(0),
+    "by its size": lambda: lambda x: x / len(x),
+    "pairs": lambda: lambda x: x.flatten(1) @ x.flatten(1).T,
+}
+
+
+@pytest.mark.parametrize("kind", MIXERS)
+def test_a_model_that_mixes_its_batch_is_refused(catalog, cache_dir, kind):
+    with pytest.raises(rg.OptionError, match="mixes the images of a batch"):
+        catalog.load(rg.Features(MIXERS[kind](), PIXELS))
+    assert not list(cache_dir.glob("*.rows"))
+
+
+def test_a_model_that_squeezes_is_not_taken_to_mix(catalog):
+    got = catalog.load(rg.Features(lambda x: x.mean((2, 3), keepdim=True).squeeze(), PIXELS))
+    torch.testing.assert_close(got, catalog.load(PIXELS).mean((2, 3)))
 
 
 def test_a_lazy_module_is_known_by_the_weights_that_it_gets(catalog):
@@ -122,19 +145,20 @@ def test_a_warm_cache_leaves_the_generator_where_a_cold_one_does(catalog):
 
 def test_an_interrupted_encoding_leaves_the_model_and_goes_on(catalog):
     def interrupt(*_):
-        if len(model.calls) > 30:
+        if 30 < len(model.calls) <= 40:
             raise KeyboardInterrupt
 
     model = Eye()
     loader = rg.GameLoader(catalog, rg.Game(), 8, pixels=rg.Features(model, PIXELS, batch_size=10))
-    with model.register_forward_hook(interrupt), pytest.raises(KeyboardInterrupt):
+    expected = expected_of(model, catalog)
+    model.register_forward_hook(interrupt)
+    with pytest.raises(KeyboardInterrupt):
         loader.batch(0)
     assert torch.is_grad_enabled()
     assert all(module.training for module in model.modules())
     batch = loader.batch(0).to("cpu")
     assert loader.stats.encoded == 60
-    expected = expected_of(model, catalog)[batch.info["sender_index"]]
-    torch.testing.assert_close(batch.sender, expected)
+    torch.testing.assert_close(batch.sender, expected[batch.info["sender_index"]])
 
 
 def test_a_long_line_of_models_does_not_pile_up(paired_root, monkeypatch):
@@ -160,13 +184,13 @@ dist.init_process_group("gloo")
 catalog, rank, model = rg.Catalog.open(sys.argv[1]), dist.get_rank(), Eye()
 expected = expected_of(model, catalog)
 
-# Both start at once on an empty cache, and no key tells their models apart.
-def unseen(images):
+# Both start at once on an empty cache, and only a global tells their models apart.
+def shifted(images):
     time.sleep(0.05)
     return model(images) + rank
 
 dist.barrier()
-got = catalog.load(rg.Features(unseen, PIXELS, name="eye", batch_size=6), device="cpu")
+got = catalog.load(rg.Features(shifted, PIXELS, batch_size=6), device="cpu")
 torch.testing.assert_close(got, expected + rank)
 
 parallel = torch.nn.parallel.DistributedDataParallel(model)

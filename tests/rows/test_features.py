@@ -2,7 +2,6 @@ import copy
 import json
 import os
 import pickle
-import threading
 from functools import partial
 
 import numpy as np
@@ -14,9 +13,10 @@ from refgame import samplers
 from refgame._rows.features import upfront
 from refgame._runtime.stamps import wait_a_tick
 from support.encoders import PIXELS, Eye, assert_features, expected_of
-from support.helpers import assert_same_batches, finish, run_python, start_torchrun
+from support.helpers import assert_same_batches, finish, start_torchrun
 
-CHECKED = upfront.SAMPLES
+# The samples are encoded a second time, and two of them alone.
+CHECKED = upfront.SAMPLES + 2
 
 
 def play(root, model, expected=None, pixels=PIXELS, **options):
@@ -35,9 +35,9 @@ def test_each_item_is_encoded_once_up_front_in_this_thread(paired_root, memory, 
     expected, features = expected_of(model, catalog), rg.Features(model, PIXELS, batch_size=7)
     loader = rg.GameLoader(catalog, rg.Game(), 8, pixels=features, device=device, decoder="opencv")
     next(iter(loader))
-    assert model.calls == [(threading.get_ident(), False)] * 60
+    assert model.calls == [("MainThread", False)] * (60 + CHECKED)
     assert_features([*loader, *loader], expected)
-    assert len(model.calls) == loader.stats.encoded == 60
+    assert len(model.calls) - CHECKED == loader.stats.encoded == 60
 
 
 def test_the_model_and_the_generators_are_left_as_they_were(catalog):
@@ -69,18 +69,16 @@ WRAPPERS = {
 
 
 @pytest.mark.parametrize("wrapper", WRAPPERS)
-def test_a_callable_is_cached_on_disk_only_under_a_name(paired_root, catalog, cache_dir, wrapper):
+def test_any_callable_is_known_by_what_it_refers_to(paired_root, catalog, wrapper):
     wrap, expected = WRAPPERS[wrapper], expected_of(Eye(), catalog)
-    assert [play(paired_root, wrap(Eye()), expected) for _ in range(2)] == [60, 60]
-    assert not list(cache_dir.glob("*.rows"))
-    assert [play(paired_root, wrap(Eye()), expected, name="eye") for _ in range(2)] == [60, 0]
-    assert play(paired_root, wrap(Eye(1)), expected_of(Eye(1), catalog), name="eye") == 60
+    assert [play(paired_root, wrap(Eye()), expected) for _ in range(2)] == [60, 0]
+    assert play(paired_root, wrap(Eye(1)), expected_of(Eye(1), catalog)) == 60
 
 
-def test_a_second_run_only_checks_a_few_items(paired_root, cache_dir, capsys):
+def test_a_second_run_only_tries_the_model(paired_root, cache_dir, capsys):
     assert play(paired_root, Eye()) == 60
     assert "encoding: 100%" in capsys.readouterr().err
-    assert (play(paired_root, model := Eye()), len(model.calls)) == (0, CHECKED)
+    assert (play(paired_root, model := Eye()), len(model.calls)) == (0, upfront.SAMPLES + CHECKED)
     assert "encoding" not in capsys.readouterr().err
     assert len(list(cache_dir.glob("*.rows"))) == 2  # One holds the pixels of the expected values.
 
@@ -101,8 +99,7 @@ def test_changed_code_is_noticed_even_on_other_items(paired_root, monkeypatch, c
     play(paired_root, Eye(), classes=["class3", "class4"])
     with monkeypatch.context() as patch:
         patch.setattr(Eye, "gain", 1.001)
-        with pytest.warns(rg.RefgameWarning, match="encoding again"):
-            play(paired_root, Eye(), classes=classes)
+        play(paired_root, Eye(), classes=classes)
         play(paired_root, Eye())
         assert play(paired_root, Eye()) == 0
     assert play(paired_root, Eye()) == 40
@@ -116,8 +113,7 @@ def test_a_model_that_changes_within_a_run_gets_new_features(catalog):
     model.layers[0].bias.data += 1
     torch.testing.assert_close(catalog.load(features).cpu(), expected_of(model, catalog))
     shift[0] = 1.0
-    with pytest.warns(rg.RefgameWarning, match="encoding again"):
-        torch.testing.assert_close(catalog.load(features).cpu(), expected_of(model, catalog) + 1)
+    torch.testing.assert_close(catalog.load(features).cpu(), expected_of(model, catalog) + 1)
     assert_features(earlier, before)
 
 
@@ -134,20 +130,64 @@ def test_lost_rows_are_made_again_only_by_the_same_weights(paired_root, cache_di
     lose_rows()
     lose_rows()
     model.layers[0].bias.data += 1
-    with pytest.raises(rg.OptionError, match="weights have changed"):
+    with pytest.raises(rg.OptionError, match="model may have changed"):
         list(loader)
 
 
-def test_a_killed_run_goes_on(paired_root):
-    code = """
-        import os, sys, refgame as rg
-        from support.encoders import Eye, PIXELS
-        model = Eye()
-        model.register_forward_hook(lambda *_: os._exit(0) if len(model.calls) > 40 else None)
-        rg.Catalog.open(sys.argv[1]).load(rg.Features(model, PIXELS, batch_size=10), device="cpu")
-    """
-    run_python(code, paired_root)
-    assert 20 <= play(paired_root, Eye()) <= 30
+def test_a_loader_keeps_its_features_across_close(catalog):
+    model = Eye()
+    loader = rg.GameLoader(catalog, rg.Game(), 8, pixels=rg.Features(model, PIXELS))
+    with loader:
+        assert_features(loader, before := expected_of(model, catalog))
+    model.layers[0].bias.data += 1
+    assert_features(loader, before)
+    assert loader.stats.encoded == 60
+
+
+def test_a_model_that_takes_notes_stays_the_same_encoder(paired_root, catalog):
+    model, taken = Eye(), {}
+    model.layers[0].register_forward_hook(lambda _, __, output: taken.update(first=output))
+    expected = expected_of(model, catalog)
+    assert [play(paired_root, model, expected) for _ in range(3)] == [60, 0, 0]
+
+
+@pytest.mark.parametrize("suffix", ["npy", "npz", "h5"])
+def test_features_of_an_array_file_are_kept_until_it_changes(tmp_path, suffix):
+    path = tmp_path / f"images.{suffix}"
+
+    def save(seed):
+        images = np.random.default_rng(seed).integers(0, 256, (20, 8, 8, 3), np.uint8)
+        if suffix == "h5":
+            (tmp_path / "new").unlink(missing_ok=True)
+            with pytest.importorskip("h5py").File(tmp_path / "new", "w") as file:
+                file["images"] = images
+            (tmp_path / "new").replace(path)
+        else:
+            getattr(np, "save" if suffix == "npy" else "savez")(path, images)
+        os.utime(path, (1, 1))
+
+    def encoded():
+        catalog = rg.Catalog.open(path)
+        features = rg.Features(Eye(), PIXELS)
+        loader = rg.GameLoader(catalog, rg.Game(distractors="any"), 8, pixels=features)
+        assert_features(loader, expected_of(Eye(), catalog))
+        return loader.stats.encoded
+
+    for seed in range(2):
+        save(seed)
+        assert [encoded(), encoded()] == [20, 0]
+
+
+def test_features_of_rows_that_an_hdf5_file_only_links_to_are_not_kept(tmp_path):
+    h5py = pytest.importorskip("h5py")
+    with h5py.File(tmp_path / "link.h5", "w") as file:
+        file["x"] = h5py.ExternalLink("rows.h5", "x")
+    for value in (1.0, 2.0):
+        with h5py.File(tmp_path / "new.h5", "w") as file:
+            file["x"] = np.full((6, 3), value, np.float32)
+        (tmp_path / "new.h5").replace(tmp_path / "rows.h5")
+        got = rg.Catalog.open(tmp_path / "link.h5").load(rg.Features(torch.neg, rg.Pixels()))
+        assert (got == -value).all()
 
 
 JOB = """
@@ -178,11 +218,8 @@ def test_ranks_share_the_work(paired_root, tmp_path):
 
 
 def test_work_that_another_process_never_finishes_is_taken_over(paired_root, monkeypatch):
-    monkeypatch.setattr(
-        "refgame._rows.disk_cache.claims.Claims.take", lambda _, n: n not in (10, 60)
-    )
+    monkeypatch.setattr("refgame._rows.disk_cache.claims.Claims.take", lambda _, n: n != 10)
     monkeypatch.setattr(upfront, "_SECONDS_OF_GRACE", 0.05)
-    monkeypatch.setattr(upfront, "_SECONDS_FOR_A_TURN", 0.05)
     assert play(paired_root, Eye(), batch_size=10) == 60
 
 
@@ -191,7 +228,7 @@ def test_players_may_differ_and_each_encodes_its_own_view(catalog):
     players = {"sender_pixels": rg.Features(left, PIXELS), "pixels": rg.Features(right, PIXELS)}
     expected = [expected_of(model, catalog) for model in (left, right)]
     assert_features(rg.GameLoader(catalog, rg.Game(), 8, **players), *expected)
-    assert (len(left.calls), len(right.calls)) == (30, 30)
+    assert (len(left.calls), len(right.calls)) == (30 + CHECKED, 30 + CHECKED)
     mixed = rg.GameLoader(catalog, rg.Game(), 8, **players | {"pixels": PIXELS})
     assert_features(mixed, expected[0], catalog.load(PIXELS, device="cpu"))
 
@@ -212,7 +249,7 @@ def test_hard_distractors_share_their_loaders_features(paired_root, dtype, devic
     options = {"pixels": features, "device": device, "decoder": "pillow"}
     loader = rg.GameLoader(part, samplers.HardDistractors(game, features), 8, **options)
     batches = list(loader)
-    assert loader.stats.encoded == len(part) <= len(model.calls) <= len(part) + 2 * CHECKED
+    assert loader.stats.encoded == len(part) <= len(model.calls) <= len(part) + 3 * CHECKED
     rows = torch.zeros(len(part), 6 * 16)
     for batch in rg.GameLoader(part, game, 8, **options):
         rows[batch.info["candidate_index"].cpu()] = batch.candidates.flatten(2).float().cpu()
@@ -226,7 +263,7 @@ def test_a_connected_catalog_is_encoded_here(server, catalog):
         remote = rg.Catalog.connect(server.url, "toy")
         loader = rg.GameLoader(remote, rg.Game(), 8, pixels=rg.Features(Eye(), PIXELS))
         assert_features(loader, expected_of(Eye(), catalog))
-        assert (loader.stats.encoded, loader.stats.downloaded) == (encoded, encoded or CHECKED)
+        assert (loader.stats.encoded, loader.stats.downloaded) == (encoded, encoded or upfront.SAMPLES)
 
 
 @pytest.mark.parametrize(
@@ -250,7 +287,7 @@ def test_rows_have_any_shape_and_type(catalog, model, dtype):
         (lambda x: (x, x), {}, r"got a tuple.*model\(images\)\[0\]"),
         (lambda x: x.cpu().numpy(), {}, "got a ndarray"),
         (lambda x: x.mean(0), {}, "a row for each of 4 images"),
-        (lambda x: x @ x[0].mT if len(x) == 4 else x[:, 0], {}, "one shape and type"),
+        (lambda x: x if len(x) <= 4 else x[:, 0], {}, "one shape and type"),
         (lambda x: x + torch.rand_like(x), {}, "first random draw"),
         (lambda x: x * 1e9, {"dtype": torch.float16}, "n_0_img.jpg hold NaN or infinity"),
         (lambda x: x, {"dtype": torch.int8}, "cut off the fractions"),

@@ -24,7 +24,7 @@ class Eye(nn.Module):
         self.layers, self.calls = nn.Sequential(*layers), []
 
     def forward(self, images):
-        self.calls += [(threading.get_ident(), torch.is_grad_enabled())] * len(images)
+        self.calls += [(threading.current_thread().name, torch.is_grad_enabled())] * len(images)
         return self.layers(images) * self.gain
 
 

@@ -27,6 +27,12 @@ Land = Callable[[list[int], Write], None]
 """Finds room on a device for the rows of these places, and has them written there."""
 
 
+def code_versions() -> str:
+    """Of the code that decodes and resizes on the host."""
+    libraries = f"opencv {cv2.__version__}, pillow {PIL.__version__}"
+    return f"r{_REVISION}, {libraries}, torch {torch.__version__.split('+')[0]}"
+
+
 class Decoder(ABC):
     """Turns encoded images into rows. Several threads may call it at once."""
 
@@ -40,8 +46,7 @@ class Decoder(ABC):
     @property
     def version(self) -> str:
         """Names all code that may shape a row, since any image can pass to another decoder."""
-        libraries = f"opencv {cv2.__version__}, pillow {PIL.__version__}"
-        return f"{self.name} r{_REVISION}, {libraries}, torch {torch.__version__.split('+')[0]}"
+        return f"{self.name} {code_versions()}"
 
     @abstractmethod
     def decode(

@@ -18,6 +18,7 @@ from .._images.choose import DECODERS, DecoderName
 from .._kernels.devices.choose import device_at, find_device, parse_device
 from .._options import instance_of, one_of, whole
 from .._pixels import Pixels, row_format
+from .._rows.gatherer import Gatherer
 from .._runtime.launchers import find_rank, warn_of_doubtful_rank
 from .._runtime.limits import require_memory
 from .._runtime.locks import cached_property, let_go_of_all
@@ -122,7 +123,7 @@ class GameLoader:
 
     def __getstate__(self) -> dict[str, Any]:
         """The options and the position. Another process finds its own rank and device."""
-        left_out = ("_dealer", "_planner", "_passes", "device")
+        left_out = ("_dealer", "_gatherers", "_planner", "_passes", "device")
         state = {name: value for name, value in vars(self).items() if name not in left_out}
         return state | {"_position": replace(self._position)}
 
@@ -226,7 +227,7 @@ class GameLoader:
         return paused()
 
     def close(self) -> None:
-        """Ends all passes, and lets go of buffers and threads. The catalog keeps its rows."""
+        """Ends all passes, and lets go of buffers and threads. Rows and features are kept."""
         for batches in list(self._passes):
             batches.close()
         planner = vars(self).pop("_planner", None)
@@ -290,9 +291,11 @@ class GameLoader:
         return schedule
 
     @cached_property
-    def _planner(self) -> Planner:
-        catalog = self.catalog
+    def _gatherers(self) -> tuple[Gatherer, Gatherer]:
+        """They outlast `close`, so that features stay those of the model as it first was."""
         players = (self.sender_pixels, self.pixels)
-        device = device_at(self.device)
-        gatherers = gatherers_of(players, catalog, self.game, device, self._decoder)
-        return Planner(catalog, self._dealer, self.seed, gatherers, self.columns)
+        return gatherers_of(players, self.catalog, self.game, device_at(self.device), self._decoder)
+
+    @cached_property
+    def _planner(self) -> Planner:
+        return Planner(self.catalog, self._dealer, self.seed, self._gatherers, self.columns)

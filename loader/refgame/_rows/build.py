@@ -99,6 +99,10 @@ class Stores:
     def workers(self) -> Workers:
         return Workers(self.source.filling_threads(self.threads), "refgame-decode")
 
+    @property
+    def has_disk_cache(self) -> bool:
+        return bool(self._resources.cache and self.source.location)
+
     def producer(
         self,
         wanted: RowFormat,
@@ -151,14 +155,10 @@ class Stores:
         """A store that keeps nothing, for rows that are needed only once."""
         return Store(producer, [], self.workers)
 
-    def on_disk(self, producer: Producer, **about: str) -> Store:
-        """A store of the disk cache alone, which its caller fills. `about` extends the key."""
-        return Store(producer, self._disk_tiers(producer, **about), None)
-
-    def for_features(self, producer: Producer, device: Device, needed: int, **about: str) -> Store:
+    def for_features(self, producer: Producer, device: Device, needed: int) -> Store:
         """A store that drops no row. It has no workers, as a model runs in the user's thread."""
         spill = SpillTier(producer.row_type.nbytes, len(self.source.table))
-        return Store(producer, [*self._tiers(producer, device.base, needed, **about), spill], None)
+        return Store(producer, [*self._tiers(producer, device.base, needed), spill], None)
 
     def sharing_rows(self, store: Store, producer: Producer) -> Store:
         """A store of features with the rows and counts of another, and a producer of its own."""
@@ -184,13 +184,13 @@ class Stores:
         stores = [*self._stores.copy().values(), *stand_ins]
         return sum((store.counts.copy() for store in stores), Counter())
 
-    def _tiers(self, producer: Producer, device: Device, needed: int, **about: str) -> list[Tier]:
+    def _tiers(self, producer: Producer, device: Device, needed: int) -> list[Tier]:
         """The fastest comes first. A new kind of tier is one more line here."""
         tiers: list[Tier] = []
         if device is not HOST:
             tiers.append(self._memory_tier(producer, device, needed or self._items))
         tiers.append(self._memory_tier(producer, HOST, self._items + _SPARE_ROWS))
-        tiers.extend(self._disk_tiers(producer, **about))
+        tiers.extend(self._disk_tiers(producer))
         return tiers
 
     def _memory_tier(self, producer: Producer, device: Device, most: int) -> Tier:
@@ -199,7 +199,7 @@ class Stores:
         records = len(self.source.table)
         return MemoryTier(device, self._budgets[device], producer.row_type.nbytes, records, most)
 
-    def _disk_tiers(self, producer: Producer, **about: str) -> list[Tier]:
+    def _disk_tiers(self, producer: Producer) -> list[Tier]:
         """The disk cache, if it is on and these rows can be told apart there."""
         source = self.source
         cache = self._resources.cache
@@ -207,7 +207,7 @@ class Stores:
             return []
         from .tiers.disk import DiskTier  # It needs `fcntl`, which Windows lacks.
 
-        key = {"data": source.location, **producer.cache_key, **about}
+        key = {"data": source.location, **producer.cache_key}
         return [DiskTier(cache, key, producer.row_type.nbytes, len(source.table), source.version)]
 
     def _shortage(self, wanted: RowFormat, producer: Producer, device: Device) -> str | None:

@@ -1,1 +1,1 @@
-"""Runs a frozen model once on each item, and makes sure that kept features are its own."""
+"""Runs a frozen model once on each item, and keeps its features under a hash of the model."""

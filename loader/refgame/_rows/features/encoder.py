@@ -1,18 +1,15 @@
-"""Calls the user's model, and tells it from other models."""
+"""Calls the user's model."""
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import fields
 from itertools import chain
 
 import torch
-import xxhash
 from torch import nn
 
 from ..._errors import OptionError
 from ..._features import Features
-from ..._pixels import Pixels
+from .inspection import Inspection
 from .modules import evaluating, guarding_statistics, modules_in, watching_calls
 
 # How far two runs of one model may differ. GPUs multiply float32 with 10 bits by default.
@@ -31,9 +28,7 @@ class Encoder:
         weights = [w for m in self._modules for w in chain(m.parameters(), m.buffers())]
         self.device = weights[0].device if weights else fallback
         self._dtypes = {weight.dtype for weight in weights} | {features.pixels.dtype}
-        is_module = isinstance(getattr(model, "__self__", model), nn.Module)
-        self.is_known = is_module or features.name is not None
-        """Whether a later run can tell it from other models, so that its rows may be kept."""
+        self._given = len(self._modules)
 
     def __call__(self, images: torch.Tensor) -> torch.Tensor:
         """The features, on the host."""
@@ -70,21 +65,17 @@ class Encoder:
         limit = tolerance * fresh.norm(dim=1)
         return bool(((fresh - kept).norm(dim=1) <= limit).all())
 
-    def fingerprint(self) -> str:
-        """A hash of the weights and options. It cannot see code, so kept rows are checked too."""
-        features = self.features
-        # Only what differs from the defaults, so that a later option changes no key.
-        usual = Pixels()
-        options = [(option.name, getattr(features.pixels, option.name)) for option in fields(usual)]
-        changed = [(name, value) for name, value in options if value != getattr(usual, name)]
-        called = getattr(features.model, "__name__", "")
-        parts: list[object] = [changed, features.name, features.dtype, called]
-        for module in self._modules:
-            parts += [module, module.state_dict(), dict(module.named_buffers())]
-        digest = xxhash.xxh3_128()
-        for piece in _pieces(parts):
-            digest.update(piece)
-        return digest.hexdigest()
+    def inspect(self, *others: nn.Module) -> Inspection:
+        """The model as it would run now."""
+        with ExitStack() as stack:
+            for module in [*self._modules[: self._given], *others]:
+                stack.enter_context(evaluating(module))
+            return Inspection(self.features.model, *others)
+
+    def hidden_from(self, inspection: Inspection) -> list[nn.Module]:
+        """The modules with weights that the first run has called, and the inspection lacks."""
+        called = self._modules[self._given :]
+        return [module for module in called if module.state_dict() and not inspection.has_met(module)]
 
     @contextmanager
     def _running(self) -> Iterator[None]:
@@ -93,7 +84,8 @@ class Encoder:
             # A trainer may have set these modes, and they must not change the features.
             stack.enter_context(torch.inference_mode(False))
             stack.enter_context(torch.no_grad())
-            stack.enter_context(torch.autocast(self.device.type, enabled=False))
+            for kind in {"cpu", self.device.type}:
+                stack.enter_context(torch.autocast(kind, enabled=False))
             ready = set[nn.Module]()
 
             def prepare(module: nn.Module) -> None:
@@ -116,20 +108,6 @@ class Encoder:
         self._has_run = True
 
 
-def _pieces(value: object) -> Iterator[bytes | memoryview]:
-    """The bytes to hash for a value, which are the same in every process."""
-    if isinstance(value, torch.Tensor):
-        plain = value.detach().cpu()
-        plain = plain.dequantize() if plain.is_quantized else plain.to_dense()
-        yield f"{value.dtype}{value.shape}".encode()
-        yield plain.contiguous().view(-1).view(torch.uint8).numpy().data if plain.numel() else b""
-    elif isinstance(value, Mapping | list | tuple):
-        for inner in value.items() if isinstance(value, Mapping) else value:
-            yield from _pieces(inner)
-    else:
-        yield re.sub(r" at 0x\w+", "", ascii(value)).encode()  # Without memory addresses.
-
-
 def _not_one_tensor(output: object) -> str:
     """The error's text, with a wrapper that would mend this output."""
     found = f"a {type(output).__name__}"
@@ -141,5 +119,5 @@ def _not_one_tensor(output: object) -> str:
         return f"the model must give one tensor; got {found}. Wrap it, as in torch.as_tensor(...)"
     return (
         f"the model must give one tensor; got {found}. Wrap it to choose one, as in "
-        f"Features(lambda images: model(images)[{choice!r}], pixels, name='my-encoder')"
+        f"Features(lambda images: model(images)[{choice!r}], pixels)"
     )

@@ -1,14 +1,16 @@
 """The wiring of `Features`: pixels to a model, and its outputs to a store."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 
 from ..._arrays import Ints
+from ..._errors import warn
 from ..._features import Features
 from ..._images.choose import DecoderName
+from ..._images.decoder import code_versions
 from ..._kernels.devices.choose import device_at
 from ..._kernels.devices.device import HOST, Device
 from ..._pixels import row_format
@@ -18,7 +20,7 @@ from ..gatherer import Gatherer
 from ..store import Store
 from .encoder import Encoder
 from .producer import EncodingProducer
-from .upfront import current_generation, encode_all, spread, taking_turns
+from .upfront import encode_all, spread
 
 _RECENT_STORES = 4
 _Place = tuple[torch.device | None, DecoderName]
@@ -52,39 +54,42 @@ class FeatureStores:
         records = np.unique(records)
         encoder = Encoder(wanted, device.torch_device)
         images = self._images_for(encoder, device, decoder)
-        producer = EncodingProducer(encoder, images, spread(records), stores.source.describe)
-        row_type = producer.row_type
-        # A store holds its producer and so the model, whose id therefore stays its own.
-        identity = (producer.fingerprint, encoder.is_known or id(wanted.model))
-        key = (device, producer.name, row_type, identity)
-
-        def kept_in(generation: int) -> Gatherer:
-            in_memory = self._find((key, generation))
-            if in_memory:
-                return Gatherer(in_memory, row_type, device, stores.threads)
-            on_disk = stores.on_disk(producer, generation=str(generation))
-            return Gatherer(on_disk, row_type, HOST, stores.threads)
-
-        table = stores.source.table
-        everything = np.concatenate([records, np.setdiff1d(table.records, records)])
-        # The first to find a generation empty leaves rows there before another looks. Processes
-        # that start together, with models that differ unseen, would otherwise mix their rows.
-        with taking_turns(stores.on_disk(producer, generation="0"), claim=len(table)):
-            generation = current_generation(kept_in, producer, everything)
-            earlier = self._find((key, generation))
-            if earlier:
-                store = stores.sharing_rows(earlier, producer)
-            else:
-                store = stores.for_features(producer, device, needed, generation=str(generation))
-            self._keep((key, generation), store)
-            unkept = store.load(producer.samples)
-            if len(unkept):
-                store.fill(unkept)
-        encode_all(store, producer, records)
+        images_key = self._key_of(images, wanted)
+        describe = stores.source.describe
+        producer = EncodingProducer(encoder, images, images_key, spread(records), describe)
+        store = self._store_for(producer, device, needed)
+        if not producer.identity.is_known and images_key and stores.has_disk_cache:
+            warn(
+                f"these features are not kept, as refgame cannot see all that makes them: "
+                f"{producer.identity.unseen}. To keep them, give Features a name, and change it "
+                "whenever that changes"
+            )
+        try:
+            encode_all(store, producer, records)
+        finally:
+            producer.watch_model()
         store.add_counts(producer.take_image_counts())
         producer.release()
-        producer.watch_model()
-        return Gatherer(store, row_type, device, stores.threads)
+        return Gatherer(store, producer.row_type, device, stores.threads)
+
+    def _store_for(self, producer: EncodingProducer, device: Device, needed: int) -> Store:
+        if not producer.identity.is_known:
+            return self._stores.for_features(producer, device, needed)
+        key = (device, producer.name, producer.row_type, producer.identity.fingerprint)
+        earlier = self._find(key)
+        if earlier:
+            store = self._stores.sharing_rows(earlier, producer)
+        else:
+            store = self._stores.for_features(producer, device, needed)
+        self._keep(key, store)
+        return store
+
+    def _key_of(self, images: Gatherer, features: Features) -> Mapping[str, str]:
+        """An array's images are not worth caching, so they have no key of their own."""
+        if self._stores.source.making == "copied":
+            wanted = row_format(features.pixels)
+            return {"format": str(wanted), "decoder": f"array {code_versions()}"}
+        return images.store.producer.cache_key
 
     def _find(self, key: Hashable) -> Store | None:
         with self._lock:

@@ -3,7 +3,7 @@
 import pickle
 import random
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
@@ -15,9 +15,10 @@ from ..gatherer import Gatherer
 from ..pending import Pending
 from ..producers.producer import Filled, Producer
 from .encoder import Encoder
+from .identity import Identity
 
 # Raised whenever a change to this package alters any feature, so that cached rows are not reused.
-_REVISION = "1"
+_REVISION = "2"
 # Calls to make before we trust that a model is not random. Even one that skips a layer half of the
 # time is then nearly always caught.
 _TRIES_OF_A_DRAWING_MODEL = 10
@@ -26,15 +27,20 @@ _TRIES_OF_A_DRAWING_MODEL = 10
 class EncodingProducer(Producer):
     """Gathers each record's pixels, and runs the model on them, in the user's thread alone.
 
-    It starts by encoding `samples`. They give the rows' type, and they are what kept rows are
-    checked against.
+    It starts by encoding `samples`. They give the rows' type, and show whether an image's features
+    depend on that image alone. `images_key` is all that shapes the images, if that is known.
     """
 
     def __init__(
-        self, encoder: Encoder, images: Gatherer, samples: Ints, describe: Callable[[int], str]
+        self,
+        encoder: Encoder,
+        images: Gatherer,
+        images_key: Mapping[str, str],
+        samples: Ints,
+        describe: Callable[[int], str],
     ) -> None:
-        self.encoder = encoder
-        self.samples = samples
+        self._encoder = encoder
+        self._samples = samples
         self._images = images
         self._describe = describe
         self.name = images.store.producer.name
@@ -43,26 +49,25 @@ class EncodingProducer(Producer):
         self._is_watched = False
         self._counted: Counter[str] = Counter()
 
+        self.identity = Identity(encoder)
         random_before = _random_state()
-        self.sample_rows = rows = self._run(samples)
+        shown = images.submit(samples).result()
+        self._sample_rows = rows = self._run(samples, shown.clone())
         self.row_type = RowType(tuple(rows.shape[1:]), rows.dtype)
-        # A GPU has a generator of its own, so there a second call is the only way to tell.
-        tries = 0 if encoder.device.type == "cpu" else 1
-        if random_before != _random_state():
-            tries = _TRIES_OF_A_DRAWING_MODEL
-        if not all(encoder.agrees(self._run(samples), rows) for _ in range(tries)):
-            raise OptionError(
-                "the model gives other features each time, and its first random draw would be kept "
-                "for good: take out its augmentation or dropout, or call eval() on what it wraps"
-            )
-        self.fingerprint = encoder.fingerprint()
-        decoded = images.store.producer.cache_key
-        if encoder.is_known and decoded:
-            self.cache_key = {**decoded, "features": self.fingerprint, "revision": _REVISION}
-            self.cache_key["type"] = f"{list(self.row_type.shape)} {self.row_type.dtype}"
+        self.identity.settle()
+        self._require_repeatable(shown, has_drawn=random_before != _random_state())
+        self._require_unmixed(shown)
+        if self.identity.is_known and images_key:
+            self.cache_key = {
+                **images_key,
+                "features": self.identity.fingerprint,
+                "revision": _REVISION,
+                "type": f"{list(self.row_type.shape)} {self.row_type.dtype}",
+            }
 
     def watch_model(self) -> None:
         """From now on the user's own code runs between fills, and may change the model."""
+        self.identity.note_own_calls()
         self._is_watched = True
 
     def take_image_counts(self) -> Counter[str]:
@@ -73,22 +78,23 @@ class EncodingProducer(Producer):
 
     def prefetch(self, records: Ints) -> None:
         """Has helpers decode what a `fill` of these records will need."""
-        new = np.setdiff1d(records, self.samples)
+        new = np.setdiff1d(records, self._samples)
         if len(new):
             self._ahead[new.tobytes()] = self._images.submit(new)
 
-    def encode(self, records: Ints) -> torch.Tensor:
+    def _encode(self, records: Ints) -> torch.Tensor:
         """Of sorted records."""
         shape, dtype = self.row_type
-        rows = self.sample_rows.new_empty(len(records), *shape)
-        is_sample = np.isin(records, self.samples)
-        places = self.samples.searchsorted(records[is_sample])
-        _as_bytes(rows)[is_sample] = _as_bytes(self.sample_rows)[places]
-        new = np.setdiff1d(records, self.samples)
+        rows = self._sample_rows.new_empty(len(records), *shape)
+        is_sample = np.isin(records, self._samples)
+        places = self._samples.searchsorted(records[is_sample])
+        _as_bytes(rows)[is_sample] = _as_bytes(self._sample_rows)[places]
+        new = np.setdiff1d(records, self._samples)
         if len(new):
+            pending = self._ahead.pop(new.tobytes(), None) or self._images.submit(new)
             # How many rows were cached must not shift the run's later random numbers.
             with torch.random.fork_rng([]):
-                output = self._run(new)
+                output = self._run(new, pending.result())
             if (output.shape[1:], output.dtype) != self.row_type:
                 raise OptionError(
                     f"the model must give rows of one shape and type; got {list(shape)} {dtype}, "
@@ -98,21 +104,46 @@ class EncodingProducer(Producer):
         return rows
 
     def fill(self, records: Ints, out: Bytes) -> Filled:
-        if self._is_watched and self.encoder.fingerprint() != self.fingerprint:
+        if self._is_watched and not self.identity.still_holds():
             raise OptionError(
-                "some features have been removed from the disk cache, and the model's weights have "
-                "changed since they were made: make a new loader"
+                "some features are no longer kept, and the model may have changed since they were "
+                "made: make a new loader"
             )
-        out[:] = _as_bytes(self.encode(records))
+        out[:] = _as_bytes(self._encode(records))
+        if self._is_watched:
+            self.identity.note_own_calls()
         return Filled(records, counts={"encoded": len(records), **self.take_image_counts()})
 
     def release(self) -> None:
         self._images.store.producer.release()
 
-    def _run(self, records: Ints) -> torch.Tensor:
-        pending = self._ahead.pop(records.tobytes(), None) or self._images.submit(records)
-        images = torch.split(pending.result(), self.chunk_size)
-        rows = torch.cat(list(map(self.encoder, images)))
+    def _require_repeatable(self, shown: torch.Tensor, has_drawn: bool) -> None:
+        # A generator may also be a GPU's or the model's own. A second call shows those.
+        for _ in range(_TRIES_OF_A_DRAWING_MODEL if has_drawn else 1):
+            if not self._encoder.agrees(self._run(self._samples, shown.clone()), self._sample_rows):
+                raise OptionError(
+                    "the model gives other features each time, and its first random draw would be "
+                    "kept for good: take out its augmentation or dropout, or call eval() on what "
+                    "it wraps"
+                )
+
+    def _require_unmixed(self, shown: torch.Tensor) -> None:
+        # Both ends, as a recurrent layer leaves the one that it starts from as it is.
+        for place in {0, len(shown) - 1}:
+            try:
+                alone = self._encoder(shown[[place]])
+            except (OptionError, RuntimeError, ValueError, IndexError):
+                # A model that calls `squeeze()` cannot take one image, so it gets two copies.
+                alone = self._encoder(shown[[place, place]])[:1]
+            together = self._sample_rows[[place]]
+            if alone.shape != together.shape or not self._encoder.agrees(alone, together):
+                raise OptionError(
+                    "the model mixes the images of a batch: an image has other features when it is "
+                    "alone. Look for a layer that lacks batch_first=True, or a mean over axis 0"
+                )
+
+    def _run(self, records: Ints, images: torch.Tensor) -> torch.Tensor:
+        rows = torch.cat(list(map(self._encoder, images.split(self.chunk_size))))
         bad = records[~rows.view(len(rows), -1).isfinite().all(dim=1).numpy()]
         if len(bad):
             raise OptionError(

@@ -3,74 +3,25 @@
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
-from itertools import chain, count
+from contextlib import closing
 
 import numpy as np
 
 from ..._arrays import Ints
-from ..._errors import warn
 from ..._runtime.launchers import find_launch
 from ..._runtime.progress import progress_bar
-from ..disk_cache.claims import Claims
-from ..gatherer import Gatherer
 from ..store import Store
 from .producer import EncodingProducer
 
 SAMPLES = 4
 # Another process is waited for this much longer than twice our own time for a chunk.
 _SECONDS_OF_GRACE = 2.0
-_SECONDS_FOR_A_TURN = 10.0
 _SECONDS_BETWEEN_LOOKS = 0.02
 
 
 def spread(records: Ints) -> Ints:
     """A few from all over, so that each view and class has its chance."""
     return records[np.unique(np.linspace(0, len(records) - 1, SAMPLES).astype(np.int64))]
-
-
-@contextmanager
-def taking_turns(store: Store, claim: int) -> Iterator[None]:
-    """One process of those that share the store at a time, unless that one has stopped."""
-    with closing(store.tiers[0].claims() if store.tiers else Claims()) as claims:
-        deadline = time.monotonic() + _SECONDS_FOR_A_TURN
-        while not claims.take(claim) and time.monotonic() < deadline:
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
-        yield
-
-
-def current_generation(
-    kept_in: Callable[[int], Gatherer], producer: EncodingProducer, everything: Ints
-) -> int:
-    """The first of the stores for this fingerprint whose rows are what the model gives now.
-
-    Code can change while weights and name stay. Each run checks some rows before it adds any, so
-    one generation holds one code's rows.
-    """
-    for generation in count():
-        gatherer = kept_in(generation)
-        kept = _some_kept(gatherer.store, producer, everything)
-        if not len(kept):
-            break
-        if producer.encoder.agrees(producer.encode(kept), gatherer.submit(kept).result().cpu()):
-            return generation
-    if generation:
-        warn("encoding again, as the model no longer gives the features that were kept")
-    return generation
-
-
-def _some_kept(store: Store, producer: EncodingProducer, everything: Ints) -> Ints:
-    """A few records whose rows the store has, if it has any."""
-    if all(tier.is_empty() for tier in store.tiers):
-        return everything[:0]
-    size = max(producer.chunk_size, *(tier.chunk_size for tier in store.tiers))
-    chunks = (np.sort(everything[at : at + size]) for at in range(0, len(everything), size))
-    for chunk in chain([producer.samples], chunks):
-        kept = np.setdiff1d(chunk, store.load(chunk))
-        if len(kept):
-            return spread(kept)
-    return kept
 
 
 def encode_all(store: Store, producer: EncodingProducer, records: Ints) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..._arrays import Bytes, Ints
 from ..._kernels.located import LocatedRows, RowBlock, RowsChanged, read_only_tensor
-from ..._runtime.stamps import Version, file_clock, stamp_of
+from ..._runtime.stamps import Version, file_clock
 from ..disk_cache.claims import Claims
 from ..disk_cache.folder import CacheFolder
 from ..disk_cache.lease import Lease
@@ -56,9 +56,6 @@ class DiskTier(Tier):
         if mapped and not mapped.is_stale:
             return LocatedRows(mapped.checked.take(records), [mapped])
         return None
-
-    def is_empty(self) -> bool:
-        return stamp_of(self._file.path).size <= 0
 
     def claims(self) -> Claims:
         return Claims(self._file.path.with_suffix(".claims"))

@@ -30,10 +30,6 @@ class Tier(ABC):
     def offer(self, records: Ints, rows: Bytes) -> int:
         """Keeps rows from the front while there is room, and gives their number."""
 
-    def is_empty(self) -> bool:
-        """Whether it surely has no row, which saves a slow search of it."""
-        return False
-
     def offer_on_device(self, records: Ints, rows: torch.Tensor) -> int:
         """As `offer`, of rows that lie on the store's accelerator. The host's tiers take none."""
         return 0

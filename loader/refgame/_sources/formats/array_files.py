@@ -18,7 +18,7 @@ from ..._arrays import Ints
 from ..._errors import BackendError, DataError, ImageError, OptionError, some
 from ..._rows.disk_cache.folder import CacheFolder
 from ..._runtime.faults import raise_if_passing
-from ..._runtime.stamps import Stamp, stamp_of
+from ..._runtime.stamps import Stamp, Version, file_version, stamp_of
 from ..._table.build import SPLIT_NAME, UNLABELLED
 from ..._table.column_values import as_column
 from ..._table.columns import Column, ColumnReaders
@@ -68,6 +68,7 @@ class ArrayFiles(ArraySource):
         self.notes: list[str] = []
         """What to warn of."""
         self._stamps: dict[str, Stamp] = {}
+        self._versions: list[Version | None] = []
         self._arrays: dict[str, Stored] = {}
         with self._reading():
             if extension(path) == "npy" and path != self.root:
@@ -93,6 +94,7 @@ class ArrayFiles(ArraySource):
         self.has_two_levels = first.has_two_levels
         self.vectors = first.vectors
         self.is_mapped = True
+        self._has_rows_elsewhere = any(self._arrays[name].is_elsewhere for name in self._roles.rows)
         self._account(path)
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -107,6 +109,15 @@ class ArrayFiles(ArraySource):
             rows = [piece.read(run - start) for piece, run, start in pieces if len(run)]
         self._require_unchanged(int(records[0]))
         return np.concatenate(rows) if len(rows) > 1 else rows[0]
+
+    def version(self, record: int) -> Version | None:
+        """Only while the files are as they were opened, since their rows may have been read then."""
+        if not all(self._versions) or self._has_rows_elsewhere:
+            return None
+        if any(stamp_of(path) != stamp for path, stamp in self._stamps.items()):
+            return None
+        files = [version.text for version in self._versions if version]
+        return Version("\0".join([*files, *self._roles.rows, str(record)]))
 
     def require_present(self) -> None:
         LocalTree().require_present(self.root)
@@ -161,6 +172,7 @@ class ArrayFiles(ArraySource):
         if extension(path) not in READERS:
             raise DataError(f"files of arrays end in {some(READERS, len(READERS))}")
         self._stamps[path] = stamp_of(path)
+        self._versions.append(file_version(os.path.realpath(path), self._stamps[path]))
         for name, array in READERS[extension(path)](path):
             name = "/".join(filter(None, (prefix, name))) or "data"
             if name in self._arrays:

@@ -29,6 +29,8 @@ class Stored(NamedTuple):
     is_numbers: bool = False
     open: Callable[[], Any] = tuple
     """Gives an array, a tensor or an HDF5 data set."""
+    is_elsewhere: bool = False
+    """Whether the file only points to it, so that it can change while the file does not."""
 
     @classmethod
     def of(cls, array: Any) -> "Stored":
@@ -101,7 +103,8 @@ def _hdf5(path: str) -> Iterator[tuple[str, Stored]]:
     for name in names:
         found = file.get(name)
         if isinstance(found, h5py.Dataset):
-            yield name, Stored.of(found)
+            is_elsewhere = bool(found.is_virtual or found.external or found.file != file)
+            yield name, Stored.of(found)._replace(is_elsewhere=is_elsewhere)
         elif not isinstance(found, h5py.Group):
             yield name, Stored()
 
