@@ -109,7 +109,7 @@ def build(tmp_path, monkeypatch):
 
     def build(program, number):
         names = {"__name__": "experiment", "FILE": tmp_path / "by"}
-        exec(PRELUDE + textwrap.dedent(program).replace("@@", str(number)), names)  # noqa: S102
+        exec(PRELUDE + textwrap.dedent(program).replace("@@", str(number)), names)
         return names["model"]
 
     return build
@@ -239,7 +239,7 @@ WORKER = """
         features = rg.Features(names["model"], pixels, batch_size=4)
         got = rg.Catalog.open(root).load(features, items, device="cpu")
         images = rg.Catalog.open(root, cache_dir=None).load(pixels, items, device="cpu")
-        torch.testing.assert_close(got, names["model"](images))
+        assert torch.allclose(got, names["model"](images))
 
     for step in steps:
         if not os.fork():

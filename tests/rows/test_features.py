@@ -263,7 +263,10 @@ def test_a_connected_catalog_is_encoded_here(server, catalog):
         remote = rg.Catalog.connect(server.url, "toy")
         loader = rg.GameLoader(remote, rg.Game(), 8, pixels=rg.Features(Eye(), PIXELS))
         assert_features(loader, expected_of(Eye(), catalog))
-        assert (loader.stats.encoded, loader.stats.downloaded) == (encoded, encoded or upfront.SAMPLES)
+        assert (loader.stats.encoded, loader.stats.downloaded) == (
+            encoded,
+            encoded or upfront.SAMPLES,
+        )
 
 
 @pytest.mark.parametrize(

@@ -155,6 +155,10 @@ class Stores:
         """A store that keeps nothing, for rows that are needed only once."""
         return Store(producer, [], self.workers)
 
+    def on_disk(self, producer: Producer) -> Store:
+        """A store of the disk cache alone, which its caller fills."""
+        return Store(producer, self._disk_tiers(producer), None)
+
     def for_features(self, producer: Producer, device: Device, needed: int) -> Store:
         """A store that drops no row. It has no workers, as a model runs in the user's thread."""
         spill = SpillTier(producer.row_type.nbytes, len(self.source.table))

@@ -75,7 +75,9 @@ class Encoder:
     def hidden_from(self, inspection: Inspection) -> list[nn.Module]:
         """The modules with weights that the first run has called, and the inspection lacks."""
         called = self._modules[self._given :]
-        return [module for module in called if module.state_dict() and not inspection.has_met(module)]
+        return [
+            module for module in called if module.state_dict() and not inspection.has_met(module)
+        ]
 
     @contextmanager
     def _running(self) -> Iterator[None]:

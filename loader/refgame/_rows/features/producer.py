@@ -139,11 +139,12 @@ class EncodingProducer(Producer):
             if alone.shape != together.shape or not self._encoder.agrees(alone, together):
                 raise OptionError(
                     "the model mixes the images of a batch: an image has other features when it is "
-                    "alone. Look for a layer that lacks batch_first=True, or a mean over axis 0"
+                    "alone. Look for a layer that lacks batch_first=True, or a mean over axis 0. "
+                    "If the model must stay as it is, give Features batch_size=1"
                 )
 
     def _run(self, records: Ints, images: torch.Tensor) -> torch.Tensor:
-        rows = torch.cat(list(map(self._encoder, images.split(self.chunk_size))))
+        rows = torch.cat(list(map(self._encoder, torch.split(images, self.chunk_size))))
         bad = records[~rows.view(len(rows), -1).isfinite().all(dim=1).numpy()]
         if len(bad):
             raise OptionError(

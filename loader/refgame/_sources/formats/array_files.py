@@ -111,7 +111,7 @@ class ArrayFiles(ArraySource):
         return np.concatenate(rows) if len(rows) > 1 else rows[0]
 
     def version(self, record: int) -> Version | None:
-        """Only while the files are as they were opened, since their rows may have been read then."""
+        """Only while the files are as they were opened, as their rows may date from then."""
         if not all(self._versions) or self._has_rows_elsewhere:
             return None
         if any(stamp_of(path) != stamp for path, stamp in self._stamps.items()):
