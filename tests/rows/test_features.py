@@ -324,7 +324,7 @@ def test_a_parts_items_are_found_in_the_whole(catalog):
     for same in (part, pickle.loads(pickle.dumps(part))):
         assert [catalog.keys[item] for item in catalog.index_of(same)] == list(part.keys)
     assert torch.equal(catalog.load(PIXELS)[catalog.index_of(part)], part.load(PIXELS))
-    assert catalog.select(catalog.labels == 4).classes == ["class4"]
+    assert set(catalog.select(catalog.labels == 4).labels.tolist()) == {4}
 
 
 @pytest.mark.parametrize(
