@@ -7,7 +7,7 @@ from itertools import cycle
 import torch
 
 import refgame as rg
-from refgame._kernels.compiler import I32, Function
+from refgame._compiler import I32, Function
 from refgame._runtime.buffers import fresh_pages
 from refgame._runtime.limits import default_threads
 

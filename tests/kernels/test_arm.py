@@ -8,7 +8,7 @@ import torch
 from llvmlite import binding
 
 import refgame as rg
-from refgame._kernels import compiler
+from refgame import _compiler as compiler
 from refgame._kernels.cpu.code import can_stream, compile_kernel
 from refgame._kernels.cpu.packed import compile_packer
 from refgame._kernels.located import RowType

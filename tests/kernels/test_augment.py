@@ -10,7 +10,7 @@ import torch
 from PIL import Image, ImageEnhance
 
 import refgame as rg
-from refgame._kernels import compiler
+from refgame import _compiler as compiler
 from refgame._kernels.augmenting import Params
 from refgame._kernels.choose import make_fast_kernel
 from refgame._kernels.cpu import launch

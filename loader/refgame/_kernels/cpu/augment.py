@@ -8,11 +8,12 @@ import math
 from collections.abc import Callable, Iterator
 from typing import cast
 
+from ... import _compiler as compiler
 from ..._augment import Augment
+from ..._compiler import F32, I32, I64, U8, Function, Value
 from ..._pixels import Pixels, row_format
-from .. import augmenting, compiler
+from .. import augmenting
 from ..augmenting import Color, Params, between, blur_radius, filtered, position
-from ..compiler import F32, I32, I64, U8, Function, Value
 
 Strips = Iterator[tuple[Value, Value, list[Value]]]
 """Each strip's line and first column, and its levels in each channel."""

@@ -14,11 +14,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from ... import _compiler as compiler
+from ..._compiler import F16, F32, I16, I32, I64, U8, Function, Value, minimum
 from ..._pixels import Pixels, row_format
 from ..._runtime.forks import LIBRARIES
-from .. import compiler
 from ..augmenting import blur_radius, draw_count
-from ..compiler import F16, F32, I16, I32, I64, U8, Function, Value, minimum
 from ..kernel import GRAY_WEIGHTS, Output, Scaling, exact_reciprocal
 from ..located import RowType
 from . import augment

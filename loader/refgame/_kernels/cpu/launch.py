@@ -9,11 +9,11 @@ from contextlib import suppress
 
 import torch
 
+from ..._compiler import LOADS_KEEP_ORDER
 from ..._runtime.buffers import BufferPool, fresh_pages
 from ..._runtime.limits import cpu_cache_bytes
 from ..._runtime.locks import cached_property
 from ..._runtime.workers import Workers
-from ..compiler import LOADS_KEEP_ORDER
 from ..devices.device import HOST
 from ..kernel import Finish, Kernel, KernelInput, Output
 from ..located import RowsChanged

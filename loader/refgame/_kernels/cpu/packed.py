@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import lru_cache, reduce
 
+from ..._compiler import F32, I16, I32, U8, Function, Value, clamp, maximum, minimum
 from ..._images.packed import (
     CHROMA_STEPS,
     LUMA_BLOCK_WIDTH,
@@ -13,7 +14,6 @@ from ..._images.packed import (
     Chroma,
     padded,
 )
-from ..compiler import F32, I16, I32, U8, Function, Value, clamp, maximum, minimum
 
 _LANES = 32
 

@@ -25,14 +25,14 @@ from typing import Any, TypeAlias
 from llvmlite import binding, ir
 
 U8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
-F16, F32 = ir.HalfType(), ir.FloatType()
+F16, F32, F64 = ir.HalfType(), ir.FloatType(), ir.DoubleType()
 
 Operand: TypeAlias = "Value | float | Sequence[float]"
 
 
 def _operator(for_integers: str, for_floats: str = "") -> Callable[["Value", Operand], "Value"]:
     def apply(self: "Value", other: Operand) -> "Value":
-        emit = getattr(self.builder, for_floats if self.kind == F32 else for_integers)
+        emit = getattr(self.builder, for_floats if self.is_float else for_integers)
         return self.wrap(emit(*_matched(self, other)))
 
     return apply
@@ -45,18 +45,21 @@ class Value:
         self.builder, self.raw = builder, raw
         self.lanes: int | None = raw.type.count if isinstance(raw.type, ir.VectorType) else None
         self.kind = raw.type.element if self.lanes else raw.type
+        self.is_float = self.kind in (F32, F64)
 
     __add__ = _operator("add", "fadd")
     __sub__ = _operator("sub", "fsub")
     __mul__ = _operator("mul", "fmul")
     __truediv__ = _operator("", "fdiv")
     __floordiv__ = _operator("udiv")
+    __lshift__ = _operator("shl")
     __rshift__ = _operator("lshr")
     __and__ = _operator("and_")
     __or__ = _operator("or_")
+    signed_shift = _operator("ashr")
 
     def __gt__(self, other: Operand) -> "Value":
-        compare = self.builder.fcmp_ordered if self.kind == F32 else self.builder.icmp_signed
+        compare = self.builder.fcmp_ordered if self.is_float else self.builder.icmp_signed
         return self.wrap(compare(">", *_matched(self, other)))
 
     def wrap(self, raw: Any) -> "Value":
@@ -87,9 +90,9 @@ class Value:
             return self
         if kind == F16:
             convert = self.builder.fptrunc
-        elif kind == F32:
+        elif kind in (F32, F64):
             convert = self.builder.sitofp
-        elif self.kind == F32:
+        elif self.is_float:
             convert = self.builder.fptosi
         else:
             convert = self.builder.zext if kind.width > self.kind.width else self.builder.trunc
@@ -99,10 +102,13 @@ class Value:
         """A float32's bits, as an integer."""
         return self.wrap(self.builder.bitcast(self.raw, _vector(I32, self.lanes)))
 
+    def halves(self) -> "Value":
+        """Each 32-bit lane as two of 16 bits, in the order that they have in memory."""
+        return self.wrap(self.builder.bitcast(self.raw, _vector(I16, 2 * (self.lanes or 1))))
+
     def shuffle(self, other: "Value", lanes: Sequence[int]) -> "Value":
         """Picks lanes from this vector followed by the other."""
-        mask = ir.VectorType(I32, len(lanes))([I32(lane) for lane in lanes])
-        return self.wrap(self.builder.shuffle_vector(self.raw, other.raw, mask))
+        return self.wrap(self.builder.shuffle_vector(self.raw, other.raw, _mask(tuple(lanes))))
 
     def pick(self, order: "Value") -> "Value":
         """Like `shuffle` for 32 bytes, in an order that is known only at run time.
@@ -182,6 +188,18 @@ def fma(value: Value, factor: Operand, addend: Value) -> Value:
     return _intrinsic(name, value.raw.type, value, value.like(factor), addend)
 
 
+def dot_pairs(first: Value, second: Value) -> Value:
+    """Multiplies signed 16-bit lanes, and adds each two neighbours in 32 bits.
+
+    On x86, LLVM makes one `pmaddwd` of these steps.
+    """
+    lanes = first.lanes or 1
+    left, right = (first.builder.sext(one.raw, _vector(I32, lanes)) for one in (first, second))
+    products = first.wrap(left) * first.wrap(right)
+    even, odd = (products.shuffle(products, range(start, lanes, 2)) for start in range(2))
+    return even + odd
+
+
 def has_fma() -> bool:
     return _x86_has("fma") or platform.machine().lower() in ("aarch64", "arm64")
 
@@ -209,6 +227,12 @@ def interleave(first: Value, second: Value, third: Value) -> Value:
     both = range(2 * lanes)
     order = [vector * lanes + lane for lane in range(lanes) for vector in range(3)]
     return first.shuffle(second, both).shuffle(third.shuffle(third, both), order)
+
+
+@cache
+def _mask(lanes: tuple[int, ...]) -> Any:
+    """Kept, since llvmlite is slow to make a vector of constants and to spell it out."""
+    return ir.VectorType(I32, len(lanes))([I32(lane) for lane in lanes])
 
 
 def _vector(kind: Any, lanes: int | None) -> Any:
@@ -248,6 +272,16 @@ class Function:
         has_more = builder.icmp_signed("<", following, self.arguments[0].like(stop).raw)
         builder.cbranch(has_more, body, after)
         builder.position_at_end(after)
+
+    def fold(self, stop: Value, initial: Value, step: Callable[[Value, Value], Value]) -> Value:
+        """Loops as `each` does, with `value = step(value, index)`, and gives the last value."""
+        before = self._builder.block
+        with self.each(stop) as index:
+            carried = self._builder.phi(initial.raw.type)
+            result = step(initial.wrap(carried), index)
+            carried.add_incoming(initial.raw, before)
+            carried.add_incoming(result.raw, self._builder.block)
+        return result
 
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:
