@@ -36,7 +36,7 @@ NAMES = {
         r"|(feature|feat|embedding)s?|data",
     ),
     "class": (
-        r"class|cls|labels?",
+        r"class(es)?|cls|labels?",
         r"category",
         r"(class|label|category)_?(name|id|idx|index)|targets?|y",
     ),
@@ -153,7 +153,8 @@ def image_views(fields: Sequence[Field], image_column: str | None, where: str) -
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[-. ]", "_", name.lower())
+    """Without the groups that it lies in, as in HDF5's `pets/labels`."""
+    return re.sub(r"[-. ]", "_", name.lower().rpartition("/")[2])
 
 
 def _chosen(option: str, wanted: str, names: list[str], where: str) -> str:
