@@ -95,6 +95,14 @@ SEEN = {
 }
 UNSEEN = {
     "environment": "os.environ['BY'] = '@@'; model = lambda x: x * int(os.getenv('BY'))",
+    "environ": "os.environ['BY'] = '@@'; model = lambda x: x * int(os.environ['BY'])",
+    "file's size": "FILE.write_text('a' * @@); model = lambda x: x * os.path.getsize(FILE)",
+    "parquet": """
+        import pyarrow, pyarrow.parquet as pq
+        path = str(FILE)
+        pq.write_table(pyarrow.table({'by': [@@]}), path)
+        model = lambda x: x * pq.read_table(path)['by'][0].as_py()
+    """,
     "file": "FILE.write_text('@@'); model = lambda x: x * int(FILE.read_text())",
     "weights file": "torch.save(torch.tensor(@@), FILE); model = lambda x: x * torch.load(FILE)",
     "globals": "BY = @@; model = lambda x: x * globals()['BY']",

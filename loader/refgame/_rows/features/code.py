@@ -1,40 +1,13 @@
-"""What can be told of Python code without running it: whose it is, and what it refers to."""
+"""What Python code does and refers to, as far as its bytecode tells."""
 
+import builtins
 import dis
-import sys
-import sysconfig
-from functools import cache, lru_cache
-from pathlib import Path
-from types import CodeType, ModuleType
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from types import CodeType, FunctionType, ModuleType
 
 import xxhash
-
-
-def release_of(module: str | None) -> str | None:
-    """Tells a module's installed package from its other releases. The user's code has none."""
-    package = sys.modules.get((module or "").partition(".")[0])
-    return _release_of(package) if package else None
-
-
-@cache
-def _release_of(module: ModuleType) -> str | None:
-    package = module.__name__
-    places = [*vars(module).get("__path__", ()), vars(module).get("__file__")]
-    place = Path(places[0]) if places[0] else None
-    if package in sys.stdlib_module_names:
-        is_shadowed = place and not place.is_relative_to(sysconfig.get_path("stdlib"))
-        return None if is_shadowed else sys.version
-    if place is None:
-        return None
-    # An installer lists the hash of each file. That of an editable package lists none of them.
-    records = place.parent.glob("*.dist-info/RECORD")
-    for record in sorted(records, key=lambda path: not path.parent.name.startswith(package)):
-        lines = record.read_text(errors="replace").splitlines()
-        own = [line for line in lines if line.startswith((f"{place.name}/", f"{place.name},"))]
-        if own:
-            hashed = sorted(line for line in own if ".pyc," not in line)
-            return xxhash.xxh3_64_hexdigest("\n".join(hashed).encode())
-    return None
 
 
 @lru_cache(4096)
@@ -47,11 +20,34 @@ def summary(code: CodeType) -> str:
     return xxhash.xxh3_128_hexdigest(ascii(parts).encode())
 
 
+def closure_of(function: FunctionType) -> Iterator[object]:
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        if name != "__class__":  # For `super()`. The class is met through its instance.
+            with suppress(ValueError):  # The variable is not set yet.
+                yield cell.cell_contents
+
+
+def globals_of(function: FunctionType) -> Iterator[object]:
+    """The globals that a function reads. Of a Python module, that is only what it names there."""
+    for first, *attributes in _mentions(function.__code__):
+        value = function.__globals__.get(first, vars(builtins).get(first))
+        for name in attributes:
+            if not isinstance(value, ModuleType) or name not in vars(value):
+                break
+            value = vars(value)[name]
+        yield value
+
+
+def names_in(code: CodeType) -> set[str]:
+    """Of globals, attributes and imports."""
+    return {name for block in _blocks_of(code) for name in block.co_names}
+
+
 @lru_cache(4096)
-def mentions(code: CodeType) -> list[list[str]]:
+def _mentions(code: CodeType) -> list[list[str]]:
     """Each global that the code reads, with the attributes after it: `["torch", "nn", "ReLU"]`."""
     chains: list[list[str]] = []
-    for block in blocks_of(code):
+    for block in _blocks_of(code):
         chain: list[str] = []
         for step in dis.get_instructions(block):
             if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
@@ -66,16 +62,16 @@ def mentions(code: CodeType) -> list[list[str]]:
 
 def imports(code: CodeType) -> list[str]:
     """The modules that the code imports as it runs."""
-    steps = (step for block in blocks_of(code) for step in dis.get_instructions(block))
+    steps = (step for block in _blocks_of(code) for step in dis.get_instructions(block))
     return [step.argval for step in steps if step.opname == "IMPORT_NAME"]
 
 
-def blocks_of(code: CodeType) -> list[CodeType]:
+def _blocks_of(code: CodeType) -> list[CodeType]:
     """The code, and that of the functions and comprehensions in it."""
     blocks = [code]
     for value in code.co_consts:
         if isinstance(value, CodeType):
-            blocks += blocks_of(value)
+            blocks += _blocks_of(value)
     return blocks
 
 

@@ -5,16 +5,13 @@ globals that code names. An installed library goes by its release, and is entere
 notice a patch. Whatever fits no rule here is unseen.
 """
 
-import builtins
 import copyreg
 import logging
-import sys
 import types
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from functools import cached_property, partial
+from collections.abc import Iterator
+from functools import cached_property
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -24,7 +21,8 @@ import xxhash
 from torch import nn
 from torch.utils.hooks import RemovableHandle
 
-from .code import blocks_of, imports, mentions, release_of, summary
+from .code import closure_of, globals_of, imports, names_in, summary
+from .origins import home_of, is_users, outside_name, outside_package, release_of
 
 # Far more than the largest models have. Beyond it, a model refers to a whole program.
 _MOST_VALUES = 1_000_000
@@ -38,21 +36,10 @@ _DESCRIPTORS = (
     types.GetSetDescriptorType,
     types.MemberDescriptorType,
 )
-# The parts of the standard library that bring in nothing from outside the process.
-_SELF_CONTAINED = {
-    *("abc", "bisect", "builtins", "cmath", "collections", "contextlib", "copy", "copyreg"),
-    *("dataclasses", "enum", "functools", "heapq", "itertools", "logging", "math", "numbers"),
-    *("operator", "random", "re", "thread", "threading", "time", "types", "typing", "warnings"),
-}
-# Code that uses one of these names reads a file, or reaches what it does not name.
-_REACHING_OUT = {
-    *("exec", "globals", "__import__", "__globals__", "requests", "httpx"),
-    *("open", "read", "read_text", "read_bytes", "read_csv", "read_image", "imread", "File"),
-    *("load", "load_file", "loadtxt", "genfromtxt", "fromfile", "from_file", "memmap"),
-    *("from_pretrained", "safe_open"),
-}
-# An instance shows what these have done. The last two are notes that Python and Dynamo take.
-_BUILDING = ("__init__", "__setstate__", "_abc_impl", "___needs_generation_tag_patch")
+# An instance shows what these have done.
+_BUILDING = ("__init__", "__setstate__")
+# Python and Dynamo leave these on a class as they go.
+_NOTES = ("_abc_impl", "___needs_generation_tag_patch")
 _FORWARD_HOOKS = ("_forward_pre_hooks", "_forward_hooks")
 # What every module has, and what compiling one adds. None of it is a setting.
 _BOOKKEEPING = {
@@ -95,9 +82,11 @@ class Inspection:
         return id(value) in self._met
 
     def _write(self, *facts: object) -> None:
+        """Hashes plain values at once."""
         self._whole.update(ascii(facts).encode())
 
     def _follow(self, *values: object) -> None:
+        """Queues any objects for a visit. Recursion would overflow on a deep model."""
         self._write(len(values))
         self._queue.extend(values)
 
@@ -136,9 +125,7 @@ class Inspection:
         elif isinstance(value, ModuleType):
             self._python_module(value)
         elif isinstance(value, type):
-            self._require_self_contained(value.__module__)
-            self._class(value)
-            self._follow(*filter(_is_users, (vars(k).get("__init__") for k in value.__mro__)))
+            self._class_to_call(value)
         elif isinstance(value, FunctionType):
             self._function(value)
         elif isinstance(value, types.BuiltinFunctionType):
@@ -206,7 +193,7 @@ class Inspection:
         self._follow(arguments, *state)
 
     def _python_module(self, module: ModuleType) -> None:
-        self._require_self_contained(module.__name__)
+        self._note_use(outside_package(module.__name__))
         if release_of(module.__name__) and type(module) is ModuleType:
             self._write(module.__name__, release_of(module.__name__))
         else:
@@ -214,47 +201,53 @@ class Inspection:
             if type(module) is not ModuleType or "__getattr__" in vars(module):
                 self._miss(f"the module {module.__name__}")
 
+    def _class_to_call(self, kind: type) -> None:
+        """Code that names a class may make instances as it runs, so `__init__` counts too."""
+        self._note_use(outside_package(kind.__module__))
+        self._class(kind)
+        constructors = (vars(base).get("__init__") for base in kind.__mro__)
+        self._follow(*filter(is_users, constructors))
+
     def _class(self, kind: type) -> None:
-        if _is_users(type(kind)):
+        if is_users(type(kind)):
             self._follow(type(kind))
         for base in kind.__mro__:
             self._write(base.__qualname__, release_of(base.__module__))
             if base in self._entered:
                 continue
             self._entered.add(base)
-            is_users = _is_users(base)
+            visit = self._follow if is_users(base) else self._in_library
             for name, member in sorted(vars(base).items()):
                 is_code = callable(member) or isinstance(member, classmethod)
-                if name in _BUILDING or (_is_special(name) and not is_code):
+                if name in _BUILDING or name in _NOTES or (_is_special(name) and not is_code):
                     continue
                 self._write(name)
-                if is_users:
-                    self._follow(member)
-                else:
-                    self._in_library(member, enter=True)
+                visit(member)
 
     def _function(self, function: FunctionType) -> None:
         compiled_from = vars(function).get("_torchdynamo_orig_callable")
-        if compiled_from and _home(function).startswith("torch._dynamo"):
+        if compiled_from and home_of(function).startswith("torch._dynamo"):
             self._follow(compiled_from)
             return
         self._follow(function.__defaults__, function.__kwdefaults__, vars(function))
-        self._follow(*_closure(function))
-        if not _is_users(function):
-            self._require_self_contained(_home(function))
-            self._require_no_reaching_out({function.__name__})
-            self._in_library(function, enter=True)
-            return
+        self._follow(*closure_of(function))
+        if is_users(function):
+            self._users_code(function)
+        else:
+            self._note_use(outside_package(home_of(function)))
+            self._note_use(outside_name({function.__name__}))
+            self._in_library(function)
+
+    def _users_code(self, function: FunctionType) -> None:
         code = function.__code__
         self._write(summary(code))
-        for block in blocks_of(code):
-            self._require_no_reaching_out({*block.co_names})
+        self._note_use(outside_name(names_in(code)))
         for name in imports(code):
-            self._require_self_contained(name)
+            self._note_use(outside_package(name))
             self._write(release_of(name))
             if not release_of(name):
                 self._miss(f"an import of {name} in {function.__qualname__}")
-        self._follow(*_globals(function, self._require_self_contained))
+        self._follow(*globals_of(function))
 
     def _builtin(self, function: types.BuiltinFunctionType) -> None:
         home = function.__module__
@@ -262,55 +255,38 @@ class Inspection:
         if not isinstance(function.__self__, ModuleType):
             self._follow(function.__self__)
         if function in (eval, input):  # As names, these two are also a module's own.
-            self._miss(f"code that uses {function.__name__}")
+            self._note_use(function.__name__)
         if home:
-            self._require_self_contained(home)
+            self._note_use(outside_package(home))
             if not release_of(home):
                 self._miss(f"the compiled code of {home}")
 
-    def _in_library(self, value: object, *, enter: bool) -> None:
-        """A library's member. Its caches and registries are left out, as they come and go."""
+    def _in_library(self, value: object, *, enter: bool = True) -> None:
+        """A library's member, as far as a patch would show. Its caches and registries come and go.
+
+        Without `enter`, a function counts only by its name. That ends the walk at a file's edge.
+        """
         if isinstance(value, staticmethod | classmethod):
             value = value.__func__
         if isinstance(value, property):
             value = value.fget
-        if type(value) in (*_SCALARS, torch.Tensor) or _is_users(value):
+        if type(value) in (*_SCALARS, torch.Tensor) or is_users(value):
             self._follow(value)
         elif isinstance(value, FunctionType) and enter:
-            self._write(summary(value.__code__), release_of(_home(value)))
+            self._write(summary(value.__code__), release_of(home_of(value)))
             if value in self._entered:
                 return
             self._entered.add(value)
-            for inner in _closure(value):
-                self._in_library(inner, enter=True)
-            for inner in _globals(value, lambda _: None):
-                self._in_library(inner, enter=_home(inner) == _home(value))
+            for inner in closure_of(value):
+                self._in_library(inner)
+            for inner in globals_of(value):
+                self._in_library(inner, enter=home_of(inner) == home_of(value))
         elif isinstance(value, FunctionType | types.BuiltinFunctionType | type):
             self._write(value.__qualname__)
 
-    def _require_self_contained(self, module: str) -> None:
-        package = module.partition(".")[0]
-        is_standard = release_of(package) == sys.version
-        if is_standard and package.lstrip("_") not in _SELF_CONTAINED:
-            self._miss(f"code that uses {package}")
-
-    def _require_no_reaching_out(self, names: set[str]) -> None:
-        for name in sorted(names & _REACHING_OUT):
-            self._miss(f"code that uses {name}")
-
-
-def _home(function: object) -> str:
-    """The module that a function was written in. `functools.wraps` overwrites `__module__`."""
-    return str(function.__globals__.get("__name__")) if isinstance(function, FunctionType) else ""
-
-
-def _is_users(value: object) -> bool:
-    if isinstance(value, FunctionType):
-        return not release_of(_home(value))
-    if isinstance(value, type):
-        # A class that `make_dataclass` or the like has built names the module that built it.
-        return value.__module__ in ("abc", "types") or not release_of(value.__module__)
-    return isinstance(value, partial) and _is_users(value.func)
+    def _note_use(self, culprit: str | None) -> None:
+        if culprit:
+            self._miss(f"code that uses {culprit}")
 
 
 def _is_special(name: str) -> bool:
@@ -330,22 +306,3 @@ def _wrapped_by(value: object) -> object:
     if isinstance(value, weakref.ref):
         return (value(),)
     return None
-
-
-def _closure(function: FunctionType) -> Iterator[object]:
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        if name != "__class__":  # For `super()`. The class is met through its instance.
-            with suppress(ValueError):  # The variable is not set yet.
-                yield cell.cell_contents
-
-
-def _globals(function: FunctionType, notice: Callable[[str], None]) -> Iterator[object]:
-    """The globals that a function reads. Of a Python module, that is only what it names there."""
-    for first, *attributes in mentions(function.__code__):
-        value = function.__globals__.get(first, vars(builtins).get(first))
-        for name in attributes:
-            if not isinstance(value, ModuleType) or name not in vars(value):
-                break
-            notice(value.__name__)
-            value = vars(value)[name]
-        yield value
