@@ -7,7 +7,7 @@ in every game. Some of its games therefore go to the other units. Those keep all
 import numpy as np
 
 from .._arrays import Floats, Ints
-from .cast import Cast
+from .cast import Cast, Runs
 from .dice import Dice
 from .game import Game
 from .lineups import capped_rates
@@ -107,26 +107,31 @@ class _EvenedInstances(EvenedCast):
         return self.receivers.of_instance(dice, units)
 
 
-def _capped(weights: Floats, groups: Ints, size: int) -> Floats | None:
-    """Weights of which none has more than 1/`size` of its group's, or `None` if none has now.
+def heavy_groups(weights: Floats, groups: Ints, size: int) -> Ints:
+    """The groups in which a unit has more than 1/`size` of the weight.
 
-    A group keeps its total. One with fewer than `size` units becomes even.
+    In a group with fewer than `size` units, that is more than an even share.
     """
-    units = np.flatnonzero(weights)
-    own = groups[units]
-    counts = np.bincount(own)
-    totals = np.bincount(own, weights[units])
-    sizes = np.minimum(counts, size)
-    is_heavy = weights[units] * sizes[own] > totals[own] * _TOLERANCE
-    if not is_heavy.any():
+    totals = np.bincount(groups, weights)
+    shares = np.minimum(np.bincount(groups, weights > 0), size)
+    is_heavy = weights * shares[groups] > totals[groups] * _TOLERANCE
+    return np.unique(groups[is_heavy])
+
+
+def _capped(weights: Floats, groups: Ints, size: int) -> Floats | None:
+    """Weights with the same total in each group, and no heavy unit. `None` if none is heavy now."""
+    heavy = heavy_groups(weights, groups, size)
+    if not heavy.size:
         return None
-    ranked = units[np.lexsort((-weights[units], own))]
-    ends = np.cumsum(counts)
+    units = np.flatnonzero(weights)
+    ranked = units[np.lexsort((-weights[units], groups[units]))]
+    runs = Runs.of(groups[ranked], int(groups.max()) + 1)
+    totals = np.bincount(groups, weights)
     capped = weights.copy()
-    for group in np.unique(own[is_heavy]).tolist():
-        members = ranked[ends[group] - counts[group] : ends[group]]
-        rates = capped_rates(weights[members], sizes[group])
-        capped[members] = rates * (totals[group] / sizes[group])
+    for group, start, length in zip(heavy, *runs.at(heavy), strict=True):
+        members = ranked[start : start + length]
+        shown = min(length, size)
+        capped[members] = capped_rates(weights[members], shown) * (totals[group] / shown)
     return capped
 
 

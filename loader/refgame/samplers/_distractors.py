@@ -15,7 +15,7 @@ from .._features import Features
 from .._games.cast import Cast
 from .._games.dealer import Deal, shuffled
 from .._games.dice import Dice
-from .._games.evening import evened
+from .._games.evening import evened, heavy_groups
 from .._games.game import Game
 from .._loader.catalog import Catalog, opened_of, table_of
 from .._loader.searches import search_of
@@ -24,9 +24,6 @@ from ._neighbours import Neighbours
 from ._variant import Variant, dealer_for
 
 Found = TypeVar("Found")
-
-# Rounding must not make an instance with exactly 1/K seem to have more.
-_SLACK = 1 + 1e-9
 
 
 class _ForEachCatalog(WeakKeyDictionary[Catalog, Found]):
@@ -52,7 +49,7 @@ class MixedDistractors(Variant):
         if game.match != "instance":
             raise OptionError("MixedDistractors needs match='instance', or they would be right too")
         self.p = probability("p", p)
-        self._heavy_classes = _ForEachCatalog[Flags]()
+        self._heavy_classes = _ForEachCatalog[Ints]()
 
     def deal(self, catalog: Catalog, seed: int, epoch: int, numbers: Ints) -> Deal:
         size = self.game.candidates
@@ -67,18 +64,27 @@ class MixedDistractors(Variant):
         )
         lineups[games, places] = mates[np.arange(len(games)), places - 1]
 
-        # An instance with more than 1/K of its class's targets cannot be a classmate often enough
-        # to hide that. In such a class, any of those that are shown becomes the target.
-        cast = dealer_for(catalog, replace(self.game, distractors="classes"), seed).cast
         if self.game.draw != "epoch":
-            if catalog not in self._heavy_classes:
-                self._heavy_classes[catalog] = _has_heavy_instance(cast)
-            moved = np.flatnonzero(self._heavy_classes[catalog][cast.table.labels[senders]])
-            lots = dice[moved].fork("target").each(size).uniform()
-            chosen = np.where(firsts[moved] == 0, lots, -1).argmax(axis=1)
-            lineups[moved, 0], lineups[moved, chosen] = lineups[moved, chosen], lineups[moved, 0]
-            senders[moved] = cast.senders_of(dice[moved].fork("sender"), lineups[moved, 0])
-        return self._shuffled(dice, cast.table, senders, lineups)
+            self._hide_heavy_instances(catalog, dice, senders, lineups, firsts == 0)
+        return self._shuffled(dice, table_of(catalog), senders, lineups)
+
+    def _hide_heavy_instances(
+        self, catalog: Catalog, dice: Dice, senders: Ints, lineups: Ints, is_alike: Flags
+    ) -> None:
+        """An instance with over 1/K of its class's targets cannot be a classmate often enough.
+
+        So in such a class, any of those that are shown becomes the target. This works in place.
+        """
+        size = self.game.candidates
+        cast = dealer_for(catalog, replace(self.game, distractors="classes"), 0).cast
+        if catalog not in self._heavy_classes:
+            heavy = heavy_groups(cast.instance_weights, cast.instance_labels, size)
+            self._heavy_classes[catalog] = heavy
+        games = np.flatnonzero(np.isin(cast.table.labels[senders], self._heavy_classes[catalog]))
+        lots = dice[games].fork("target").each(size).uniform()
+        chosen = np.where(is_alike[games], lots, -1).argmax(axis=1)
+        lineups[games, 0], lineups[games, chosen] = lineups[games, chosen], lineups[games, 0]
+        senders[games] = cast.senders_of(dice[games].fork("sender"), lineups[games, 0])
 
     def _firsts_of_classes(self, dice: Dice) -> Ints:
         """For each place in each game, the first place that is to have the same class.
@@ -95,14 +101,6 @@ class MixedDistractors(Variant):
             earlier = own.fork("whom").below(place)
             firsts[:, place] = np.where(joins, firsts[games, earlier], place)
         return firsts
-
-
-def _has_heavy_instance(cast: Cast) -> Flags:
-    """For each class, whether one instance is the target of more than 1/K of its games."""
-    classes = len(cast.table.classes)
-    totals = np.bincount(cast.instance_labels, cast.instance_weights, classes)
-    is_heavy = cast.instance_weights * cast.game.candidates > totals[cast.instance_labels] * _SLACK
-    return np.bincount(cast.instance_labels[is_heavy], minlength=classes) > 0
 
 
 class HardDistractors(Variant):
