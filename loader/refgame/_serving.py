@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ._cli.demo_set import draw_demo_set as draw_demo_set
 from ._cli.sheet import contact_sheet as contact_sheet
 from ._errors import DataError, ImageError, some as some
-from ._games.dealer import GameDealer
+from ._games.dealer import GameDealer, require_batch_size as require_batch_size
 from ._games.game import Game
 from ._images.choose import DecoderName as DecoderName
 from ._images.opencv import OpenCVDecoder

@@ -19,6 +19,7 @@ from refgame._serving import (
     Served,
     contact_sheet,
     parse_pixels,
+    require_batch_size,
     row_format,
     some,
     whole,
@@ -211,10 +212,11 @@ class Dataset:
         columns = self.columns.named(query.columns)
         planner = self.planner(query, query.games, self.pixels(query), columns)
         games = planner.dealer.games
+        require_batch_size(planner.dealer, query.batch_size)
         whole("rank", query.rank, 0, query.world_size - 1)
         whole("start", query.start, 0, games - 1)
         whole("epoch", query.epoch, 0, (2**63 - 1) // games - 1)
         schedule = Schedule(
             games, query.batch_size, query.drop_last, query.rank, query.world_size, query.start
         )
-        return planner, schedule
+        return planner, replace(schedule, is_pool=planner.dealer.is_pool)

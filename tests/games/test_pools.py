@@ -251,3 +251,20 @@ def test_a_broken_pool_is_refused_with_its_line(tmp_path, text, message):
 def test_a_pools_columns_cannot_take_the_files_names():
     with pytest.raises(rg.OptionError, match="cannot be called 'position'"):
         rg.FixedGames.from_arrays(CATALOG, [[1, 4]], [[0, 3]], [[0, 1]], position=[7, 8])
+
+
+@pytest.mark.parametrize("game", [BY_CLASS, samplers.Pools(rg.Game(4))], ids=["batch", "Pools"])
+@pytest.mark.parametrize(("ranks", "left"), [(1, 1), (3, 1), (3, 2), (3, 3), (3, 4)])
+def test_an_epochs_last_pool_is_never_one_image(game, ranks, left):
+    games = 4 * ranks + (left if game is BY_CLASS else 4 * left)
+    played = 0
+    for rank in range(ranks):
+        for batch in rg.GameLoader(CATALOG, game, 4, games=games, rank=rank, world_size=ranks):
+            assert len(batch.info["sender_index"].unique()) == len(batch.candidates) > 1
+            played += int(batch.info["valid"].sum())
+    assert played == games
+
+
+def test_an_epoch_of_one_game_has_no_pool():
+    with pytest.raises(rg.OptionError, match="games=1"):
+        rg.GameLoader(CATALOG, BY_CLASS, 4, games=1)

@@ -31,7 +31,7 @@ BYTES = rg.Pixels(32, dtype=torch.uint8)
     [
         ({}, {}, {}, BYTES),
         ({"distractors": "batch"}, {"seed": 2**64 - 1}, {}, BYTES),
-        ({"distractors": "batch", "shuffle": False}, {}, {}, BYTES),
+        ({"distractors": "batch", "shuffle": False}, {"games": 17}, {}, BYTES),
         (
             {"candidates": 3, "match": "class", "distractors": "any", "draw": "class"},
             {"rank": 2, "world_size": 3, "games": 50},
@@ -101,6 +101,7 @@ def test_data_sets_are_described(server):
         (f"{TOY}/batches/1", None, 422, "the epoch has 1 steps"),
         (f"{TOY}/batches/0?candidate=3", None, 422, "query.candidate: Extra inputs"),
         (f"{TOY}/batches/0?candidates=7", None, 422, "need 7 classes"),
+        (f"{TOY}/batches/0?distractors=batch&batch_size=1", None, 422, "only the right candidate"),
         (f"{TOY}/batches/0?mean=1", None, 422, "uint8 output is always"),
         (f"{TOY}/batches/0?rank=1", None, 422, "rank must be"),
         (f"{TOY}/batches/0?split=val", None, 422, "it has none"),

@@ -180,8 +180,9 @@ def first_games(dealer: Dealer) -> Deal:
 
 
 def require_batch_size(dealer: Dealer, size: int, name: str = "batch_size") -> None:
-    if dealer.is_pool and size == 1:
-        raise OptionError(f"with {name}=1, a shared pool holds only the right candidate")
+    if dealer.is_pool and 1 in (size, dealer.games):
+        option = name if size == 1 else "games"
+        raise OptionError(f"with {option}=1, a shared pool holds only the right candidate")
     if dealer.games_per_pool not in (None, size):
         raise OptionError(
             f"these games come in pools of {dealer.games_per_pool}, one to a batch, "

@@ -282,7 +282,8 @@ class GameLoader:
 
     def _make_schedule(self, rank: int, world_size: int) -> Schedule:
         schedule = Schedule(self.games, self.batch_size, self.drop_last, rank, world_size)
-        schedule = replace(schedule, whole_batches=self._dealer.games_per_pool is not None)
+        whole_batches = self._dealer.games_per_pool is not None
+        schedule = replace(schedule, whole_batches=whole_batches, is_pool=self._dealer.is_pool)
         if not len(schedule):
             raise OptionError(
                 f"drop_last=True leaves no batch: an epoch has {self.games} games, and a step "

@@ -30,6 +30,8 @@ class Schedule:
     start: int = 0
     whole_batches: bool = False
     """Whether each batch's games belong together. Only full batches then make up the epoch."""
+    is_pool: bool = False
+    """Whether a batch's games share their candidates, so that one game alone would be no choice."""
     pads_last_ranks: bool = False
     """Fill a short step rank by rank, so that all of its padding follows all of its games."""
 
@@ -63,9 +65,12 @@ class Schedule:
             return Steps(numbers, np.ones(numbers.shape, bool))
         if self.whole_batches:
             return self._last_pools(rest)
+        size = math.ceil(rest / self.world_size)
+        if self.is_pool and size == 1:
+            return self._last_games_in_rank_order(rest, size=2)
         if self.pads_last_ranks:
-            return self._last_games_in_rank_order(rest)
-        return self._last_games_shared_evenly(rest)
+            return self._last_games_in_rank_order(rest, size)
+        return self._last_games_shared_evenly(rest, size)
 
     def _last_pools(self, rest: int) -> Steps:
         """The first ranks take one pool each. The others pad with the epoch's first pool."""
@@ -74,18 +79,17 @@ class Schedule:
         numbers = first_game + np.arange(self.batch_size)[None]
         return Steps(numbers, np.full(numbers.shape, has_own))
 
-    def _last_games_in_rank_order(self, rest: int) -> Steps:
+    def _last_games_in_rank_order(self, rest: int, size: int) -> Steps:
         """Each rank is filled before the next. Padding goes on from the epoch's beginning."""
-        size = math.ceil(rest / self.world_size)
         numbers = self.games - rest + self.rank * size + np.arange(size)[None]
         return Steps(numbers % self.games, numbers < self.games)
 
-    def _last_games_shared_evenly(self, rest: int) -> Steps:
+    def _last_games_shared_evenly(self, rest: int, size: int) -> Steps:
         """The first ranks take one game more. The others pad with one of the epoch's first."""
         share, longer_ranks = divmod(rest, self.world_size)
         own_games = share + 1 if self.rank < longer_ranks else share
         first_game = self.games - rest + self.rank * share + min(self.rank, longer_ranks)
         padding = (self.rank - longer_ranks) % self.games
-        places = np.arange(math.ceil(rest / self.world_size))[None]
+        places = np.arange(size)[None]
         valid = places < own_games
         return Steps(np.where(valid, first_game + places, padding), valid)
