@@ -157,6 +157,7 @@ def test_a_busy_loader_works_after_a_fork(paired_root):
         sums = lambda batches: [batch.candidates.numpy().sum() for batch in batches]
         expected = sums(loader.batch(step) for step in range(6))
         for _ in range(10):
+            loader.set_epoch(0)
             next(batches := iter(loader))
             if not (child := os.fork()):
                 rest = sums(batches)
