@@ -108,7 +108,7 @@ def test_options_choose_among_arrays(tmp_path):
     )
     with pytest.raises(rg.DataError, match="'clip', 'dino' with image_column"):
         rg.Catalog.open(path)
-    with pytest.raises(rg.DataError, match="'fine_label', 'top_label' with class_column"):
+    with pytest.raises(rg.DataError, match=r"'fine_label', 'top_label' .* class_column"):
         rg.Catalog.open(path, image_column="dino")
     catalog = rg.Catalog.open(path, image_column="dino", class_column="fine_label", per_class=1)
     assert np.array_equal(catalog.load(), -FEATURES[::5])
@@ -118,9 +118,7 @@ def test_options_choose_among_arrays(tmp_path):
 def test_class_names_splits_and_one_hot_labels(tmp_path):
     names, split = ["d", "c", "b", "a"], ["val", "train"] * 10
     path = save(tmp_path / "a.npz", x=FEATURES, y=np.eye(4)[LABELS], classes=names, split=split)
-    with pytest.warns(rg.RefgameWarning, match=r"one class.*'y'.*class_column"):
-        rg.Catalog.open(save(tmp_path / "b.npz", x=FEATURES, y=np.eye(4)[LABELS]))
-    catalog = rg.Catalog.open(path, class_column="y")
+    catalog = rg.Catalog.open(path)
     assert (catalog.classes, catalog.labels.tolist()) == (names, LABELS.tolist())
     assert np.array_equal(catalog.splits["val"].load(), FEATURES[::2])
 
@@ -135,12 +133,156 @@ def test_a_split_may_lack_labels_and_hdf5_links_are_followed(tmp_path):
 
 
 def test_unused_arrays_are_named_and_no_pickle_is_run(tmp_path):
-    path = save(tmp_path / "a.npz", x=FEATURES, labels=LABELS[1:], about=np.array({}))
-    with pytest.warns(rg.RefgameWarning, match=r"left out.*'labels \[19\]', 'about"):
+    path = save(tmp_path / "a.npz", x=FEATURES, sizes=LABELS[1:], about=np.array({}))
+    with pytest.warns(rg.RefgameWarning, match=r"left out.*'sizes \[19\]', 'about"):
         rg.Catalog.open(path)
     torch.save({"x": FEATURES, "code": main}, tmp_path / "a.pt")
     with pytest.raises(rg.DataError, match=r"could run code.*from_arrays"):
         rg.Catalog.open(tmp_path / "a.pt")
+
+
+def classes_of(catalog):
+    return [catalog.classes[label] for label in catalog.labels]
+
+
+ROWS, TENSOR = torch.tensor(FEATURES[:, 0]), torch.tensor(LABELS)
+NUMBERS = list(map(str, LABELS))
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        list(ROWS.split(8)),
+        list(ROWS.split(10)),
+        list(ROWS.split(2)),
+        {"features": list(ROWS.split(10)), "labels": list(TENSOR.split(10))},
+        {"features": list(ROWS.split(2)), "labels": list(TENSOR.split(2))},
+        {"features": list(ROWS.split(2)), "labels": TENSOR},
+        {"features": ROWS, "labels": list(TENSOR.split(8))},
+        (list(ROWS.split(5)), list(TENSOR.split(5))),
+        list(zip(ROWS.split(5), TENSOR.split(5), strict=True)),
+        list(zip(ROWS.split(2), TENSOR.split(2), strict=True)),
+        [{"x": x, "y": y} for x, y in zip(ROWS.split(5), TENSOR.split(5), strict=True)],
+        dict(enumerate(ROWS.split(5))),
+        {"cat": ROWS[:5], "dog": ROWS[5:]},
+        {"data": ROWS[:10], "data_2": ROWS[10:]},
+        (ROWS[:10], TENSOR[:10], ROWS[10:], TENSOR[10:]),
+        dict(zip(KEYS, ROWS, strict=True)),
+    ],
+)
+def test_batches_and_other_pieces_are_not_chosen_among(tmp_path, saved):
+    torch.save(saved, tmp_path / "a.pt")
+    with pytest.raises(rg.DataError, match=r"concatenate.*from_arrays"):
+        rg.Catalog.open(tmp_path / "a.pt")
+
+
+@pytest.mark.parametrize("count", [3, 20])
+def test_a_list_of_single_items_is_stacked(tmp_path, count):
+    saved = {"features": list(ROWS[:count]), "labels": list(TENSOR[:count])}
+    torch.save(saved, tmp_path / "a.pt")
+    catalog = rg.Catalog.open(tmp_path / "a.pt")
+    assert torch.equal(catalog.load(), ROWS[:count])
+    assert classes_of(catalog) == NUMBERS[:count]
+
+
+@pytest.mark.parametrize("names", [range(4), ["ant", "bee"], ["features", "features_1"]])
+def test_a_file_for_each_item_class_or_piece_is_refused(tmp_path, names):
+    folder = save(tmp_path / "a.d", **{str(name): FEATURES for name in names})
+    with pytest.raises(rg.DataError, match=r"each is one item.*each is a class"):
+        rg.Catalog.open(folder)
+
+
+@pytest.mark.parametrize(
+    "arrays",
+    [
+        {"x": FEATURES.T, "y": LABELS},
+        {"x": FEATURES.T, "fine_label": LABELS},
+        {"x": FEATURES, "y": LABELS[None]},
+        {"x": FEATURES, "labels": LABELS[1:]},
+        {"x": FEATURES, "labels": LABELS.astype(object)},
+        {"x_train": FEATURES, "y_train": LABELS, "x_test": FEATURES, "y_test": LABELS[1:]},
+        {"x_train": FEATURES[:9], "x_test": FEATURES[9:], "y": LABELS},
+    ],
+)
+def test_labels_need_one_value_for_each_item(tmp_path, arrays):
+    path = save(tmp_path / "a.npz", **arrays)
+    with pytest.raises(rg.DataError, match=r"a label for each item.*class_column=False"):
+        rg.Catalog.open(path)
+    with pytest.warns(rg.RefgameWarning, match="left out"):
+        assert rg.Catalog.open(path, class_column=False).classes == ["all"]
+
+
+def test_labels_in_another_order_are_refused(tmp_path):
+    ids = np.array(KEYS)
+    save(tmp_path / "a.npz", x=FEATURES, ids=ids)
+    save(tmp_path / "b.npz", y=LABELS[::-1], ids=ids[::-1])
+    with pytest.raises(rg.DataError, match="'a/ids' and 'b/ids' list the items in different"):
+        rg.Catalog.open(tmp_path)
+    by_key = dict(zip(ids[::-1], LABELS[::-1], strict=True))
+    assert classes_of(rg.Catalog.from_arrays(FEATURES, by_key, keys=ids)) == NUMBERS
+
+
+@pytest.mark.parametrize("prefix", ["", "train_"])
+@pytest.mark.parametrize("labels", ["labels.pt", "y.npy"])
+def test_any_file_of_one_array_finds_the_labels_beside_it(tmp_path, prefix, labels):
+    torch.save(ROWS, path := tmp_path / f"{prefix}features.pt")
+    (tmp_path / f"{prefix}labels.csv").write_text("0")
+    with pytest.warns(rg.RefgameWarning, match=r"one class.*labels\.csv"):
+        keys = rg.Catalog.open(path).keys
+    if labels.endswith("pt"):
+        torch.save(TENSOR, tmp_path / (prefix + labels))
+    else:
+        np.save(tmp_path / (prefix + labels), LABELS)
+    for chosen in (None, prefix + labels):
+        catalog = rg.Catalog.open(path, class_column=chosen)
+        assert (classes_of(catalog), catalog.keys) == (NUMBERS, keys)
+
+
+def test_both_a_file_and_its_arrays_may_name_the_split(tmp_path):
+    for split in ("train", "test"):
+        arrays = {f"{split}_set_x": IMAGES, f"{split}_set_y": LABELS, "list_classes": list("dcba")}
+        save(tmp_path / f"{split}_pets.h5", **arrays)
+    splits = rg.Catalog.open(tmp_path).splits
+    assert [classes_of(splits[name])[::5] for name in ("train", "test")] == [list("dcba")] * 2
+
+
+def test_class_names_must_be_those_of_the_labels(tmp_path):
+    for labels in (LABELS + 1, LABELS % 2 * 2 - 1):
+        with pytest.raises(rg.DataError, match="but the class names"):
+            rg.Catalog.open(save(tmp_path / "a.npz", x=FEATURES, y=labels, classes=list("abcd")))
+    levels = {"fine_labels": LABELS, "coarse_labels": LABELS // 2}
+    path = save(tmp_path / "b.npz", x=FEATURES, **levels, fine_label_names=list("dcba"))
+    assert rg.Catalog.open(path, class_column="fine_labels").classes == list("dcba")
+    with pytest.warns(rg.RefgameWarning, match="left out.*fine_label_names"):
+        assert rg.Catalog.open(path, class_column="coarse_labels").classes == ["0", "1"]
+    path = save(tmp_path / "c.npz", x=FEATURES[:3], y=[2, 0, 1], classes=list("abc"))
+    assert classes_of(rg.Catalog.open(path)) == list("cab")
+
+
+def test_views_and_instances_are_arrays_too(tmp_path):
+    views, instances = ["photo", "sketch"] * 10, np.arange(20) // 2
+    catalog = rg.Catalog.open(save(tmp_path / "a.npz", x=IMAGES, view=views, instance=instances))
+    assert catalog.views.tolist() == [0, 1] * 10
+    assert catalog.instances.tolist() == instances.tolist()
+
+
+def test_what_an_hdf5_file_points_to_is_read_or_missed(tmp_path):
+    h5py = pytest.importorskip("h5py")
+    part = save(tmp_path / "part.h5", x=FEATURES)
+    layout = h5py.VirtualLayout(FEATURES.shape, "f4")
+    layout[:] = h5py.VirtualSource("part.h5", "x", FEATURES.shape)
+    with h5py.File(tmp_path / "virtual.h5", "w") as file:
+        file.create_virtual_dataset("x", layout)
+    links = {"train": h5py.ExternalLink("part.h5", "/"), "again": h5py.SoftLink("/")}
+    save(tmp_path / "linked.h5", **links)
+    for name in ("virtual.h5", "linked.h5"):
+        assert np.array_equal(rg.Catalog.open(tmp_path / name).load(), FEATURES)
+    part.unlink()
+    for name in ("virtual.h5", "linked.h5"):
+        with pytest.raises(rg.DataError, match=r"part\.h5"):
+            rg.Catalog.open(tmp_path / name)
+    with h5py.File(tmp_path / "virtual.h5") as file, pytest.raises(rg.DataError, match="missing"):
+        rg.Catalog.from_arrays(file["x"])
 
 
 def test_a_npz_past_the_limit_is_refused_before_it_is_unpacked(tmp_path):

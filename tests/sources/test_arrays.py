@@ -126,6 +126,22 @@ def test_unclear_options_are_refused(options, message):
         rg.Catalog.from_arrays(np.ones((2, 3)), **options)
 
 
+@pytest.mark.parametrize("keys", [["b", "a", "c"], [102, 101, 103]])
+def test_labels_and_columns_go_by_their_keys(keys):
+    pd = pytest.importorskip("pandas")
+    table = pd.DataFrame({"kind": [0, 1, 2], "legs": [2, 4, 6]}, index=keys).sort_index()
+    catalog = rg.Catalog.from_arrays(np.ones((3, 2)), table.kind, keys=keys)
+    columns = catalog.with_columns(both=table, legs=table.legs).columns
+    assert catalog.labels.tolist() == [0, 1, 2]
+    assert columns["legs"].tolist() == columns["both"][:, 1].tolist() == [2, 4, 6]
+
+
+def test_a_shuffled_table_without_keys_goes_by_position():
+    table = pytest.importorskip("pandas").DataFrame({"kind": [0, 1, 2]}, index=[2, 0, 1])
+    catalog = rg.Catalog.from_arrays(table, table.kind).with_columns(kind=table.kind)
+    assert catalog.labels.tolist() == catalog.columns["kind"].tolist() == [0, 1, 2]
+
+
 def test_images_of_zeros_and_ones_are_not_silently_black():
     shapes = IMAGES[..., 0] // 128
     with pytest.warns(rg.RefgameWarning, match=r"only 0 and 1.*astype\(bool\)"):

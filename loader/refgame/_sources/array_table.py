@@ -8,24 +8,32 @@ import numpy as np
 from .._arrays import Ints
 from .._errors import OptionError, some
 from .._options import as_array
+from .._table.column_values import by_key
 from .._table.table import VIEWS, Table
 
 
 def array_table(
     count: int, labels: Any = None, views: Any = None, instances: Any = None, keys: Any = None
 ) -> Table:
-    if labels is None:
-        labels = np.zeros(count)
-    classes, label_numbers = numbered("labels", labels, count)
+    names = tuple(map(str, range(count))) if keys is None else _keys(keys, count)
+
+    def matched(name: str, given: Any) -> Any:
+        # Without keys, a series goes by position, as its data does.
+        return given if keys is None and hasattr(given, "iloc") else by_key(name, given, names)
+
+    labels = np.zeros(count) if labels is None else matched("labels", labels)
+    views = matched("views", views)
+    instances = matched("instances", instances)
+    classes, label_numbers = _numbered("labels", labels, count)
     instance_numbers = np.arange(count)
     if instances is not None:
         # As in a manifest, a name counts within its class. Numbers rise with the first item.
-        _, name_numbers = numbered("instances", instances, count)
+        _, name_numbers = _numbered("instances", instances, count)
         pairs = name_numbers * len(classes) + label_numbers
         _, firsts, groups = np.unique(pairs, return_index=True, return_inverse=True)
         instance_numbers = np.unique(firsts[groups], return_inverse=True)[1]
     return Table(
-        keys=tuple(map(str, range(count))) if keys is None else _keys(keys, count),
+        keys=names,
         classes=classes,
         split_names=("",),
         splits=np.zeros(count, np.int64),
@@ -36,13 +44,16 @@ def array_table(
     )
 
 
-def numbered(name: str, given: Any, count: int) -> tuple[tuple[str, ...], Ints]:
+def _numbered(name: str, given: Any, count: int) -> tuple[tuple[str, ...], Ints]:
     """The distinct values in rising order as texts, and each item's number among them."""
     is_texts = isinstance(given, list | tuple) and all(isinstance(one, str) for one in given)
     # NumPy's own text types would drop a zero byte at a name's end.
     values = np.array(given, object) if is_texts else as_array(name, given)
     if values.shape != (count,):
-        raise OptionError(f"{name} must have shape [{count}], like data; got {list(values.shape)}")
+        raise OptionError(
+            f"{name} must have shape [{count}], as data has its items along its first axis; "
+            f"got {list(values.shape)}"
+        )
     if values.dtype.kind == "f" and np.isfinite(values).all() and (values % 1 == 0).all():
         values = values.astype(np.int64)
     if values.dtype.kind in "biu":
@@ -61,7 +72,7 @@ def numbered(name: str, given: Any, count: int) -> tuple[tuple[str, ...], Ints]:
 
 
 def _views(given: Any, count: int) -> Ints:
-    names, numbers = numbered("views", given, count)
+    names, numbers = _numbered("views", given, count)
     known = {spelling: n for n, view in enumerate(VIEWS) for spelling in (view, str(n))}
     if unknown := [name for name in names if name not in known]:
         raise OptionError(f"views must be 'photo' or 'sketch', or 0 or 1; got {some(unknown)}")
@@ -69,7 +80,7 @@ def _views(given: Any, count: int) -> Ints:
 
 
 def _keys(given: Any, count: int) -> tuple[str, ...]:
-    names, numbers = numbered("keys", given, count)
+    names, numbers = _numbered("keys", given, count)
     keys = tuple(names[number] for number in numbers.tolist())
     if len(names) < count:
         repeated = [key for key, uses in Counter(keys).items() if uses > 1]

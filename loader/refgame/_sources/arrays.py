@@ -9,7 +9,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from .._arrays import Ints
-from .._errors import OptionError, warn
+from .._errors import DataError, OptionError, warn
 from .._images.choose import DecoderName
 from .._images.row_format import RowFormat
 from .._kernels.located import RowType
@@ -116,6 +116,7 @@ class _Hdf5Rows:
         self._stored = getattr(data, "_dset", data)  # What `astype` wraps.
         if not hasattr(self._stored, "dtype"):
             raise OptionError(f"data must be one of the HDF5 file's data sets: {list(data)}")
+        require_hdf5_sources(self._stored)
         self.shape = self._stored.shape
         self.dtype = data[:0].dtype
 
@@ -128,6 +129,24 @@ class _Hdf5Rows:
     def __reduce__(self) -> tuple[object, ...]:
         path = os.path.abspath(self._stored.file.filename)
         return _reopen_hdf5, (path, self._stored.name, self.dtype)
+
+
+def require_hdf5_sources(data: Any) -> None:
+    """HDF5 gives zeros for a part of a virtual data set that it cannot find."""
+    import h5py
+
+    folder = os.path.dirname(data.file.filename)
+    for _, file, name, _ in data.virtual_sources() if data.is_virtual else ():
+        own = data.file.filename if file == "." else file
+        places = [os.path.join(folder, own), own, os.path.join(folder, os.path.basename(own))]
+        found = next(filter(os.path.isfile, places), None)
+        if found:
+            with h5py.File(found, data.file.mode if file == "." else "r") as source:
+                if name in source:
+                    continue
+        raise DataError(
+            f"{data.file.filename}: {data.name} needs {name} of {file}, which is missing"
+        )
 
 
 def _reopen_hdf5(path: str, name: str, dtype: np.dtype[Any]) -> _Hdf5Rows:

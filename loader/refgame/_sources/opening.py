@@ -23,6 +23,7 @@ from .files import FileSource
 from .formats.array_files import ArrayFiles, holds_arrays
 from .formats.array_readers import READERS
 from .registry import LAYOUT_NAMES, source_of
+from .roles import Options
 from .scan_cache import cached_scan
 from .source import Source
 from .storage.locate import is_url, locate
@@ -80,11 +81,9 @@ def _open_arrays(
 ) -> ArrayFiles:
     if is_url(root):
         raise OptionError("files of arrays are read in place, so download them first")
-    if class_column is False:
-        raise OptionError("class_column=False is not for arrays: use Catalog.from_arrays")
     path = os.path.abspath(os.path.expanduser(root))
     with passing_faults(f"scan {path}"):
-        source = ArrayFiles(path, image_column, class_column)
+        source = ArrayFiles(path, Options(image_column, class_column))
     for note in source.notes:
         warn(note)
     return source

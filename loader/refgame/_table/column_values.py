@@ -1,6 +1,7 @@
 """Makes a column of the values that a user or a file gives."""
 
 from collections.abc import Mapping, Sequence
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,25 @@ _LISTS = (list, tuple, np.ndarray)
 
 def aligned_column(name: str, given: Any, keys: Sequence[str]) -> Column:
     """From values in the order of the keys, or from a mapping, which may hold other keys too."""
-    # A pandas series goes by its index if that holds names, and else by position.
-    is_series = getattr(given, "ndim", 0) == 1 and hasattr(given, "keys")
-    if isinstance(given, Mapping) or (is_series and isinstance(given.keys()[0], str)):
-        given = _in_order(name, given, keys)
-    return as_column(name, given, keys)
+    return as_column(name, by_key(name, given, keys), keys)
+
+
+def by_key(name: str, given: Any, keys: Sequence[str]) -> Any:
+    """Values in the order of the keys. A pandas series or data frame may be indexed by them."""
+    if isinstance(given, Mapping):
+        return _in_order(name, list(given.items()), keys)
+    if hasattr(given, "iloc") and len(given) and _holds_keys(given.index.tolist(), keys):
+        return given.iloc[_in_order(name, list(zip(given.index, count())), keys)]
+    return given
+
+
+def _holds_keys(index: list[Any], keys: Sequence[str]) -> bool:
+    """An index of numbers may as well be what is left of the rows' places after a shuffle."""
+    if isinstance(index[0], str):
+        return True
+    names = list(map(str, index))
+    places = list(map(str, range(len(keys))))
+    return places not in (names, list(keys)) and set(keys) <= set(names)
 
 
 def as_column(name: str, given: Any, keys: Sequence[object], unit: str = "item") -> Column:
@@ -30,7 +45,7 @@ def as_column(name: str, given: Any, keys: Sequence[object], unit: str = "item")
     # A read-only memory map is not copied, since it may be larger than memory.
     is_mapped = isinstance(given, np.memmap) and not given.flags.writeable
     if hasattr(given, "__array__"):
-        given = _as_array(given)
+        given = as_numpy(given)
     if isinstance(given, str | bytes) or not (isinstance(given, Sequence) or _is_list(given)):
         raise OptionError(
             f"column {name!r} needs a value for each {unit}; got {type(given).__name__}"
@@ -50,7 +65,7 @@ def as_column(name: str, given: Any, keys: Sequence[object], unit: str = "item")
 
 
 def _stacked(name: str, values: list[Any], keys: Sequence[object], unit: str) -> Column:
-    arrays = [_as_array(value) for value in values]
+    arrays = [as_numpy(value) for value in values]
     for key, array in zip(keys, arrays, strict=True):
         if array.shape != arrays[0].shape:
             raise OptionError(
@@ -63,12 +78,13 @@ def _stacked(name: str, values: list[Any], keys: Sequence[object], unit: str) ->
     return column
 
 
-def _in_order(name: str, given: Any, keys: Sequence[str]) -> list[Any]:
-    """A mapping's value for each of the keys. An exact key wins over another spelling of it."""
+def _in_order(name: str, pairs: list[tuple[Any, Any]], keys: Sequence[str]) -> list[Any]:
+    """The value for each of the keys. An exact key wins over another spelling of it."""
     index = KeyIndex(keys)
-    exact = set(map(str, given.keys())).intersection(keys)
+    names = [str(key) for key, _ in pairs]
+    exact = set(names).intersection(keys)
     values: dict[int, Any] = {}
-    for key, value in given.items():
+    for key, value in pairs:
         item = index.find(str(key))
         if item is None or (keys[item] in exact and keys[item] != str(key)):
             continue
@@ -79,14 +95,14 @@ def _in_order(name: str, given: Any, keys: Sequence[str]) -> list[Any]:
     if missing:
         raise OptionError(
             f"column {name!r} has no value for {some(missing, 3)}. "
-            f"Its keys are {some(list(map(str, given.keys())), 3) or 'none'}"
+            f"Its keys are {some(names, 3) or 'none'}"
         )
     return [values[item] for item in range(len(keys))]
 
 
-def _as_array(value: Any) -> Column:
+def as_numpy(value: Any) -> Column:
     if hasattr(value, "detach"):  # A torch tensor, which may lie on a GPU or have a gradient.
-        if str(value.dtype) == "torch.bfloat16":  # NumPy has no such type.
+        if str(value.dtype).startswith(("torch.bfloat", "torch.float8")):  # NumPy lacks these.
             value = value.float()
         value = value.numpy(force=True)
     try:

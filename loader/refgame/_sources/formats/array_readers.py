@@ -5,7 +5,7 @@ import os
 import pickle
 import struct
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import IO, Any, NamedTuple
 
@@ -15,6 +15,7 @@ import torch
 
 from ..._errors import BackendError
 from ..._runtime.limits import free_memory
+from ..arrays import require_hdf5_sources
 
 # A zip member's own header, which ends with the lengths of the two texts that follow it.
 _ZIP_HEADER = struct.Struct("<26xHH")
@@ -31,6 +32,13 @@ class Stored(NamedTuple):
     """Gives an array, a tensor or an HDF5 data set."""
     is_elsewhere: bool = False
     """Whether the file only points to it, so that it can change while the file does not."""
+    may_be_batches: bool = False
+    """Whether it is a list of tensors that could each be one item or several."""
+
+    @property
+    def is_single(self) -> bool:
+        """Whether it has one value in each row."""
+        return self.shape[1:] in ((), (1,))
 
     @classmethod
     def of(cls, array: Any) -> "Stored":
@@ -97,16 +105,25 @@ def _hdf5(path: str) -> Iterator[tuple[str, Stored]]:
         import h5py
     except ImportError as error:
         raise BackendError("HDF5 files need h5py: install refgame's extra `hdf5`") from error
-    file = h5py.File(path, "r")
-    names: list[str] = []
-    file.visit_links(names.append)
-    for name in names:
-        found = file.get(name)
-        if isinstance(found, h5py.Dataset):
-            is_elsewhere = bool(found.is_virtual or found.external or found.file != file)
-            yield name, Stored.of(found)._replace(is_elsewhere=is_elsewhere)
-        elif not isinstance(found, h5py.Group):
-            yield name, Stored()
+
+    def within(group: Any, prefix: str, above: list[Any]) -> Iterator[tuple[str, Stored]]:
+        for name in sorted(group):
+            found = group.get(name)
+            if found is None:
+                raise ValueError(
+                    f"{prefix}{name} is a broken link: {group.get(name, getlink=True)}"
+                )
+            if isinstance(found, h5py.Dataset):
+                require_hdf5_sources(found)
+                is_elsewhere = bool(
+                    found.is_virtual or found.external or found.file != above[0].file
+                )
+                yield prefix + name, Stored.of(found)._replace(is_elsewhere=is_elsewhere)
+            elif isinstance(found, h5py.Group) and found not in above:
+                yield from within(found, f"{prefix}{name}/", [*above, found])
+
+    root = h5py.File(path, "r")["/"]
+    return within(root, "", [root])
 
 
 def _torch(path: str) -> Iterator[tuple[str, Stored]]:
@@ -138,12 +155,25 @@ def _flattened(name: str, saved: Any) -> Iterator[tuple[str, Stored]]:
         yield name, Stored.of(np.array(saved))
     elif all(isinstance(one, str | int | float) for one in saved):
         yield name, Stored.of(np.fromiter(saved, object))
+    elif _are_alike(saved):
+        shape = tuple(saved[0].shape)
+        is_even = all(one.shape == shape for one in saved)
+        is_image = len(shape) == 3 and saved[0].dtype == torch.uint8 and 3 in shape[::2]
+        is_item = len(shape) < 2 or shape[0] == 1 or is_image
+        stack = partial(torch.stack, list(saved))
+        stored = Stored((len(saved), *shape), True, stack, may_be_batches=not is_item)
+        yield name, stored if is_even else Stored.of(np.fromiter(saved, object))
     elif len(saved) <= _MOST_IN_A_TUPLE:
         yield from _flattened(name, dict(enumerate(saved)))
-    elif all(isinstance(one, torch.Tensor) and one.shape == saved[0].shape for one in saved):
-        yield name, Stored((len(saved), *saved[0].shape), True, partial(torch.stack, saved))
     else:
         yield name, Stored.of(np.fromiter(saved, object))
+
+
+def _are_alike(saved: Sequence[Any]) -> bool:
+    """Whether they are tensors that differ at most in length, unlike `(rows, labels)`."""
+    if len(saved) < 2 or not all(isinstance(one, torch.Tensor) for one in saved):
+        return False
+    return len({(one.dtype, one.ndim, one.shape[1:]) for one in saved}) == 1
 
 
 def _safetensors(path: str) -> Iterator[tuple[str, Stored]]:
