@@ -40,6 +40,7 @@ NAMES = {
         r"category",
         r"(class|label|category)_?(name|id|idx|index)|targets?|y",
     ),
+    "class names": (r"(list_)?classes|categories|(\w+_)?(class|label|target)_?names",),
     "instance": (r"instance",),
     "view": (r"view",),
     "split": (r"split",),
@@ -442,7 +443,7 @@ def _flags(field: Field) -> Any:
 
 
 def _distinct_names(class_names: Mapping[int, str]) -> dict[str, str]:
-    """By number, as a text. ImageNet has two classes called "crane", so a repeat gets its number."""
+    """By number, as a text. ImageNet has two classes called "crane", so a repeat is numbered."""
     names: dict[str, str] = {}
     taken = set()
     for number in sorted(class_names):

@@ -64,7 +64,7 @@ class ArrayFields:
 
     def _find_items(self, options: Options) -> Family:
         wanted = options.image_column
-        if wanted in self._arrays:
+        if wanted and wanted in self._arrays:
             return {split_and_stem(wanted)[0]: wanted}
         if wanted in self._families:
             return self._families[wanted]
@@ -167,7 +167,7 @@ class ArrayFields:
         family = self._families[stem]
         if self.items.keys() <= family.keys():
             return np.concatenate([self._read(family[split]) for split in self.items])
-        values = []
+        values: list[Any] = []
         for split, items in self.items.items():
             gaps = [None] * self._arrays[items].shape[0]
             values += self._read(family[split]).tolist() if split in family else gaps
