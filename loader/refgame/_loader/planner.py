@@ -1,14 +1,11 @@
 """Turns game numbers into batches, for the loader and for the service."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from .._arrays import Ints
 from .._games.dealer import Dealer, GameDealer
-from .._games.dice import Dice
 from .._kernels.devices.device import Upload
 from .._kernels.kernel import Draws
 from .._pixels import Pixels
@@ -16,12 +13,11 @@ from .._rows.gatherer import Gatherer, submit_together
 from .._rows.pending import Pending
 from .._runtime.threads import Ahead
 from .._runtime.workers import Workers
-from .._table.columns import ItemColumn, holds_several_texts, holds_texts
-from .._table.table import Table
+from .._table.columns import holds_texts
 from .augment_draws import draw_params
 from .batch import Batch
-from .catalog import Catalog, table_of
-from .info import PLAYERS, chosen_columns, values_of
+from .catalog import Catalog
+from .dealt import Dealing, Dealt
 from .players import RECEIVER, SENDER, SIDES, crop_seeds
 from .schedule import Schedule
 
@@ -45,7 +41,7 @@ def kept_plans() -> KeptPlans:
     return lru_cache(_MOST_KEPT_PLANS)(_Plan)
 
 
-class Planner:
+class Planner(Dealing):
     """All that turns a step into a batch: the games' dealer, and a gatherer for each player.
 
     With `kept` plans, single batches at neighbouring steps share one deal.
@@ -60,11 +56,8 @@ class Planner:
         columns: Sequence[str] = (),
         kept: KeptPlans | None = None,
     ) -> None:
-        self.table: Table = table_of(catalog)
-        self.dealer = dealer
-        self.seed = seed
+        super().__init__(catalog, dealer, seed, columns)
         self.gatherers = gatherers
-        self.columns: Mapping[str, ItemColumn] = chosen_columns(catalog.columns, columns)
         self._kept = kept
         # A sampler is the user's code, which may count on running in the user's thread.
         self._helper = Workers(1, "refgame-deal") if isinstance(dealer, GameDealer) else None
@@ -107,42 +100,20 @@ class Planner:
         return max(1, min(images // images_per_step, most))
 
 
-class _Plan:
+class _Plan(Dealt):
     """The integers of up to `most` batches in a row, from the step `first` on."""
 
     def __init__(
         self, planner: Planner, schedule: Schedule, epoch: int, first: int, most: int
     ) -> None:
-        steps = schedule.steps(first, most)
-        deal = planner.dealer.deal(epoch, steps.numbers)
+        super().__init__(planner, epoch, schedule.steps(first, most))
         self._planner = planner
-        self._epoch = epoch
-        self._numbers = steps.numbers
-        self._items = (deal.sender, deal.candidates)
-        self._target = deal.target
         self._rows = [self._rows_of(side) for side in SIDES]
         self._draws = [self._draws_of(side) for side in SIDES]
-
-        self._texts = {name: values for name, values in deal.info.items() if holds_texts(values)}
-        info = {
-            "sender_index": deal.sender,
-            "candidate_index": deal.candidates,
-            "sender_class": planner.table.labels[deal.sender],
-            "candidate_class": planner.table.labels[deal.candidates],
-            "valid": steps.valid,
-            **{name: values for name, values in deal.info.items() if name not in self._texts},
-        }
         self.device = planner.gatherers[SENDER].device
-        self.names = list(info)
-        self.fields = Upload(self.device, deal.target, *info.values())
+        self.names = list(self.info)
+        self.fields = Upload(self.device, self.target, *self.info.values())
         """The target, and then the entry of `info` for each of `names`."""
-
-        self.has_columns = bool(planner.columns or self._texts)
-        is_drawn = any(holds_several_texts(column.values) for column in planner.columns.values())
-        self._text_dice = [self._dice("texts", side) if is_drawn else None for side in SIDES]
-
-    def __len__(self) -> int:
-        return len(self._numbers)
 
     def submit(self, places: slice) -> Iterator["PendingBatch"]:
         """Some of its batches. Each one's rows are requested as it is yielded."""
@@ -159,12 +130,9 @@ class _Plan:
         for place, pair in enumerate(tensors, places.start):
             yield PendingBatch(self, place, *pair)
 
-    def columns(self, place: int) -> dict[str, Any]:
-        """The rest of one batch's `info`. A column may be as wide as an image, so it comes late."""
-        found = {name: texts[place] for name, texts in self._texts.items()}
-        for player, items, dice in zip(PLAYERS, self._items, self._text_dice, strict=True):
-            own_dice = Dice(dice.bits[place]) if dice else None
-            found |= values_of(self._planner.columns, player, items[place], own_dice)
+    def uploaded_columns(self, place: int) -> dict[str, Any]:
+        """One batch's `columns`, as lists of texts and as tensors."""
+        found = self.columns(place)
         info = {name: values.tolist() for name, values in found.items() if holds_texts(values)}
         numbers = {name: values[None] for name, values in found.items() if name not in info}
         if numbers:
@@ -174,31 +142,18 @@ class _Plan:
 
     def _rows_of(self, side: int) -> Ints:
         """What to ask a player's store for."""
-        records: Ints = self._planner.table.records[self._items[side]]
+        records: Ints = self._planner.table.records[self.items[side]]
 
         def draw_seeds() -> Ints:
-            return crop_seeds(self._dice("augment", side), side).reshape(records.shape)
+            return crop_seeds(self.dice("augment", side), side).reshape(records.shape)
 
         return self._planner.gatherers[side].store.producer.row_numbers(records, draw_seeds)
 
     def _draws_of(self, side: int) -> Draws:
         pixels = self._planner.gatherers[side].kernel.output
         if isinstance(pixels, Pixels) and pixels.augment:
-            return draw_params(pixels, self._dice("augment", side))
+            return draw_params(pixels, self.dice("augment", side))
         return None
-
-    def _dice(self, purpose: str, side: int) -> Dice:
-        """A die for each of a player's images."""
-        numbers = self._numbers
-        items = self._items[side]
-        if side == RECEIVER and items.ndim == 2:
-            # In a shared pool, each image belongs to the game whose target it is.
-            owners = np.argsort(self._target, axis=1, kind="stable")
-            numbers = np.take_along_axis(numbers, owners, axis=1)
-        # Texts are part of a fixed game. Augmentation is not, so that one can train on such games.
-        epoch = 0 if purpose == "texts" and self._planner.dealer.is_fixed else self._epoch
-        dice = Dice.seeded(self._planner.seed).fork(purpose).fork(epoch).fork(side)
-        return dice.fork(numbers).each(items.size // numbers.size)
 
 
 class PendingBatch(NamedTuple):
@@ -218,5 +173,5 @@ class PendingBatch(NamedTuple):
         target, *fields = plan.device.cut(plan.fields, place)
         info = dict(zip(plan.names, fields, strict=True))
         if plan.has_columns:
-            info |= plan.columns(place)
+            info |= plan.uploaded_columns(place)
         return Batch(sender.result(), target, candidates.result(), info)
