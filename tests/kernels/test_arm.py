@@ -9,6 +9,7 @@ from llvmlite import binding
 
 import refgame as rg
 from refgame import _compiler as compiler
+from refgame._images.antialias import compile_resize
 from refgame._kernels.cpu.code import can_stream, compile_kernel
 from refgame._kernels.cpu.packed import compile_packer
 from refgame._kernels.located import RowType
@@ -76,6 +77,11 @@ def test_a_kernel_calls_nothing_and_publishes_its_stores(for_arm, output):
 
 def test_the_packer_calls_nothing(for_arm):
     assert not calls(for_arm(compile_packer.__wrapped__, 40, 40))
+
+
+@pytest.mark.parametrize("resample", ["antialias", "bicubic"])
+def test_the_resize_calls_nothing(for_arm, resample):
+    assert not calls(for_arm(compile_resize, resample))
 
 
 def test_a_library_call_would_be_seen(for_arm):

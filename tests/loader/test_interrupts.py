@@ -30,7 +30,8 @@ pytestmark = [
 ]
 LIBRARY = str(Path(rg.__file__).parent)
 # These keep nothing between calls, or are compiled once for the whole process.
-STATELESS = ("_games", "_options", "_pixels", "_images/header", "compiler", "cpu/code", "limits")
+STATELESS = ("_games", "_options", "_pixels", "_images/header", "limits")
+STATELESS += ("compiler", "cpu/code", "_images/antialias")
 
 
 @contextmanager

@@ -72,13 +72,9 @@ class DecoderChain:
         failed = {}
         for place, data in files.items():
             try:
-                image = probe(data)
+                images[place] = probe(data)
             except Unreadable as reason:
                 failed[place] = str(reason)
-                continue
-            if self.first.row_format.is_sliver(*image.upright_size):
-                image = image._replace(plain=False)  # DALI would enlarge it whole.
-            images[place] = image
         return images, failed
 
     def _hidden(self, images: Mapping[int, Encoded], out: Bytes) -> list[int]:

@@ -61,7 +61,12 @@ class DaliDecoder(Decoder):
     ) -> dict[int, str]:
         if self.row_format.resample not in self.filters:
             return dict.fromkeys(images, "its filter is not Pillow's")
-        plain = {place: image for place, image in images.items() if image.plain}
+        is_sliver = self.row_format.is_sliver  # DALI would enlarge one whole.
+        plain = {
+            place: image
+            for place, image in images.items()
+            if image.plain and not is_sliver(*image.upright_size)
+        }
         refused = dict.fromkeys(images.keys() - plain, "it takes only opaque 8-bit JPEG and PNG")
         for group in _runs_of(plain):
             with self._lane() as lane:

@@ -15,8 +15,8 @@ from PIL import Image
 from .._arrays import Bytes
 from .failures import Unreadable, confirmed
 from .header import Encoded
-from .resize import resize, write_crops, write_row
-from .row_format import Placement, RowFormat
+from .resize import Resizer
+from .row_format import RowFormat
 
 # Raised whenever a change to this package alters any pixel, so that cached rows are not reused.
 _REVISION = 1
@@ -65,14 +65,18 @@ class Decoder(ABC):
 
 class HostDecoder(Decoder):
     chunk_size = 32
-    channel_order: ClassVar[tuple[int, int, int]]
+    gives_bgr: ClassVar[bool] = False
+
+    def __init__(self, row_format: RowFormat) -> None:
+        super().__init__(row_format)
+        self.resizer = Resizer(row_format, from_bgr=self.gives_bgr)
 
     @abstractmethod
     def picture(self, image: Encoded) -> Bytes:
-        """The upright picture as `[height, width, 3]`. Raises `Unreadable`."""
+        """The upright picture, for `resizer`. Raises `Unreadable`."""
 
-    def resized(self, image: Encoded) -> tuple[Bytes, Placement]:
-        return resize(self.picture(image), self.row_format)
+    def write_whole(self, image: Encoded, row: Bytes) -> None:
+        self.resizer.write(row, self.picture(image))
 
     def decode(
         self, images: Mapping[int, Encoded], out: Bytes, land: Land | None = None
@@ -80,18 +84,19 @@ class HostDecoder(Decoder):
         refused = {}
         for place, image in images.items():
             try:
-                confirmed(partial(self._write, image, out[place:]), image.height * image.width)
+                confirmed(partial(self._write, image, out, place), image.height * image.width)
             except Unreadable as reason:
                 refused[place] = str(reason)
         return refused
 
-    def _write(self, image: Encoded, rows: Bytes) -> None:
+    def _write(self, image: Encoded, out: Bytes, place: int) -> None:
         if not image.boxes:
-            write_row(rows[0], self.row_format, *self.resized(image), self.channel_order)
-        elif (picture := self.picture(image)).shape[:2] == image.upright_size:
-            write_crops(rows, self.row_format, picture, image.boxes, self.channel_order)
-        else:
+            self.write_whole(image, out[place])
+            return
+        picture = self.picture(image)
+        if picture.shape[:2] != image.upright_size:
             raise Unreadable("the picture's size is not the one in its header")
+        self.resizer.write_crops(out[place:], picture, image.boxes)
 
 
 def sample_jpeg(row_format: RowFormat) -> bytes:

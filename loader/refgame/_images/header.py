@@ -68,6 +68,8 @@ class Encoded(NamedTuple):
     """As EXIF numbers it. 5 to 8 swap the sides."""
     white: int = 255
     """The highest level of a JPEG, PNG, TIFF or Netpbm file of 8 bits or more."""
+    is_grey: bool = False
+    """A plain image of one channel."""
     tiff: TiffLayout | None = None
     boxes: Sequence[Sequence[int]] = ()
     """Crops to make in place of the whole: `(top, left, height, width)` in the upright picture."""
@@ -167,7 +169,8 @@ def _jpeg(data: bytes, kind: str) -> Encoded:
         data = with_end_marker(data, height * width)
     orientation, is_exif_whole = _orientation(exif)
     plain = is_exif_whole and channels in (1, 3)
-    return Encoded(data, kind, height, width, False, plain, orientation)
+    is_grey = plain and channels == 1
+    return Encoded(data, kind, height, width, False, plain, orientation, is_grey=is_grey)
 
 
 def _png(data: bytes, kind: str) -> Encoded:
@@ -192,7 +195,8 @@ def _png(data: bytes, kind: str) -> Encoded:
         data = only_the_picture(data, also=b"eXIf")
     plain = bits == 8 and color_type in (0, 2) and not alpha and not exif
     orientation, white = _orientation(exif)[0], 65535 if bits == 16 else 255
-    return Encoded(data, kind, height, width, alpha, plain, orientation, white)
+    is_grey = plain and color_type == 0
+    return Encoded(data, kind, height, width, alpha, plain, orientation, white, is_grey)
 
 
 def _tiff(data: bytes, kind: str) -> Encoded:

@@ -10,13 +10,12 @@ from .._arrays import Bytes
 from .decoder import HostDecoder
 from .failures import Undecodable, Unreadable
 from .header import Encoded
-from .resize import BGR
 from .tiff import GREY, WHITE_IS_ZERO
 
 
 class OpenCVDecoder(HostDecoder):
     name = "opencv"
-    channel_order = BGR
+    gives_bgr = True
 
     def picture(self, image: Encoded) -> Bytes:
         if image.has_alpha and self.row_format.background is not None:
@@ -34,6 +33,8 @@ class OpenCVDecoder(HostDecoder):
         # 16-bit grey, whose edge tiles OpenCV 4.12 garbles when it converts them itself.
         is_raw = tiff and (tiff.floats or (tiff.tiled and tiff.bits == 16 and tiff.colors <= GREY))
         flags = cv2.IMREAD_UNCHANGED if is_raw else cv2.IMREAD_COLOR
+        if image.is_grey and self.row_format.resample in ("antialias", "bicubic"):
+            flags = cv2.IMREAD_GRAYSCALE
         try:
             decoded: NDArray[Any] | None = cv2.imdecode(np.frombuffer(image.data, np.uint8), flags)
         except cv2.error as error:
@@ -43,9 +44,9 @@ class OpenCVDecoder(HostDecoder):
         if tiff and tiff.floats:
             decoded = _from_floats(1 - decoded if tiff.colors == WHITE_IS_ZERO else decoded)
         elif tiff and is_raw:
-            levels = ((~decoded if tiff.colors == WHITE_IS_ZERO else decoded) >> 8).astype(np.uint8)
-            decoded = cv2.cvtColor(levels, cv2.COLOR_GRAY2BGR)
-        return decoded
+            levels = ~decoded if tiff.colors == WHITE_IS_ZERO else decoded
+            decoded = (levels >> 8).astype(np.uint8)
+        return decoded if decoded.ndim == 3 else decoded[..., None]
 
 
 def _from_floats(picture: NDArray[Any]) -> Bytes:
@@ -56,4 +57,4 @@ def _from_floats(picture: NDArray[Any]) -> Bytes:
     if not (picture.min() > -1 and picture.max() < 2):
         raise Unreadable("floats far outside 0 to 1 have no agreed white level")
     levels: Bytes = np.rint(channels.clip(0, 1) * 255).astype(np.uint8)
-    return levels.repeat(3 // channels.shape[2], axis=2)
+    return levels

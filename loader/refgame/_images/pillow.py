@@ -10,8 +10,7 @@ from .decoder import HostDecoder
 from .failures import Undecodable, Unreadable
 from .header import Encoded, has_alpha, pillow_reader
 from .repairs import only_the_picture
-from .resize import FILTERS, RGB, resize
-from .row_format import Placement
+from .resize import FILTERS
 
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -38,7 +37,6 @@ class _WholeFile(io.BytesIO):
 
 class PillowDecoder(HostDecoder):
     name = "pillow"
-    channel_order = RGB
 
     def picture(self, image: Encoded) -> Bytes:
         return np.asarray(self._opaque(image))
@@ -52,14 +50,16 @@ class PillowDecoder(HostDecoder):
             picture = Image.alpha_composite(ground, picture)
         return picture.convert("RGB")
 
-    def resized(self, image: Encoded) -> tuple[Bytes, Placement]:
+    def write_whole(self, image: Encoded, row: Bytes) -> None:
         picture = self._opaque(image)
         # Pillow lacks OpenCV's linear filter, and a very thin image needs a way of its own.
         if self.row_format.resample == "linear" or self.row_format.is_sliver(*picture.size[::-1]):
-            return resize(np.asarray(picture), self.row_format)
+            self.resizer.write(row, np.asarray(picture))
+            return
         placement = self.row_format.place(picture.height, picture.width)
         size = (placement.width, placement.height)
-        return np.asarray(picture.resize(size, FILTERS[self.row_format.resample])), placement
+        resized = picture.resize(size, FILTERS[self.row_format.resample])
+        self.resizer.write_resized(row, np.asarray(resized), placement)
 
 
 def upright_picture(image: Encoded) -> Image.Image:

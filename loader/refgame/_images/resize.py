@@ -1,8 +1,9 @@
 """Fits a picture on the host into a row."""
 
 import math
-from collections.abc import Sequence
-from typing import cast
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache, partial
+from typing import NamedTuple, cast
 
 import cv2
 import numpy as np
@@ -10,9 +11,11 @@ import torch
 from PIL import Image
 
 from .._arrays import Bytes
+from .._errors import warn
+from .._runtime.locks import Lock
+from .antialias import Axis, compile_resize, pack_passes, room_bytes
 from .row_format import Placement, RowFormat
 
-RGB, BGR = (0, 1, 2), (2, 1, 0)
 FILTERS = {
     "antialias": Image.Resampling.BILINEAR,
     "bicubic": Image.Resampling.BICUBIC,
@@ -21,34 +24,138 @@ FILTERS = {
 }
 # How far Lanczos, the widest filter, reads to each side, in pixels of the smaller image.
 _SUPPORT = 3
+_SHAPES_KEPT = 1024
+_COMPILING = Lock()
 
 
-def resize(picture: Bytes, row_format: RowFormat) -> tuple[Bytes, Placement]:
-    """Takes and gives `[height, width, 3]`."""
-    placement = row_format.place(*picture.shape[:2])
-    if row_format.is_sliver(*picture.shape[:2]):
-        return _resize_sliver(picture, row_format, placement)
-    size = (placement.width, placement.height)
-    if row_format.resample == "linear":
-        return cast(Bytes, cv2.resize(picture, size, interpolation=cv2.INTER_LINEAR)), placement
-    if not _torch_agrees(row_format.resample, picture, placement):
-        resampled = Image.fromarray(picture).resize(size, FILTERS[row_format.resample])
-        return np.asarray(resampled), placement
-    # OpenCV lacks Pillow's filters. torch has two, and is fastest on channels-last uint8.
-    mode = "bicubic" if row_format.resample == "bicubic" else "bilinear"
-    batch = torch.from_numpy(picture[None]).permute(0, 3, 1, 2)
-    resized = torch.nn.functional.interpolate(batch, placement[:2], mode=mode, antialias=True)
-    return np.ascontiguousarray(resized.numpy()[0].transpose(1, 2, 0)), placement
+class _Plan(NamedTuple):
+    """What is the same for all pictures of one shape."""
+
+    placement: Placement
+    is_sliver: bool
+    code: Callable[..., int] | None
+    """The kernel, if it is to do the work."""
+    down: Axis[int]
+    across: Axis[int]
+    room: int
 
 
-def _torch_agrees(resample: str, picture: Bytes, placement: Placement) -> bool:
-    """Whether torch's faster resizing stands in for Pillow's.
+class Resizer:
+    """Writes pictures into rows of one format. Several threads may call it at once.
 
-    Bicubic overshoots, and is clipped between its two passes, so their order matters. torch always
-    changes the width first. Pillow 13 changes the height first where that shrinks far more.
+    A picture is `[height, width, 3]`, or `[height, width, 1]` if it is grey.
     """
-    shorter, narrower = picture.shape[0] - placement.height, picture.shape[1] - placement.width
+
+    def __init__(self, row_format: RowFormat, *, from_bgr: bool = False) -> None:
+        self._row_format = row_format
+        self._order = slice(None, None, -1 if from_bgr else 1)
+        self._plan_for = lru_cache(_SHAPES_KEPT)(partial(_plan, row_format))
+
+    def write_crops(self, rows: Bytes, picture: Bytes, boxes: Sequence[Sequence[int]]) -> None:
+        """As torchvision's `resized_crop`: no pixel outside a box affects its row."""
+        for row, (top, left, height, width) in zip(rows, boxes, strict=False):
+            self.write(row, picture[top : top + height, left : left + width])
+
+    def write(self, row: Bytes, picture: Bytes) -> None:
+        """Resizes a picture, or a view of a part of one, and crops or pads it."""
+        plan = self._plan_for(*picture.shape)
+        if plan.code:
+            _run(plan, plan.code, picture, self._inside_padding(row, plan.placement))
+            return
+        if picture.shape[2] == 1:
+            picture = picture.repeat(3, axis=2)
+        placement = plan.placement
+        if plan.is_sliver:
+            picture, placement = _resize_sliver(picture, self._row_format, placement)
+        elif picture.shape[:2] != placement[:2]:
+            picture = _resize(picture, self._row_format.resample, placement)
+        self.write_resized(row, picture, placement)
+
+    def write_resized(self, row: Bytes, picture: Bytes, placement: Placement) -> None:
+        """Crops or pads a picture of three channels that has the placement's size."""
+        planes = self._inside_padding(row, placement)
+        _, height, width = planes.shape
+        top, left = max(placement.top, 0), max(placement.left, 0)
+        cv2.split(
+            picture[top : top + height, left : left + width], [planes[0], planes[1], planes[2]]
+        )
+
+    def _inside_padding(self, row: Bytes, placement: Placement) -> Bytes:
+        """Writes any padding, and gives the rest of the row, in the order of the channels."""
+        height, width, top, left = placement
+        if height < self._row_format.height or width < self._row_format.width:
+            row[0], row[1], row[2] = self._row_format.padding
+            row = row[:, -top : height - top, -left : width - left]
+        return row[self._order]
+
+
+def _plan(row_format: RowFormat, height: int, width: int, channels: int) -> _Plan:
+    resample, placement = row_format.resample, row_format.place(height, width)
+    is_sliver = row_format.is_sliver(height, width)
+    down = _axis(height, placement.height, placement.top, row_format.height)
+    across = _axis(width, placement.width, placement.left, row_format.width)
+    changes = (height, width) != placement[:2]
+    if is_sliver or not changes or not _goes_across_first(resample, height, width, placement):
+        return _Plan(placement, is_sliver, None, down, across, 0)
+    with _COMPILING:
+        code = _kernel(resample)
+    room = max(room_bytes(resample, across, channels), room_bytes(resample, down, 1))
+    return _Plan(placement, is_sliver, code, down, across, room)
+
+
+def _axis(length: int, resized: int, start: int, side: int) -> Axis[int]:
+    return Axis(length, resized, max(start, 0), min(resized, side))
+
+
+def _goes_across_first(resample: str, height: int, width: int, placement: Placement) -> bool:
+    """Whether the kernel, which always changes the width first, stands in for Pillow.
+
+    Bicubic overshoots, and is clipped between its two passes, so their order matters. Pillow 13
+    changes the height first where that shrinks far more.
+    """
+    shorter, narrower = height - placement.height, width - placement.width
     return resample == "antialias" or (resample == "bicubic" and shorter <= max(0, 2 * narrower))
+
+
+@cache
+def _kernel(resample: str) -> Callable[..., int] | None:
+    try:
+        return compile_resize(resample)
+    except Exception as error:  # Compilers raise many kinds.
+        warn(f"resizing with plain torch, as the cpu kernel fails: {error}")
+        return None
+
+
+def _run(plan: _Plan, code: Callable[..., int], picture: Bytes, planes: Bytes) -> None:
+    height, _, channels = picture.shape
+    if not picture[0].flags.c_contiguous:
+        picture = np.ascontiguousarray(picture)
+    shown, (plane_step, line_step, _) = plan.across.shown, planes.strides
+    memory = np.empty(plan.room + channels * shown * height, np.uint8)
+    room = memory.ctypes.data
+    # Each is an address, a plane's step and a line's step.
+    source = (picture.ctypes.data, 0, picture.strides[0])
+    between = (room + plan.room, shown * height, height)
+    target = (planes.ctypes.data, plane_step, line_step)
+    # A `Pass` and its `Axis`, as plain tuples, which are quicker to make.
+    across = (*source, *between, 1, height, channels, *plan.across)
+    down = (*between, *target, channels, shown, 1, *plan.down)
+    code(pack_passes(*across, *down), room)
+    if channels == 1:
+        planes[1:] = planes[0]
+
+
+def _resize(picture: Bytes, resample: str, placement: Placement) -> Bytes:
+    size = (placement.width, placement.height)
+    if resample == "linear":
+        return cast(Bytes, cv2.resize(picture, size, interpolation=cv2.INTER_LINEAR))
+    if not _goes_across_first(resample, picture.shape[0], picture.shape[1], placement):
+        return np.asarray(Image.fromarray(picture).resize(size, FILTERS[resample]))
+    # The kernel's bytes, for a system that runs no compiled code.
+    mode = "bicubic" if resample == "bicubic" else "bilinear"
+    batch = torch.from_numpy(picture.copy()[None]).permute(0, 3, 1, 2)
+    resized = torch.nn.functional.interpolate(batch, placement[:2], mode=mode, antialias=True)
+    return resized.numpy()[0].transpose(1, 2, 0)
 
 
 def _resize_sliver(
@@ -78,29 +185,3 @@ def _span(length: int, resized: int, start: int, shown: int) -> tuple[slice, flo
     reach = _SUPPORT * math.ceil(length / resized) + 1
     first = max(0, int(begin) - reach)
     return slice(first, math.ceil(end) + reach), begin - first, end - first
-
-
-def write_crops(
-    rows: Bytes,
-    row_format: RowFormat,
-    picture: Bytes,
-    boxes: Sequence[Sequence[int]],
-    order: tuple[int, ...],
-) -> None:
-    """As torchvision's `resized_crop`: no pixel outside a box affects its row."""
-    for row, (top, left, height, width) in zip(rows, boxes, strict=False):
-        part = picture[top : top + height, left : left + width].copy()
-        write_row(row, row_format, *resize(part, row_format), order)
-
-
-def write_row(
-    row: Bytes, row_format: RowFormat, picture: Bytes, placement: Placement, order: tuple[int, ...]
-) -> None:
-    """Crops or pads a resized picture, whose channels are in the given order."""
-    height, width, top, left = placement
-    if height < row_format.height or width < row_format.width:
-        row[0], row[1], row[2] = row_format.padding
-        row = row[:, -top : height - top, -left : width - left]
-    else:
-        picture = picture[top : top + row_format.height, left : left + row_format.width]
-    cv2.split(picture, [row[plane] for plane in order])

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._arrays import Bytes, Ints
-from ..._images.resize import RGB, resize, write_crops, write_row
+from ..._images.resize import Resizer
 from ..._images.row_format import RowFormat
 from ..._kernels.located import RowType
 from ..._runtime.forks import LIBRARIES
@@ -43,31 +43,28 @@ class ResizingProducer(Producer):
     def __init__(self, read: ReadRows, row_format: RowFormat) -> None:
         self._read = read
         self._row_format = row_format
+        self._resizer = Resizer(row_format)
         self.row_type = RowType(row_format.shape)
         self.chunk_size = max(1, _BYTES_PER_CHUNK // self.row_type.nbytes)
 
     def fill(self, records: Ints, out: Bytes) -> Filled:
-        images = self._in_rgb(records)
+        images = self._read(records)
         rows = out.reshape(-1, *self.row_type.shape)
         if images.shape[1:3] == rows.shape[2:] and not self._row_format.resize:
             rows[...] = images.transpose(0, 3, 1, 2)
             return Filled(records)
         for row, image in zip(rows, images, strict=True):
             with LIBRARIES.entry():
-                write_row(row, self._row_format, *resize(image.copy(), self._row_format), RGB)
+                self._resizer.write(row, image)
         return Filled(records)
 
     def fill_crops(self, spans: Mapping[int, slice], boxes_for: BoxesFor, out: Bytes) -> Filled:
         records = np.array(list(spans))
-        images = self._in_rgb(records)
+        images = self._read(records)
         rows = out.reshape(-1, *self.row_type.shape)
         crops = max(span.stop for span in spans.values())
         boxes = boxes_for(np.tile(images.shape[1:3], (crops, 1)))
         for image, span in zip(images, spans.values(), strict=True):
             with LIBRARIES.entry():
-                write_crops(rows[span], self._row_format, image, boxes[span].tolist(), RGB)
+                self._resizer.write_crops(rows[span], image, boxes[span].tolist())
         return Filled(records)
-
-    def _in_rgb(self, records: Ints) -> Bytes:
-        images = self._read(records)
-        return np.broadcast_to(images, (*images.shape[:3], 3))
