@@ -136,10 +136,22 @@ def test_texts_stay_out_of_eggs_logs(catalog):
     assert all(map(torch.is_tensor, info.values()))
 
 
-def test_a_pool_with_several_right_images_is_not_passed_over(catalog):
-    loader = loader_of(catalog, rg.Game(distractors="batch", match="class"), 10)
-    with pytest.warns(rg.RefgameWarning, match="several right images"):
-        EggLoader(loader, "emcom_as_ssl")
+def test_a_pool_that_draws_an_instance_twice_is_not_passed_over(catalog):
+    with pytest.warns(rg.RefgameWarning, match="an instance twice"):
+        EggLoader(loader_of(catalog, POOL, 40, games=40), "emcom_as_ssl")
+
+
+def test_several_sketches_of_a_photo_do_not_fit_emcom_as_ssl():
+    views = ["photo", "sketch", "sketch"] * 10
+    catalog = rg.Catalog.from_arrays(torch.eye(30), instances=torch.arange(30) // 3, views=views)
+    with pytest.raises(rg.OptionError, match="several right images"):
+        EggLoader(rg.GameLoader(catalog, rg.Game(distractors="batch"), 2), "emcom_as_ssl")
+
+
+def test_pools_of_distinct_classes_fit_emcom_as_ssl(catalog):
+    loader = loader_of(catalog, samplers.Pools(rg.Game(5, match="class")))
+    for _, classes in EggLoader(loader, "emcom_as_ssl", repeat=True):
+        assert len(classes.unique()) == 5
 
 
 @pytest.mark.parametrize(
@@ -149,6 +161,7 @@ def test_a_pool_with_several_right_images_is_not_passed_over(catalog):
         (POOL, "signal_game", "SenderSeesAll"),
         (samplers.SeveralTargets(rg.Game(4), 2), "signal_game", "SenderSeesAll"),
         (rg.Game(5), "emcom_as_ssl", "share one pool"),
+        (rg.Game(distractors="batch", match="class"), "emcom_as_ssl", "several right images"),
         (rg.Game(), "ssl", "form must be"),
     ],
 )

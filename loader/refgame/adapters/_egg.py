@@ -4,10 +4,14 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any, Literal, Self
 
+import numpy as np
 import torch
 
 from .._errors import OptionError, some, warn
+from .._games.cast import Cast
+from .._games.game import Game
 from .._loader.batch import Batch
+from .._loader.catalog import table_of
 from .._loader.loader import GameLoader
 from .._options import instance_of, one_of
 
@@ -50,6 +54,8 @@ class EggLoader:
         self.dataset = loader.dataset
         self._epoch = loader.epoch if repeat else None
 
+        if form == "emcom_as_ssl":
+            _require_one_answer(loader)
         first = loader.batch(0)
         self._convert(first)  # Games that don't fit the form are refused before training starts.
         texts = [name for name in first.info if name not in _tensors(first)]
@@ -164,6 +170,22 @@ def _signal_game(batch: Batch) -> tuple[Any, ...]:
     return sender, batch.target, candidates, batch.info
 
 
+def _require_one_answer(loader: GameLoader) -> None:
+    """Refuses a pool in which senders share their answers. Samplers make their own pools."""
+    game = loader.game
+    if not isinstance(game, Game) or game.distractors != "batch":
+        return
+    table = table_of(loader.catalog)
+    units = table.instances if game.match == "instance" else table.labels
+    answers = units[Cast(table, game).senders.items]
+    if len(np.unique(answers)) < len(answers):
+        raise OptionError(
+            "these pools have several right images for one game, and emcom_as_ssl scores all but "
+            "one as wrong. Play samplers.Pools(Game(K)), or Game(distractors='batch') with one "
+            "sender for each instance. The form 'standard' has info['correct'] for your own loss"
+        )
+
+
 def _emcom_as_ssl(batch: Batch) -> tuple[Any, ...]:
     if not _is_pool(batch) or batch.info["sender_index"].ndim != 1:
         raise OptionError(
@@ -172,8 +194,8 @@ def _emcom_as_ssl(batch: Batch) -> tuple[Any, ...]:
         )
     if "correct" in batch.info and batch.info["correct"].sum() > len(batch.target):
         warn(
-            "a pool has several right images for one game, and emcom_as_ssl scores all but one as "
-            "wrong. Game(sender='photo', distractors='batch') with the default games has none"
+            "a pool holds an instance twice, and emcom_as_ssl scores one of them as wrong. With "
+            "the default games, draw and weights, none does"
         )
     return (batch.sender, batch.candidates), batch.info["sender_class"]
 
