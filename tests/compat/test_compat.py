@@ -230,7 +230,7 @@ def next_numbers():
 
 
 def test_recorded_validation_draws():
-    assert validation_draws(compat, same=0) == (
+    assert validation_draws(compat, same=0, fair_coin=False) == (
         [
             [1, 1, 1, 1, 1, 1],
             [[3, 10], [18, 4], [14, 19], [14, 8], [16, 13], [15, 18]],
@@ -238,7 +238,7 @@ def test_recorded_validation_draws():
         ],
         (667673, 981516),
     )
-    assert validation_draws(compat, same=1) == (
+    assert validation_draws(compat, same=1, fair_coin=False) == (
         [
             [1, 1, 1, 1, 1, 1],
             [[9, 5], [17, 9], [9, 1], [18, 14], [5, 17], [12, 16]],
@@ -248,10 +248,10 @@ def test_recorded_validation_draws():
     )
 
 
-def test_the_fair_coin_changes_only_the_targets():
-    (targets, *items), after = validation_draws(compat, same=0, fair_coin=True)
+def test_the_coin_is_fair_by_default_and_changes_only_the_targets():
+    (targets, *items), after = validation_draws(compat, same=0)
     assert set(targets) == {0, 1}
-    assert ([[1] * 6, *items], after) == validation_draws(compat, same=0)
+    assert ([[1] * 6, *items], after) == validation_draws(compat, same=0, fair_coin=False)
 
 
 def test_recorded_subset_draws():

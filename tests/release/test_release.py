@@ -79,7 +79,8 @@ def test_names_keep_their_signatures(release, catalog):
     old = recorded(release, "names.json")
     hard = old["refgame.samplers.HardDistractors"]["keywords"]
     if "fair" in hard:
-        hard["fair"] = "True"  # The changelog has the step.
+        hard["fair"] = "True"  # The changelog has the step, and that of the next line.
+    old["refgame.compat.create_val_batch"]["keywords"]["fair_coin"] = "True"
     assert losses(old, new) == []
     assert list(required_keywords(new, old)) == []
 

@@ -21,11 +21,11 @@ def compute_similarity_images(space: torch.Tensor) -> torch.Tensor:
 
 
 def create_val_batch(
-    opt: Any, loader: Any, *, fair_coin: bool = False
+    opt: Any, loader: Any, *, fair_coin: bool = True
 ) -> tuple[ByBatch, ByBatch, ByBatch]:
     """Targets, the senders' items and the receivers' items, for `opt.val_images_use` games.
 
-    Every target is 1 unless `fair_coin` is set. Either way, the same numbers are drawn.
+    Without `fair_coin`, every target is 1, as in `utils_dreamer`. The draws are the same.
     """
     dataset = loader.dataset
     if not opt.same:
