@@ -188,12 +188,12 @@ def test_content_decides_and_fallbacks_are_counted(tmp_path):
     assert (loader.stats.decoded, loader.stats.fallbacks) == (3, 1)
 
 
-def test_dropping_alpha_warns_once_if_that_hides_a_picture(tmp_path):
+def test_dropping_alpha_is_refused_if_that_hides_a_picture(tmp_path):
     strokes = Image.new("RGBA", PICTURE.size)
     strokes.putalpha(GREY.point(lambda level: 255 * (level > 150)))
     catalog = folder_of(tmp_path, {f"{n}.png": encode(strokes) for n in range(20)})
-    loader = rg.GameLoader(catalog, rg.Game(distractors="any"), 4, pixels=rg.Pixels.opencv(8))
-    with pytest.warns(rg.RefgameWarning, match=r"\.png is drawn in its alpha channel") as caught:
-        list(loader)
-    assert len(caught) == 1
-    assert not decode([FILES["alpha"][0]], rg.Pixels.opencv(8), "opencv")[1].hidden
+    for _ in range(2):  # No blank row is kept for the second try.
+        with pytest.raises(rg.ImageError, match=r"\.png: it is drawn in its alpha channel"):
+            catalog.load(rg.Pixels.opencv(8))
+    assert catalog.load(rg.Pixels.opencv(8, background=255)).std() > 10
+    assert not decode([FILES["alpha"][0]], rg.Pixels.opencv(8), "opencv")[1].failed

@@ -15,16 +15,18 @@ from .pillow import PillowDecoder, upright_picture
 
 # The upper 8 of 12 bits stored in 16 reach 15, and filters overshoot.
 _DIM_LEVEL = 24
+_HIDDEN = (
+    "it is drawn in its alpha channel, which these pixels drop, so it would come out blank. Give "
+    "Pixels, Pixels.opencv or Pixels.from_config background=255 to keep the picture"
+)
 AddBoxes = Callable[[Mapping[int, Encoded]], dict[int, Encoded]]
 
 
 class Outcome(NamedTuple):
     failed: dict[int, str]
-    """The reason for each image that no decoder could read."""
+    """The reason for each image that no decoder could read, or whose picture would be lost."""
     fallbacks: int
     """How many images the first decoder passed to another."""
-    hidden: list[int]
-    """Images whose whole picture was in the alpha channel that the row format drops."""
     dim: list[int]
     """The first 16-bit image that uses 12 bits or fewer, and so comes out nearly black."""
 
@@ -65,7 +67,8 @@ class DecoderChain:
             for place, image in images.items()
             if not image.plain and place not in failed
         }
-        return Outcome(failed, fallbacks, self._hidden(unusual, out), self._first_dim(unusual, out))
+        failed |= dict.fromkeys(self._hidden(unusual, out), _HIDDEN)
+        return Outcome(failed, fallbacks, self._first_dim(unusual, out))
 
     def _probe(self, files: Mapping[int, bytes]) -> tuple[dict[int, Encoded], dict[int, str]]:
         images = {}
@@ -78,6 +81,7 @@ class DecoderChain:
         return images, failed
 
     def _hidden(self, images: Mapping[int, Encoded], out: Bytes) -> list[int]:
+        """Images whose whole picture was in the alpha channel that the row format drops."""
         if self.first.row_format.background is not None:
             return []
         transparent = (place for place, image in images.items() if image.has_alpha)

@@ -98,11 +98,6 @@ class DecodingProducer(Producer):
             for place, reason in failed.items()
         }
         notices = {}
-        if outcome.hidden:
-            notices["alpha"] = (
-                f"{describe(records[outcome.hidden[0]])} is drawn in its alpha channel, which "
-                "background=None drops: pass background=255 to Pixels to keep the picture"
-            )
         if outcome.dim:
             notices["depth"] = (
                 f"{describe(records[outcome.dim[0]])} uses at most 12 of its 16 bits, and refgame "
