@@ -83,7 +83,7 @@ def plot(history: list[dict[str, float]], path: Path) -> None:
 
 def main(options: argparse.Namespace) -> None:
     catalog = open_catalog(options)
-    seen, new_classes = catalog.split(classes=CANDIDATES)
+    seen, new_classes = catalog.splits["all"].split(classes=CANDIDATES)
     training, new_instances = seen.split(instances=0.2)
     # Without sketches, the sender sees another photo of the target's class.
     game = rg.Game(

@@ -42,7 +42,8 @@ def main(options: argparse.Namespace) -> None:
     torch.manual_seed(options.seed)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     features = open_encoder(options.encoder, device)
-    seen, new_classes = rg.Catalog.open(options.data).split(classes=4, seed=options.seed)
+    catalog = rg.Catalog.open(options.data).splits["all"]
+    seen, new_classes = catalog.split(classes=4, seed=options.seed)
     training, new_instances = seen.split(instances=0.2, seed=options.seed)
     games = 32 * options.steps
     loader = rg.GameLoader(training, GAME, 32, games=games, pixels=features, seed=options.seed)

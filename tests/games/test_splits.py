@@ -250,3 +250,43 @@ def test_other_data_of_the_same_form_is_no_part(make):
 def test_files_that_are_opened_twice_are_the_same_data(catalog, paired_root):
     again = rg.Catalog.open(paired_root, classes=["class1"])
     assert catalog.index_of(again).tolist() == list(range(10, 20))
+
+
+@pytest.fixture
+def three_splits(tmp_path):
+    folders = [f"{split}/{name}" for split in ("test", "train", "val") for name in ("cat", "dog")]
+    keys = [f"{folder}/{n}.png" for folder in folders for n in range(3)]
+    return rg.Catalog.open(write_images(tmp_path / "data", keys))
+
+
+@pytest.mark.parametrize(
+    "play",
+    [
+        lambda catalog: rg.GameLoader(catalog, rg.Game(2), 2),
+        lambda catalog: rg.GameLoader(catalog.split(instances=1)[0], rg.Game(2), 2),
+        lambda catalog: rg.GameLoader(catalog, samplers.SenderSeesAll(rg.Game(2)), 2),
+        lambda catalog: rg.FixedGames.sample(catalog, rg.Game(2), 4),
+    ],
+    ids=["loader", "part", "sampler", "fixed"],
+)
+def test_games_mix_a_data_sets_splits_only_on_purpose(three_splits, play):
+    with pytest.raises(rg.OptionError, match="mix the splits 'test', 'train', 'val'"):
+        play(three_splits)
+    for name in ("train", "train+val", "all"):
+        play(three_splits.splits[name])
+
+
+def test_joined_splits_hold_their_items_in_the_catalogs_order(three_splits):
+    splits = three_splits.splits
+    assert list(splits["val+train"].keys) == [*splits["train"].keys, *splits["val"].keys]
+    assert splits["all"].keys == three_splits.keys
+    assert list(splits) == ["test", "train", "val"]
+    with pytest.raises(KeyError, match="valid"):
+        splits["train+valid"]
+
+
+def test_games_across_two_splits_need_no_joining(three_splits):
+    splits = three_splits.splits
+    game = samplers.AcrossSplits(rg.Game(2), targets=splits["test"], distractors=splits["train"])
+    senders = rg.GameLoader(three_splits, game, 6).batch(0).info["sender_index"]
+    assert {three_splits.keys[item] for item in senders} == set(splits["test"].keys)

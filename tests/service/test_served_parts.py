@@ -119,11 +119,11 @@ def test_a_clients_options_move_nothing_to_another_split(parted, parts):
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_client_is_warned_of_games_across_the_services_splits(parted):
+def test_a_client_plays_across_the_services_splits_only_on_purpose(parted):
     remote = rg.Catalog.connect(parted.url, "toy", token="sesame", cache_dir=None)
-    with pytest.warns(rg.RefgameWarning, match="mix the splits 'seen', 'unseen'"):
+    with pytest.raises(rg.OptionError, match="mix the splits 'seen', 'unseen'"):
         rg.GameLoader(remote, rg.Game(2), 4, pixels=BYTES)
-    for part in remote.splits.values():
+    for part in (*remote.splits.values(), remote.splits["all"], remote.splits["seen+unseen"]):
         rg.GameLoader(part, rg.Game(2), 4, pixels=BYTES)
 
 

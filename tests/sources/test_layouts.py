@@ -81,8 +81,6 @@ def test_train_val_and_test_are_splits(tmp_path):
     assert catalog.classes == ["cat", "dog"]
     assert list(catalog.splits) == ["test", "train", "val"]
     assert_pictures(catalog.splits["val"], ["val/cat/1.png", "val/dog/1.png"])
-    with pytest.warns(rg.RefgameWarning, match="mix the splits 'test', 'train', 'val'"):
-        rg.GameLoader(catalog, rg.Game(2), 2)
 
 
 def test_a_train_may_be_a_class(tmp_path):

@@ -44,7 +44,8 @@ def run(options: argparse.Namespace) -> int:
         raise TooLarge(
             f"a sheet may have {MOST_PIXELS:,} pixels: lower --games, --candidates or --size"
         )
-    save_sheet(open_catalog(options), game, out, games, side, options.seed, options.packed)
+    catalog = open_catalog(options).splits["all"]  # A look at several splits leaks nothing.
+    save_sheet(catalog, game, out, games, side, options.seed, options.packed)
     return 0
 
 

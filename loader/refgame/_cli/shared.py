@@ -20,7 +20,7 @@ def add_catalog_arguments(parser: argparse.ArgumentParser) -> None:
     add_source_arguments(parser)
     parser.add_argument("--classes", metavar="FILE", help="the classes to keep, one on each line")
     parser.add_argument("--per-class", type=int, metavar="N", help="keep a class's first N photos")
-    parser.add_argument("--split", metavar="NAME", help="use one of the data set's own splits")
+    parser.add_argument("--split", metavar="NAME", help="a split of the data set, a+b or all")
     parser.add_argument("--skip-bad", action="store_true", help="leave out unreadable images")
 
 
@@ -38,9 +38,10 @@ def open_catalog(options: argparse.Namespace, **more: Any) -> Catalog:
     if options.split is None:
         return catalog
     splits = catalog.splits
-    if options.split not in splits:
-        raise OptionError(f"the data set has no split {options.split!r}, only {list(splits)}")
-    return splits[options.split]
+    try:
+        return splits[options.split]
+    except KeyError as name:
+        raise OptionError(f"the data set has no split {name}, only {list(splits)}") from None
 
 
 def add_game_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._arrays import Flags, Ints
-from .._errors import OptionError, some, warn
+from .._errors import OptionError, some
 from .._table.columns import Column
 from .._table.table import Table
 from .cast import Cast, matches
@@ -79,10 +79,12 @@ class GameDealer:
         games: int | None,
         columns: Mapping[str, Column] = {},
     ) -> None:
+        if table.mixed_splits:
+            raise OptionError(
+                f"these games would mix the splits {some(table.mixed_splits)}: choose one with "
+                "catalog.splits[name] or --split. The name 'all' joins them on purpose"
+            )
         cast = Cast(table, game) if game.weights is None else WeightedCast(table, game, columns)
-        mixed = table.mixed_splits
-        if mixed:
-            warn(f"these games mix the splits {some(mixed)}: pass catalog.splits[name]")
         self._given_cast = cast
         self.cast = cast = evened(cast, game)
         self.games = games or len(cast.senders.items)

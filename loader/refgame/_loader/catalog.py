@@ -29,6 +29,7 @@ from .._table.narrow import known_classes
 from .._table.table import Table, View
 from .._text import PathLike
 from .opened import Opened, one_tensor, tensors_of
+from .splits import Splits
 
 _DEFAULT_PIXELS = Pixels()
 
@@ -251,8 +252,11 @@ class Catalog:
 
     @property
     def splits(self) -> dict[str, Self]:
-        """The parts that the data set or its service names, such as `"train"` and `"val"`."""
-        return {name: self._part(table) for name, table in self._table.named_splits().items()}
+        """The parts that the data set or its service names, such as `"train"` and `"val"`.
+
+        Games stay inside one. `splits["train+val"]` and `splits["all"]` make one of several.
+        """
+        return Splits(self._table, self._part)
 
     def split(
         self,

@@ -135,6 +135,9 @@ class Table:
         new_labels = np.cumsum(is_kept) - 1
         return replace(part, classes=classes, labels=new_labels[part.labels])
 
+    def as_one_split(self, name: str) -> "Table":
+        return replace(self, split_names=(name,), splits=np.zeros_like(self.splits), hold_outs={})
+
     def named_splits(self) -> dict[str, "Table"]:
         """The data set's own splits, and then those of its `hold_outs` that have items here."""
         own = enumerate(self.split_names)
