@@ -7,7 +7,6 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from .._arrays import Flags, Ints
 from .._errors import OptionError
@@ -17,9 +16,10 @@ from .._games.dealer import Deal, shuffled
 from .._games.dice import Dice
 from .._games.evening import evened, heavy_groups
 from .._games.game import Game
-from .._loader.catalog import Catalog, opened_of, table_of
+from .._loader.catalog import Catalog, table_of
 from .._loader.searches import search_of
 from .._options import as_array, instance_of, one_of, probability, whole
+from ._embeddings import present_values
 from ._neighbours import Neighbours
 from ._variant import Variant, dealer_for
 
@@ -180,29 +180,8 @@ class HardDistractors(Variant):
             # If any candidate may become the target, no two may share a class.
             among = "classes"
         rules = f"{dealer.describe()} with nearest={self.nearest}, fair={self.fair}"
-        return Neighbours(dealer.cast, self._rows(catalog, dealer.cast), self.nearest, among, rules)
-
-    def _rows(self, catalog: Catalog, cast: Cast) -> NDArray[Any]:
-        """The embeddings' present values, as `[items, D]`."""
-        if isinstance(self.embeddings, torch.Tensor):
-            return _on_host(self.embeddings)
-        if not isinstance(self.embeddings, Features):
-            return np.asarray(self.embeddings)
-        items = cast.receivers.items
-        found = opened_of(catalog).features_on_host(self.embeddings, cast.table.records[items])
-        if found.is_complex():
-            found = torch.view_as_real(found)
-        values = _on_host(found.to(torch.promote_types(found.dtype, torch.float32)))
-        # The other view's rows are never written, and so take no memory.
-        rows = np.zeros((len(catalog), values.size // len(items)), values.dtype)
-        rows[items] = values.reshape(len(items), -1)
-        return rows
-
-
-def _on_host(tensor: torch.Tensor) -> NDArray[Any]:
-    if tensor.is_floating_point() and tensor.itemsize < 4:  # NumPy has no bfloat16 or float8.
-        tensor = tensor.cpu().float()
-    return as_array("embeddings", tensor)
+        rows = present_values(self.embeddings, catalog, dealer.cast.receivers.items)
+        return Neighbours(dealer.cast, rows, self.nearest, among, rules)
 
 
 class AcrossSplits(Variant):
