@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from ._arrays import Ints
 from ._cli.demo_set import draw_demo_set as draw_demo_set
 from ._cli.sheet import contact_sheet as contact_sheet
 from ._errors import DataError, ImageError, some as some
@@ -19,13 +20,16 @@ from ._games.dealer import GameDealer, require_batch_size as require_batch_size
 from ._games.game import Game
 from ._images.choose import DecoderName as DecoderName
 from ._images.opencv import OpenCVDecoder
+from ._images.whole import media_type as media_type
 from ._kernels.devices.choose import find_device, parse_device
 from ._kernels.devices.device import HOST
 from ._loader.catalog import Catalog, opened_of, table_of
+from ._loader.dealt import Dealing as Dealing
 from ._loader.info import chosen_columns as chosen_columns
 from ._loader.opened import Opened
 from ._loader.planner import Planner as Planner, kept_plans
 from ._loader.players import RECEIVER, SENDER
+from ._loader.records import records_of as records_of
 from ._loader.schedule import Schedule as Schedule
 from ._options import byte_count as byte_count, whole as whole
 from ._pixels import Pixels, parse_pixels as parse_pixels, row_format as row_format
@@ -109,6 +113,11 @@ class Served:
             or OpenCVDecoder(row_format(pixels)).version
         )
 
+    def dealing(
+        self, part: Catalog, game: Game, seed: int, games: int | None, columns: Sequence[str]
+    ) -> Dealing:
+        return Dealing(part, self._dealer(table_of(part), game, seed, games), seed, columns)
+
     def planner(
         self,
         part: Catalog,
@@ -132,6 +141,13 @@ class Served:
             store = self._stores.standing_in(store, replicas)
         return self._copier(store).submit(self._table.records[items]).result()
 
+    def original(self, item: int) -> bytes:
+        return self._source.original(self._table.records.item(item))
+
+    def file_paths(self, items: list[int]) -> list[str]:
+        digests = self.digests_of(items).numpy().view(np.uint64).tolist()
+        return list(map(wire.file_path, items, digests))
+
     @property
     def keys_are_positions(self) -> bool:
         return self._source.keys_are_positions
@@ -149,6 +165,10 @@ class Served:
             before = self._decoded
             self._decoded = self._stores.counts()["decoded"]
             return self._decoded - before
+
+    def items_of(self, records: Ints) -> list[int]:
+        items: list[int] = np.searchsorted(self._table.records, records).tolist()
+        return items
 
     def item_of(self, error: ImageError) -> int:
         return int(np.searchsorted(self._table.records, error._record or 0))

@@ -14,6 +14,7 @@ from fastapi import HTTPException
 
 from refgame import Catalog, Game, ImageError, OptionError, Pixels, ResourceError
 from refgame._serving import (
+    Dealing,
     Planner,
     Schedule,
     Served,
@@ -40,6 +41,7 @@ from .schemas import (
     RowFormatInfo,
     Rules,
     SplitInfo,
+    StepQuery,
     valid_unicode,
 )
 from .settings import Settings
@@ -63,18 +65,18 @@ class Dataset:
             threads=settings.threads,
             on_error="skip" if settings.skip_bad else "raise",
         )
-        self._data = Served(opened, settings.decoder, settings.device)
-        self.catalog = catalog = self._data.catalog
-        self.vectors = vectors = self._data.vectors
+        self.data = Served(opened, settings.decoder, settings.device)
+        self.catalog = catalog = self.data.catalog
+        self.vectors = vectors = self.data.vectors
         self._formats = [Pixels()] if vectors else list(map(parse_pixels, settings.pixels))
         self._parts = parts = Parts(name, catalog, settings)
-        self.columns = ServedColumns(catalog, self._data.root, settings.max_response)
+        self.columns = ServedColumns(catalog, self.data.root, settings.max_response)
         self._served = lru_cache(maxsize=64)(self._find_served)
         self._epoch_of = lru_cache(maxsize=16)(self._read_epoch)
 
-        producers = {row_format(pixels): self._data.producer(pixels) for pixels in self._formats}
-        decoders = set(map(self._data.decoder_version, self._formats))
-        of_rows = rows_fingerprint(self._data, decoders)
+        producers = {row_format(pixels): self.data.producer(pixels) for pixels in self._formats}
+        decoders = set(map(self.data.decoder_version, self._formats))
+        of_rows = rows_fingerprint(self.data, decoders)
         self.fingerprint = full_fingerprint(of_rows, catalog, parts)
 
         served = {wanted: producer.name for wanted, producer in producers.items() if not vectors}
@@ -96,11 +98,11 @@ class Dataset:
             "columns": "1",  # The version of that route.
             "formats": json.dumps({str(wanted): used for wanted, used in served.items()}),
         }
-        if self._data.keys_are_positions:
+        if self.data.keys_are_positions:
             facts["keys_are_positions"] = "1"
         if vectors:
             facts["vectors"] = json.dumps([vectors.shape, wire.TYPE_NAMES[vectors.dtype]])
-        packed = self._data.table_arrays(parts.operators_splits)
+        packed = self.data.table_arrays(parts.operators_splits)
         self.table = wire.encode({k: torch.from_numpy(v.copy()) for k, v in packed.items()}, facts)
 
     @property
@@ -109,7 +111,7 @@ class Dataset:
 
     def require_folder(self) -> None:
         try:
-            self._data.require_present()
+            self.data.require_present()
         except ResourceError:
             raise HTTPException(503, "a data set's folder is gone", {"Retry-After": "5"}) from None
 
@@ -165,24 +167,22 @@ class Dataset:
 
     def batch(self, query: BatchQuery, step: int) -> Body:
         planner, schedule = self._epoch_of(query)
-        steps = len(schedule)
-        if step >= steps:
-            raise OptionError(f"the epoch has {steps} steps; got step {step}")
+        require_step(schedule, step)
         sender, target, candidates, info = planner.batch(schedule, query.epoch, step)
         if query.channels_last:  # They lie so in memory already, and only their shapes change.
             sender, candidates = sender.movedim(-3, -1), candidates.movedim(-3, -1)
         tensors = {"sender": sender, "target": target, "candidates": candidates, **info}
-        facts = {"fingerprint": self.fingerprint, "steps": str(steps)}
+        facts = {"fingerprint": self.fingerprint, "steps": str(len(schedule))}
         return Body(wire.encode(tensors, facts), {STEPS_HEADER: facts["steps"]})
 
     def images(self, query: FormatQuery, numbers: list[int], replicas: int | None) -> Body:
         whole("an item", max(numbers), 0, len(self.catalog) - 1)
-        rows = self._data.images(self.served(query), numbers, replicas)
+        rows = self.data.images(self.served(query), numbers, replicas)
         return Body(wire.encode({"items": torch.tensor(numbers), "images": rows}, {}))
 
     def digests(self, numbers: list[int]) -> Body:
         whole("an item", max(numbers), 0, len(self.catalog) - 1)
-        return Body(wire.encode({"digests": self._data.digests_of(numbers)}, {}))
+        return Body(wire.encode({"digests": self.data.digests_of(numbers)}, {}))
 
     def preview(self, query: GameQuery) -> Body:
         if self.vectors:
@@ -195,28 +195,45 @@ class Dataset:
         return Body([memoryview(file.getvalue())])
 
     def count_decoded(self) -> None:
-        metrics.DECODED.labels(self.name).inc(self._data.newly_decoded())
+        metrics.DECODED.labels(self.name).inc(self.data.newly_decoded())
 
     def explain(self, error: ImageError) -> dict[str, object]:
-        detail = str(error).replace(self._data.root + os.sep, "")
-        return {"detail": detail, "item": self._data.item_of(error)}
+        detail = str(error).replace(self.data.root + os.sep, "")
+        return {"detail": detail, "item": self.data.item_of(error)}
 
     def planner(
         self, query: GameQuery, games: int | None, pixels: Pixels, columns: Sequence[str] = ()
     ) -> Planner:
         part = self._parts.chosen(query.split, query.class_list)
-        game = Game(**query.model_dump(include=set(Rules.model_fields)))
-        return self._data.planner(part, game, query.seed, games, pixels, columns)
+        return self.data.planner(part, _game_of(query), query.seed, games, pixels, columns)
+
+    def dealing(self, query: StepQuery) -> Dealing:
+        part = self._parts.chosen(query.split, query.class_list)
+        columns = self.columns.named(query.columns)
+        return self.data.dealing(part, _game_of(query), query.seed, query.games, columns)
 
     def _read_epoch(self, query: BatchQuery) -> tuple[Planner, Schedule]:
         columns = self.columns.named(query.columns)
         planner = self.planner(query, query.games, self.pixels(query), columns)
-        games = planner.dealer.games
-        require_batch_size(planner.dealer, query.batch_size)
-        whole("rank", query.rank, 0, query.world_size - 1)
-        whole("start", query.start, 0, games - 1)
-        whole("epoch", query.epoch, 0, (2**63 - 1) // games - 1)
-        schedule = Schedule(
-            games, query.batch_size, query.drop_last, query.rank, query.world_size, query.start
-        )
-        return planner, replace(schedule, is_pool=planner.dealer.is_pool)
+        return planner, schedule_of(query, planner)
+
+
+def _game_of(query: Rules) -> Game:
+    return Game(**query.model_dump(include=set(Rules.model_fields)))
+
+
+def schedule_of(query: StepQuery, dealing: Dealing) -> Schedule:
+    games = dealing.dealer.games
+    require_batch_size(dealing.dealer, query.batch_size)
+    whole("rank", query.rank, 0, query.world_size - 1)
+    whole("start", query.start, 0, games - 1)
+    whole("epoch", query.epoch, 0, (2**63 - 1) // games - 1)
+    schedule = Schedule(
+        games, query.batch_size, query.drop_last, query.rank, query.world_size, query.start
+    )
+    return replace(schedule, is_pool=dealing.dealer.is_pool)
+
+
+def require_step(schedule: Schedule, step: int) -> None:
+    if step >= len(schedule):
+        raise OptionError(f"the epoch has {len(schedule)} steps; got step {step}")

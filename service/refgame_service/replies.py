@@ -127,7 +127,7 @@ class LargeReply(Response):
     async def _send(self, body: Body, scope: Scope, send: Send) -> None:
         pieces = body.pieces
         self.headers[wire.FINGERPRINT_HEADER] = self._dataset.fingerprint
-        self.headers.update({**body.headers, "Cache-Control": "no-transform"})
+        self.headers.update({"Cache-Control": "no-transform", **body.headers})
         known = Headers(scope=scope).get("If-None-Match", "")
         if scope["method"] == "GET" and body.headers["ETag"] in known:
             self.status_code = 304

@@ -9,6 +9,7 @@ from fastapi.concurrency import run_in_threadpool
 
 from refgame._serving import row_format, some, wire
 
+from . import records
 from .dataset import INFO_BYTES, PREVIEW_GAMES, Dataset
 from .replies import SAFETENSORS, BatchReply, Builder, LargeReply
 from .schemas import (
@@ -21,12 +22,13 @@ from .schemas import (
     GameQuery,
     Items,
     Problem,
+    StepQuery,
 )
 
 _PROBLEMS = {
     400: "The body cannot be parsed.",
     401: "The token is missing or wrong.",
-    404: "No data set has this name.",
+    404: "There is no such data set or file.",
     413: "The request's body is too large.",
     422: "A parameter is invalid, the row format is not served, or the reply would be too large.",
     424: "An image or a column cannot be read.",
@@ -130,6 +132,34 @@ def make_router(datasets: Mapping[str, Dataset], builder: Builder) -> APIRouter:
             size = dataset.batch_bytes(query)
         epoch = (dataset.name, query)
         return BatchReply(builder, dataset, size, partial(dataset.batch, query), epoch, step)
+
+    @router.get(
+        "/{name}/games/{step}",
+        **_documented(
+            "`steps`, and a record for each of the step's `games`",
+            "application/json",
+            {STEPS_HEADER: "The number of steps in the epoch"},
+        ),
+    )
+    def games(
+        dataset: Named,
+        step: Annotated[int, Path(ge=0, description="The step of the epoch")],
+        query: Annotated[StepQuery, Query()],
+    ) -> Response:
+        """A batch's games as a `GameDataset` gives them, with a file's path for each image."""
+        size = records.games_bytes(dataset, query)
+        build = partial(records.games, dataset, query, step)
+        return LargeReply(builder, dataset, size, build, "application/json")
+
+    @router.get("/{name}/files/{item}/{digest}", **_documented("An image's file", "image/*"))
+    async def file(
+        dataset: Named,
+        item: Annotated[int, Path(ge=0, description="The item's number in the catalog")],
+        digest: Annotated[str, Path(description="The hash of its contents, in hex")],
+    ) -> Response:
+        """An item as it is stored. Images of an array come as PNG."""
+        size = min(records.FILE_BYTES, dataset.most_response)
+        return LargeReply(builder, dataset, size, partial(records.file, dataset, item, digest))
 
     @router.post("/{name}/images", **_documented("Safetensors: `items` and `images`", SAFETENSORS))
     async def images(

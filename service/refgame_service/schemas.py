@@ -112,7 +112,7 @@ class GameQuery(Rules):
     )
 
 
-class BatchQuery(FormatQuery, GameQuery):
+class StepQuery(GameQuery):
     batch_size: int = Field(64, ge=1, le=2**20, description="The games for each rank")
     epoch: Count = Field(0, description="Each epoch has other games")
     start: Count = Field(0, description="The epoch's games that were done before step 0")
@@ -122,6 +122,10 @@ class BatchQuery(FormatQuery, GameQuery):
         None, ge=1, lt=2**62, description="The games in an epoch. By default, one for each sender."
     )
     drop_last: bool = Field(False, description="Leaves out an epoch's last batch if it is short")
+    columns: list[str] = Field([], description="The data set's columns to add for each image")
+
+
+class BatchQuery(FormatQuery, StepQuery):
     dtype: Literal["uint8", "float16", "bfloat16", "float32"] = Field(
         "uint8", description="The images' number type"
     )
@@ -141,7 +145,6 @@ class BatchQuery(FormatQuery, GameQuery):
     std: Values = Field(
         [], description="Divides floats after `mean`, and is written in the same way"
     )
-    columns: list[str] = Field([], description="The data set's columns to add for each image")
 
     def __hash__(self) -> int:
         """A query names an epoch's batches, so it keys what is kept for their next step."""

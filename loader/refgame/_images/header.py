@@ -81,7 +81,7 @@ class Encoded(NamedTuple):
 
 def probe(data: bytes) -> Encoded:
     """Tells the format by content. Refuses what is cut short or too large."""
-    kind = _kind(data)
+    kind = kind_of(data)
     try:
         image = _PARSERS.get(kind, _other)(data, kind)
     except (struct.error, IndexError):
@@ -119,7 +119,7 @@ def _require_within_limits(height: int, width: int) -> None:
         raise Unreadable(f"it has {width} x {height} pixels, and a side may have {_LONGEST_SIDE:,}")
 
 
-def _kind(data: bytes) -> str:
+def kind_of(data: bytes) -> str:
     if data.startswith(b"\xff\xd8\xff"):
         return "JPEG"
     if data.startswith(b"\x89PNG\r\n\x1a\n"):

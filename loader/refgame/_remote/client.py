@@ -17,17 +17,20 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 import torch
 
 from .._errors import OptionError, ServiceError
 from .replica import Replica, Response
-from .wire import CHECKSUM_HEADER, FINGERPRINT_HEADER, STAND_IN_HEADER, Damaged, decode
+from .wire import CHECKSUM_HEADER, FINGERPRINT_HEADER, STAND_IN_HEADER, Damaged, decode, etag
 
 Reply = tuple[dict[str, torch.Tensor], dict[str, str]]
-_Ask = Callable[[Replica], Reply | None]
+_Body = TypeVar("_Body")
+_Read = Callable[[Response, str], _Body]
+"""Reads a reply's body, and holds it against the given checksum."""
+_Ask = Callable[[Replica], _Body | None]
 # The seconds for which a replica is left alone. They double with each failure in a row.
 _FIRST_REST = 0.1
 _LONGEST_REST = 3.0
@@ -104,8 +107,14 @@ class Client:
         """
         data = None if body is None else json.dumps(body).encode()
         headers = {STAND_IN_HEADER: str(len(self.replicas))} if is_stand_in else {}
-        ask = partial(self._ask, path=path, body=data, more_headers=headers, into=into)
+        ask = partial(self._ask, path, data, headers, partial(_tensors, into))
         return self._from_one(only, ask) if only else self._from_any(ask)
+
+    def fetch_file(self, path: str, most_bytes: int) -> bytes:
+        return self._from_any(partial(self._ask, path, None, {}, partial(_file, most_bytes)))
+
+    def url_of(self, path: str, replica: Replica) -> str:
+        return replica.url.rstrip("/") + self._route + path
 
     def require_agreement(self) -> None:
         """Refuses replicas that serve something else. Those that are down are checked later."""
@@ -133,11 +142,11 @@ class Client:
                     return str(description["row_formats"])
         return None
 
-    def _from_one(self, replica: Replica, ask: _Ask) -> Reply:
+    def _from_one(self, replica: Replica, ask: _Ask[_Body]) -> _Body:
         began = time.monotonic()
         patience = min(_MOMENT, self.address.retry_for)
         reply = None
-        while not reply:
+        while reply is None:
             rest = replica.resting_until - time.monotonic()
             # A short wait pays, since this replica has rows that another would have to decode.
             deadline = min(began, replica.failing_since) + patience
@@ -149,12 +158,12 @@ class Client:
                 time.sleep(min(rest, _FIRST_REST))
         return reply
 
-    def _from_any(self, ask: _Ask) -> Reply:
+    def _from_any(self, ask: _Ask[_Body]) -> _Body:
         candidates = list(self.replicas)
         untried = set(self.replicas)
         refusal: Refused | None = None
         reply = None
-        while not reply:
+        while reply is None:
             if refusal:
                 # A file or a certificate may be bad on one machine alone, so the others are asked.
                 candidates = [other for other in candidates if _may_help(other, untried)]
@@ -189,18 +198,18 @@ class Client:
 
     def _ask(
         self,
-        replica: Replica,
         path: str,
         body: bytes | None,
         more_headers: dict[str, str],
-        into: Mapping[str, torch.Tensor],
-    ) -> Reply | None:
+        read: _Read[_Body],
+        replica: Replica,
+    ) -> _Body | None:
         """One try. Gives None after a failure that may pass."""
         try:
             with replica.exchange(
                 self._route + path, body, self._headers | more_headers
             ) as response:
-                reply = self._read(replica, response, into)
+                reply = self._read(replica, response, read)
         except ssl.SSLCertVerificationError as error:
             raise Refused(f"{replica.url}: {error.verify_message}. Pass its ca_file") from None
         except (OSError, http.client.HTTPException, Damaged, _Busy) as error:
@@ -248,9 +257,7 @@ class Client:
             f"{problems}. The loader has lost nothing, and can go on once one is back"
         )
 
-    def _read(
-        self, replica: Replica, response: Response, into: Mapping[str, torch.Tensor]
-    ) -> Reply:
+    def _read(self, replica: Replica, response: Response, read: _Read[_Body]) -> _Body:
         self._check(replica, response)
         if response.encoding not in ("identity", "gzip"):
             raise Refused(
@@ -265,8 +272,7 @@ class Client:
             )
         if checksum is None:
             raise Damaged(f"it has no {CHECKSUM_HEADER}")
-        length = response.length if response.encoding == "identity" else None
-        reply = decode(response.fill, length, checksum.strip(), into)
+        reply = read(response, checksum.strip())
         # Reading to the end also frees the connection for the next request.
         if response.read_up_to(1):
             raise Damaged("it goes on after its tensors")
@@ -291,6 +297,18 @@ class Client:
         if _is_worth_retrying(response.status):
             raise _Busy(message, response.retry_after())
         raise Refused(f"{replica.url} answered {message}", problem.get("item"))
+
+
+def _tensors(into: Mapping[str, torch.Tensor], response: Response, checksum: str) -> Reply:
+    length = response.length if response.encoding == "identity" else None
+    return decode(response.fill, length, checksum, into)
+
+
+def _file(most_bytes: int, response: Response, checksum: str) -> bytes:
+    data = response.read_up_to(most_bytes)
+    if etag([memoryview(data)]) != checksum:
+        raise Damaged("it does not match its checksum")
+    return data
 
 
 def _tls_context(address: Address) -> ssl.SSLContext | None:

@@ -7,9 +7,10 @@ from dataclasses import replace
 from urllib.parse import urlencode
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._arrays import Ints
-from .._errors import BackendError, OptionError, ServiceError
+from .._errors import BackendError, ImageError, OptionError, ServiceError
 from .._images.choose import DecoderName
 from .._images.row_format import RowFormat
 from .._kernels.located import RowType
@@ -22,12 +23,13 @@ from .._sources.source import Source
 from .._table.columns import ColumnReaders
 from .._table.serialize import table_from_arrays
 from .._text import PathLike
-from .client import Address, Client
-from .fetching import FetchingProducer, served_columns
-from .wire import TYPES
+from .client import Address, Client, Refused
+from .fetching import FetchingProducer, first_choices, served_columns
+from .wire import TYPES, file_path
 
 _REQUESTS_PER_REPLICA = 2
 _MOST_REQUESTS = 64
+_DIGESTS_AT_ONCE = 512
 
 
 class Service(Source):
@@ -38,6 +40,7 @@ class Service(Source):
 
     def __init__(self, address: Address) -> None:
         self.client = Client(address)
+        self._digests: dict[int, NDArray[np.uint64]] = {}
         tensors, facts = self.client.fetch("/catalog")
         try:
             arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
@@ -66,6 +69,26 @@ class Service(Source):
         shape = (wanted.kept_bytes,) if wanted.packed else wanted.shape
         query = f"?{urlencode(wanted.spelled())}"
         return self._fetching(RowType(shape), str(wanted), decoder, query)
+
+    def original(self, record: int) -> bytes:
+        try:
+            return self.client.fetch_file(self._file_path(record), self._most_bytes)
+        except Refused as error:
+            if error.item is None:
+                raise
+            raise ImageError(str(error), record) from None
+
+    def url_of(self, record: int) -> str:
+        replicas = self.client.replicas
+        choice = first_choices([replica.name for replica in replicas], np.array([record]))
+        return self.client.url_of(self._file_path(record), replicas[choice.item()])
+
+    def _file_path(self, record: int) -> str:
+        page, place = divmod(record, _DIGESTS_AT_ONCE)
+        if page not in self._digests:
+            records = self.table.records[page * _DIGESTS_AT_ONCE :][:_DIGESTS_AT_ONCE]
+            self._digests[page] = np.array(self.digests_of(records), np.uint64)
+        return file_path(record, self._digests[page].item(place))
 
     def version(self, record: int) -> Version:
         return Version(f"{self.location}\0{record}")

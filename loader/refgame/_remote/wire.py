@@ -66,6 +66,11 @@ def _bytes_of(tensor: torch.Tensor) -> memoryview:
     return tensor.view(-1).view(torch.uint8).numpy().data
 
 
+def file_path(item: int, digest: int) -> str:
+    """Below a data set's route. It holds a hash of the contents, so caches may keep it for good."""
+    return f"/files/{item}/{digest:016x}"
+
+
 def etag(pieces: Iterable[memoryview]) -> str:
     """A body's ETag, which is also its checksum."""
     digest = xxhash.xxh3_64()

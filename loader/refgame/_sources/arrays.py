@@ -12,6 +12,7 @@ from .._arrays import Ints
 from .._errors import DataError, OptionError, warn
 from .._images.choose import DecoderName
 from .._images.row_format import RowFormat
+from .._images.whole import as_png
 from .._kernels.located import RowType
 from .._options import as_array
 from .._pixels import Pixels
@@ -78,6 +79,11 @@ class ArraySource(Source):
             rows = rows[..., None] if rows.ndim == 3 else rows
             rows = rows.transpose(0, 2, 3, 1) if self._is_channels_first else rows
         return rows
+
+    def original(self, record: int) -> bytes:
+        if self.vectors:
+            return super().original(record)
+        return as_png(self.read(np.array([record]))[0])
 
     def require(self, pixels: Pixels, decoder: DecoderName) -> None:
         super().require(pixels, decoder)

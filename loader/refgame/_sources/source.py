@@ -8,7 +8,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from .._arrays import Flags, Ints
-from .._errors import DataError, OptionError
+from .._errors import DataError, ImageError, OptionError
 from .._images.choose import DecoderName, make_decoder, require_decoder
 from .._images.row_format import RowFormat
 from .._kernels.located import RowType
@@ -58,6 +58,17 @@ class Source(ABC):
     @abstractmethod
     def producer(self, wanted: RowFormat, decoding: Decoding) -> Producer:
         """What makes its rows. The format is a packed one only where `has_packed` says so."""
+
+    def original(self, record: int) -> bytes:
+        """The record as an image file, at its own size."""
+        raise OptionError(f"the layout {self.layout!r} has no image files")
+
+    def url_of(self, record: int) -> str | None:
+        """Where others can fetch the `original`, if anywhere."""
+        return None
+
+    def unreadable(self, record: int, reason: object) -> ImageError:
+        return ImageError(f"cannot read the image {self.describe(record)}: {reason}", record)
 
     def version(self, record: int) -> Version | None:
         """Changes whenever the record may have. Without one, the record is not cached."""
@@ -134,6 +145,14 @@ class ImageSource(Source):
     @abstractmethod
     def read(self, record: int) -> bytes:
         """The encoded image. Raises `OSError`."""
+
+    def original(self, record: int) -> bytes:
+        try:
+            with passing_faults(f"read the image {self.describe(record)}"):
+                return self.read(record)
+        except OSError as error:
+            self.require_present()  # If the whole data set has gone, the image is not to blame.
+            raise self.unreadable(record, error.strerror or error) from error
 
     def digests_of(self, records: Ints) -> list[int]:
         digests = []

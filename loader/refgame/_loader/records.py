@@ -1,0 +1,74 @@
+"""Turns games into records of plain values."""
+
+from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+
+from .._arrays import Ints
+from .dealt import Dealing, Dealt
+from .originals import Originals
+from .schedule import Schedule, Steps
+
+Record = dict[str, Any]
+
+
+def records_of(dealing: Dealing, epoch: int, steps: Steps) -> Iterator[Record]:
+    """The games of one batch, without their images."""
+    dealt = Dealt(dealing, epoch, steps)
+    fields = {name: values[0] for name, values in dealt.info.items()} | dealt.columns(0)
+    if dealing.dealer.is_pool:
+        # What a batch says once of its pool, each record says of its own candidates.
+        of_pool = ("index", "class", *dealing.columns)
+        for name in (f"candidate_{column}" for column in of_pool):
+            fields[name] = np.broadcast_to(fields[name], (steps.numbers.size, *fields[name].shape))
+    listed = {name: values.tolist() for name, values in fields.items()}
+    keys = dealing.table.keys
+    for place, target in enumerate(dealt.target[0].tolist()):
+        info = {name: values[place] for name, values in listed.items()}
+        yield {
+            "target": target,
+            "sender_key": _for_each(keys.__getitem__, info["sender_index"]),
+            "candidate_keys": _for_each(keys.__getitem__, info["candidate_index"]),
+            **info,
+        }
+
+
+def numbered_records(dealing: Dealing, epoch: int, numbers: Ints, pool: int | None) -> list[Record]:
+    """The games with these numbers. With `pool`, so many in a row share their candidates."""
+    if pool is None:
+        return list(
+            records_of(dealing, epoch, Steps(numbers[None], np.ones((1, len(numbers)), bool)))
+        )
+    schedule = Schedule(dealing.dealer.games, pool, False, rank=0, world_size=1, is_pool=True)
+    pools = {
+        step: list(records_of(dealing, epoch, schedule.steps(step, 1)))
+        for step in np.unique(numbers // pool).tolist()
+    }
+    return [deepcopy(pools[number // pool][number % pool]) for number in numbers.tolist()]
+
+
+def with_images(records: Sequence[Record], originals: Originals) -> list[Record]:
+    """The records with `sender` and `candidates`. An image that repeats is read once."""
+    shown = [np.append(one["sender_index"], one["candidate_index"]) for one in records]
+    images = originals.read(np.concatenate(shown).astype(np.int64).tolist())
+
+    def image_of(item: int) -> Any:
+        return originals.own_copy(images[item])
+
+    return [
+        {
+            "sender": _for_each(image_of, record["sender_index"]),
+            "candidates": _for_each(image_of, record["candidate_index"]),
+            **record,
+        }
+        for record in records
+    ]
+
+
+def _for_each(look_up: Callable[[int], Any], items: int | list[int]) -> Any:
+    """A sender sees one image, or a list of them."""
+    if isinstance(items, list):
+        return [look_up(item) for item in items]
+    return look_up(items)
