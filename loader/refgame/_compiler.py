@@ -152,6 +152,11 @@ class Value:
         added = self.like(amount).raw
         return self.wrap(self.builder.atomic_rmw("add", self._pointer(I64), added, "seq_cst"))
 
+    def call(self, *arguments: "Value") -> "Value":
+        """Calls the C function at this address. It takes 64-bit integers, and gives one."""
+        function = self._pointer(ir.FunctionType(I64, [I64] * len(arguments)))
+        return self.wrap(self.builder.call(function, [argument.raw for argument in arguments]))
+
     def _pointer(self, pointee: Any) -> Any:
         return self.builder.inttoptr(self.raw, ir.PointerType(pointee))
 

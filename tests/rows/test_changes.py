@@ -28,6 +28,7 @@ KEYS = [f"{name}/{n}.bmp" for name in ("cat", "dog") for n in range(4)]
 def patch_stamps(monkeypatch, change):
     for module in (tree, scan_cache):
         monkeypatch.setattr(module, "stamp_of", lambda file: change(stamp_of(file)))
+    monkeypatch.setattr(tree, "stamps_of", lambda paths: np.array(list(map(tree.stamp_of, paths))))
 
 
 @pytest.fixture

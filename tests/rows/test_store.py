@@ -23,7 +23,7 @@ from refgame._rows.store import Store
 from refgame._rows.tiers import disk
 from refgame._rows.tiers.disk import DiskTier
 from refgame._rows.tiers.memory import Budget, MemoryTier
-from refgame._runtime.stamps import Version, wait_a_tick
+from refgame._runtime.stamps import Version, Versions, wait_a_tick
 from refgame._runtime.workers import Workers
 from support.helpers import assert_opencv_pixels, opencv_image, write_paired
 
@@ -42,6 +42,10 @@ class Tokens(Producer):
         return Filled(records, counts={"made": len(records)})
 
 
+def numbered(records):
+    return Versions.of([Version(str(record)) for record in records])
+
+
 @pytest.mark.parametrize(
     ("rooms", "is_cached", "made"),
     [((0,), False, 180), ((10, 45), False, 70), ((10,), True, 60), ((), True, 60)],
@@ -49,9 +53,8 @@ class Tokens(Producer):
 def test_any_row_passes_through_any_list_of_tiers(rooms, is_cached, made):
     size = Tokens.row_type.nbytes
     tiers = [MemoryTier(HOST, Budget(rows * size), size, 60, 60) for rows in rooms]
-    tiers += [
-        DiskTier(CacheFolder.chosen(), {"data": "tokens"}, size, 60, lambda n: Version(str(n)))
-    ] * is_cached
+    if is_cached:
+        tiers.append(DiskTier(CacheFolder.chosen(), {"data": "tokens"}, size, 60, numbered))
     gatherer = Gatherer(Store(Tokens(), tiers, Workers(2, "test")), Tokens.row_type, HOST, 2)
     for seed in range(3):
         records = np.random.default_rng(seed).permutation(120).reshape(8, 15) % 60

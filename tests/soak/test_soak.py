@@ -1,13 +1,12 @@
 """A short soak passes, and a planted fault of each kind fails it."""
 
-import os
 import sys
 import time
 
 import pytest
 
 from refgame._loader.planner import PendingBatch
-from refgame._rows.disk_cache.row_file import RowFile
+from refgame._rows.disk_cache.row_file import Listed
 from soak.process import SoakFailure
 from soak.supervisor import Soak
 
@@ -21,11 +20,7 @@ def test_a_short_soak_finds_no_fault(tmp_path):
 
 
 def trust_the_cache():
-    def copy(self, file, seed, slot, checksum, row):
-        os.preadv(file, [row.data], slot * row.nbytes)
-        return True
-
-    RowFile._copy = copy
+    Listed.are_sound = lambda self, addresses, row_bytes: addresses != 0
 
 
 def hang():

@@ -212,7 +212,7 @@ class Stores:
         from .tiers.disk import DiskTier  # It needs `fcntl`, which Windows lacks.
 
         key = {"data": source.location, **producer.cache_key}
-        return [DiskTier(cache, key, producer.row_type.nbytes, len(source.table), source.version)]
+        return [DiskTier(cache, key, producer.row_type.nbytes, len(source.table), source.versions)]
 
     def _shortage(self, wanted: RowFormat, producer: Producer, device: Device) -> str | None:
         """What to warn of when rows are made again, unless that is the user's choice, or cheap."""

@@ -122,7 +122,10 @@ def _requested(order: Order) -> Iterator[Pending]:
     together = order.store.steps_per_request(order.records[0].size)
     for first in range(0, len(order.records), together):
         parts = list(order.records[first : first + together, None])
-        for step, request in enumerate(order.store.request_together(parts), first):
+        requests = order.store.request_together(parts)
+        if first == 0 and together < len(order.records):
+            _held_until_the_end = order.store.check_ahead(order.records[together:])
+        for step, request in enumerate(requests, first):
             yield PendingTensor(order, step, request)
 
 

@@ -5,6 +5,8 @@ import weakref
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from itertools import takewhile
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from .._errors import ImageError, warn
 from .._kernels.located import LocatedRows, PassingBlock, RowBlock
 from .._runtime.buffers import BufferPool
 from .._runtime.locks import Lock
-from .._runtime.threads import Backlog, stop_if_abandoned
+from .._runtime.threads import Backlog, Sweep, stop_if_abandoned
 from .._runtime.workers import Workers
 from .producers.producer import DeviceRows, Filled, Producer
 from .task import FillTask, Outcome, help_with
@@ -25,6 +27,16 @@ _MOST_DROPS_NOTED = 16_384
 _MOST_IDLE_BUFFERS = 16
 # Chunks that stay on a device only until the host's tiers have had them.
 _MOST_DOWNLOADS_DUE = 8
+# Chunks that wait for the disk cache, beside one for each helper.
+_MOST_WRITES_DUE = 8
+
+
+class _Write(NamedTuple):
+    """New rows, and how many of them the quick tiers have kept."""
+
+    filled: Filled
+    rows: Bytes
+    kept: int
 
 
 class Store:
@@ -56,6 +68,13 @@ class Store:
         # Only tasks hold their buffers' pool, so a store that has all of its rows keeps none.
         self._buffers = weakref.ref(BufferPool())
         self._downloads = Backlog(workers, _MOST_DOWNLOADS_DUE)
+        self._writes = Backlog(workers, _MOST_WRITES_DUE + (workers.count if workers else 0))
+        self._quick_tiers = list(takewhile(lambda tier: not tier.is_durable, tiers))
+        """Those that get new rows before any batch does. The others get them as a chore."""
+        self._rows_per_check = max((tier.rows_per_check for tier in tiers), default=0)
+        self._is_producing = False
+        """Whether the last rows came from the producer, as the next then probably will."""
+        self._latest_task: weakref.ref[FillTask] | None = None
         self._idle_plans = 0
         self._lock = Lock()
 
@@ -85,8 +104,8 @@ class Store:
                     tasks[task] = None
                 else:
                     unclaimed.append(record)
-            started = self._start_tasks(np.array(unclaimed)) if unclaimed else []
-        return Request(self, records, rows, [*tasks, *started])
+            started = self._start_tasks(np.array(unclaimed), steady) if unclaimed else []
+        return Request(self, records, rows, [*tasks, *started], steady)
 
     def request_together(self, parts: Sequence[Ints]) -> list["Request"]:
         """One request for each part. They share all of their tasks."""
@@ -104,26 +123,62 @@ class Store:
         """Whether a batch's two players should share their tasks, when these rows are wanted."""
         return self.producer.shares_calls and not self.locate(records).addresses.all()
 
+    def check_ahead(self, records: Ints) -> Sweep | None:
+        """Has idle helpers ready the kept rows of these records, in their order."""
+        if not (self._workers and self._should_check()):
+            return None
+        distinct, first_uses = np.unique(records, return_index=True)
+        pieces = self._in_checks(distinct[np.argsort(first_uses)])
+        return Sweep((partial(self._check, piece) for piece in pieces), self._workers)
+
     def load(self, records: Ints) -> Ints:
         """Readies those of the sorted records that some tier has, and gives the others."""
-        missing: Ints = records[self.locate(records).addresses == 0]
-        if len(missing) and self.tiers:
-            missing = missing[self.fill(missing, produce=False).rows.addresses == 0]
-        return missing
+        missing = self._unlocated(records)
+        if not (len(missing) and self._rows_per_check):
+            return missing
+        left = []
+        for piece in self._in_checks(missing):
+            left.append(piece[self.fill(piece, produce=False).rows.addresses == 0])
+        return np.concatenate(left)
 
     def fill(
-        self, records: Ints, buffers: BufferPool | None = None, *, produce: bool = True
+        self,
+        records: Ints,
+        buffers: BufferPool | None = None,
+        *,
+        produce: bool = True,
+        steady: bool = False,
     ) -> Outcome:
         """Gets the rows of these sorted records, in the calling thread."""
+        if not steady and self._should_check():
+            self._check(records)
+            rows = self.locate(records)
+            if rows.addresses.all():
+                self._chunk_size = max(self._chunk_size, *(tier.chunk_size for tier in self.tiers))
+                self._note_done(records)
+                return Outcome(rows, {})
+        return self._fill_buffer(records, buffers, produce)
+
+    def _fill_buffer(self, records: Ints, buffers: BufferPool | None, produce: bool) -> Outcome:
         buffers = buffers or BufferPool()
         buffer = RowBlock(buffers.lease((len(records), self.producer.row_type.nbytes)))
-        results, asked = self._ask_in_turn(records, buffer.rows.numpy(), produce)
+        results, asked, write = self._ask_in_turn(records, buffer.rows.numpy(), produce)
         made = [(np.concatenate([filled.records for filled in results]), buffer)]
         in_transit = []
         for landed in results[-1].on_device:
             own = asked[landed.places]
             made.append((own, PassingBlock(landed.rows)))
             in_transit.append((own, landed, offer_on_device(self.tiers, own, landed)))
+
+        self._note_results(results)
+        task = self._task_of(int(records[0]))
+        chore = partial(self._keep, write, in_transit, records, task)
+        if in_transit and self.tiers:
+            self._downloads.add(chore)
+        elif write and len(self._quick_tiers) < len(self.tiers):
+            self._writes.add(chore)
+        else:
+            chore()
 
         # A row that no tier has kept is read where it was made.
         addresses, blocks = self.locate(records, steady=True)
@@ -134,12 +189,6 @@ class Store:
                 addresses[places[unkept]] = block.addresses(unkept)
                 blocks = [*blocks, block]
 
-        self._note_results(results)
-        if in_transit and self.tiers:
-            task = self._task_of(int(records[0]))
-            self._downloads.add(partial(self._download, in_transit, records, task))
-        else:
-            self._note_done(records)
         return Outcome(LocatedRows(addresses, blocks), dict(results[-1].errors))
 
     def note_idle(self) -> None:
@@ -150,12 +199,19 @@ class Store:
 
     def release(self) -> None:
         self._downloads.finish()
+        self._writes.finish()
         self.producer.release()
 
     def add_counts(self, counts: Mapping[str, int]) -> None:
         """For work that was done for this store, but outside of `fill`."""
         with self._lock:
             self.counts.update(counts)
+
+    def settle(self, tasks: Sequence[FillTask]) -> None:
+        """These tasks are done. If none came after them, the program may be about to end."""
+        if self._latest_task and self._latest_task() in tasks:
+            self._writes.wait()
+        self.give_warnings()
 
     def give_warnings(self) -> None:
         """Helpers only note what to warn of, so that the warning comes in the user's thread."""
@@ -164,19 +220,39 @@ class Store:
                 self._notices[topic] = None
                 warn(notice)
 
-    def _start_tasks(self, records: Ints) -> list[FillTask]:
+    def _unlocated(self, records: Ints) -> Ints:
+        missing: Ints = records[self.locate(records).addresses == 0]
+        return missing
+
+    def _should_check(self) -> bool:
+        """Rows stay where they lie only if no device has room for a copy."""
+        if self._is_producing or not self._rows_per_check:
+            return False
+        return not any(tier.room(1) for tier in self.tiers if not tier.is_on_host)
+
+    def _in_checks(self, records: Ints) -> list[Ints]:
+        size = self._rows_per_check
+        return [records[start : start + size] for start in range(0, len(records), size)]
+
+    def _check(self, records: Ints) -> None:
+        missing = self._unlocated(records)
+        if len(missing) and self._should_check():
+            for tier in self.tiers:
+                self.add_counts(tier.check(missing))
+
+    def _start_tasks(self, records: Ints, steady: bool) -> list[FillTask]:
         self._idle_plans = 0
         buffers = self._buffers() or BufferPool(_MOST_IDLE_BUFFERS)
         self._buffers = weakref.ref(buffers)
         tasks = []
         for group in self.producer.grouped(records):
             for chunk in self._chunks(group):
-                task = FillTask(chunk, partial(self.fill, buffers=buffers))
+                task = FillTask(chunk, partial(self.fill, buffers=buffers, steady=steady))
                 tasks.append(task)
-                reference = weakref.ref(task)
+                reference = self._latest_task = weakref.ref(task)
                 self._pending.update(dict.fromkeys(chunk.tolist(), reference))
                 if self._workers:
-                    self._workers.offer(partial(help_with, reference))
+                    self._workers.offer(partial(help_with, reference, self._writes))
         return tasks
 
     def _chunks(self, numbers: Ints) -> Iterator[Ints]:
@@ -191,36 +267,48 @@ class Store:
             yield numbers[start:end]
             start = end
 
-    def _ask_in_turn(self, missing: Ints, out: Bytes, produce: bool) -> tuple[list[Filled], Ints]:
-        """Asks each tier, and then the producer. What one gives is offered to those before it.
+    def _ask_in_turn(
+        self, missing: Ints, out: Bytes, produce: bool
+    ) -> tuple[list[Filled], Ints, _Write | None]:
+        """Asks each tier, and then the producer. What one gives is offered to the quick tiers.
 
-        Beside their answers, it gives the records that the last was asked for.
+        It gives their answers, the records that the last was asked for, and the producer's rows.
         """
         suppliers: list[Tier | Producer] = list(self.tiers)
         if produce:
             suppliers.append(self.producer)
         results = []
+        write = None
         for depth, supplier in enumerate(suppliers):
             asked = missing
             filled = supplier.fill(asked, out)
             results.append(filled)
             count = len(filled.records)
             if count:
-                kept = offer(self.tiers[:depth], filled, out[:count])
-                if supplier is self.producer and kept < count:
-                    self._note_dropped(filled.records[kept:])
+                kept = offer(self._quick_tiers[:depth], filled, out[:count])
+                if supplier is self.producer:
+                    write = _Write(filled, out[:count], kept)
+                if count == len(missing):
+                    break
                 out = out[count:]
                 missing = np.setdiff1d(missing, filled.records, assume_unique=True)
-            if not len(missing):
-                break
         # The next rows will probably come from where these did.
         self._chunk_size = max(supplier.chunk_size, self.producer.chunk_size)
-        return results, asked
+        self._is_producing = supplier is self.producer
+        return results, asked, write
 
-    def _download(
-        self, in_transit: list[tuple[Ints, DeviceRows, int]], records: Ints, task: FillTask | None
+    def _keep(
+        self,
+        write: _Write | None,
+        in_transit: list[tuple[Ints, DeviceRows, int]],
+        records: Ints,
+        task: FillTask | None,
     ) -> None:
-        """Serves the host's tiers. Until then, holding the task lets requests find its rows."""
+        """Serves the slow tiers. Until then, holding the task lets requests find its rows."""
+        if write:
+            kept = offer(self.tiers[len(self._quick_tiers) :], *write)
+            if kept < len(write.rows):
+                self._note_dropped(write.filled.records[kept:])
         for own, landed, kept in in_transit:
             kept = offer_downloads(self.tiers, own, landed, kept)
             if kept < len(own):
@@ -235,12 +323,12 @@ class Store:
         with self._lock:
             for record in records.tolist():
                 self._pending.pop(record, None)
-
-    def _note_results(self, results: list[Filled]) -> None:
-        with self._lock:
             for tier in self.tiers:
                 if tier.problem:
                     self._notices.setdefault(tier.problem, tier.problem)
+
+    def _note_results(self, results: list[Filled]) -> None:
+        with self._lock:
             for filled in results:
                 self.counts.update(filled.counts)
                 for topic, notice in filled.notices.items():
@@ -262,12 +350,13 @@ class Request:
     """The rows of some records, of which some may still be on their way."""
 
     def __init__(
-        self, store: Store, records: Ints, rows: LocatedRows, tasks: list[FillTask]
+        self, store: Store, records: Ints, rows: LocatedRows, tasks: list[FillTask], steady: bool
     ) -> None:
         self._store = store
         self._records = records
         self._rows = rows
         self._tasks = tasks
+        self._steady = steady
 
     @property
     def is_ready(self) -> bool:
@@ -279,7 +368,7 @@ class Request:
         requests = []
         for part, addresses in zip(parts, np.split(self._rows.addresses, ends), strict=True):
             rows = LocatedRows(addresses.reshape(part.shape), self._rows.blocks)
-            requests.append(Request(self._store, part, rows, self._tasks))
+            requests.append(Request(self._store, part, rows, self._tasks, self._steady))
         return requests
 
     def wait(self) -> LocatedRows:
@@ -290,7 +379,7 @@ class Request:
             stop_if_abandoned()
             task.try_now()
         outcomes = [task.wait() for task in self._tasks]
-        self._store.give_warnings()
+        self._store.settle(self._tasks)
 
         addresses = self._addresses_with(outcomes)
         bad = self._records[addresses == 0]
@@ -299,7 +388,11 @@ class Request:
             message = next(one.errors[record] for one in outcomes if record in one.errors)
             raise ImageError(message, self._store.producer.record_of(record))
         blocks = {block for outcome in outcomes for block in outcome.rows.blocks}
-        return LocatedRows(addresses, list(blocks.union(self._rows.blocks)))
+        blocks.update(self._rows.blocks)
+        # A kernel guards one block. There are more if the cache's file has changed between tasks.
+        if sum(block.can_change for block in blocks) > (0 if self._steady else 1):
+            return self._store.request(self._records, steady=True).wait()
+        return LocatedRows(addresses, list(blocks))
 
     def _addresses_with(self, outcomes: list[Outcome]) -> Ints:
         """The addresses that were at hand, and in the gaps those that the tasks have found."""

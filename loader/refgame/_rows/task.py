@@ -11,6 +11,7 @@ from .._arrays import Ints
 from .._errors import DataError, ServiceError
 from .._kernels.located import LocatedRows
 from .._runtime.locks import Lock
+from .._runtime.threads import Backlog
 
 
 class Outcome(NamedTuple):
@@ -58,7 +59,7 @@ class FillTask:
             error.add_note(f"An earlier try at these rows had failed with:\n{trace}")
 
 
-def help_with(reference: "weakref.ref[FillTask]") -> None:
+def help_with(reference: "weakref.ref[FillTask]", writes: Backlog) -> None:
     # A task that no batch wants any more is gone. After an error, whoever waits for the task tries
     # it again, and so gets the error in their own thread.
     task = reference()
@@ -70,6 +71,7 @@ def help_with(reference: "weakref.ref[FillTask]") -> None:
         pass
     except Exception:
         _log_once(traceback.format_exc())
+    writes.help()  # Now, while the rows are still in this core's cache.
 
 
 @lru_cache(maxsize=16)

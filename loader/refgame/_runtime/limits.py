@@ -11,7 +11,6 @@ from pathlib import Path
 from .._errors import TooLarge
 from .launchers import SRUN, Launch, environment_number, find_launch, launching_process
 
-_MOST_THREADS = 16
 _ASSUMED_FREE_MEMORY = 8 * 2**30
 _ASSUMED_CPU_CACHE = 32 * 2**20
 # Past memory.high, the kernel slows a process almost to a halt.
@@ -32,7 +31,7 @@ def default_threads(root: Path = Path("/")) -> int:
         cores = (os.cpu_count() or 1) // launch.local_tasks
     sharers = _sharers(launch, root, "cpu")
     quotas = [quota // sharers(group) for group, quota in cpu_quotas(root)]
-    return max(1, min(cores, *quotas, _MOST_THREADS))
+    return max(1, min([cores, *quotas]))
 
 
 def free_memory(root: Path = Path("/")) -> int:

@@ -11,21 +11,24 @@ import os
 import stat
 import struct
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import xxhash
 
-_SECOND = 10**9
+from .._arrays import Flags, Hashes, Ints
+
+SECOND = 10**9
 # File times come from a clock that ticks every few milliseconds, or on some disks every 2 s.
-_FINE_TICK = _SECOND // 50
-_COARSE_TICK = 2 * _SECOND
+_FINE_TICK = SECOND // 50
+_COARSE_TICK = 2 * SECOND
 _LARGEST_INT64 = 2**63 - 1
 # From Linux's statx(2): two arguments, and where its reply holds the time of birth.
-_AT_FDCWD = -100
+AT_FDCWD = -100
 _STATX_BTIME = 0x800
 _BIRTH_OFFSET = 80
 _MOUNTS = Path("/proc/self/mountinfo")
@@ -43,7 +46,7 @@ class Stamp(NamedTuple):
     def is_settled(self, now: int | None = None) -> bool:
         """Whether any later write is sure to give another stamp."""
         age = (time.time_ns() if now is None else now) - self.changed
-        has_whole_seconds = self.changed % _SECOND == 0
+        has_whole_seconds = self.changed % SECOND == 0
         return abs(age) > (_COARSE_TICK if has_whole_seconds else _FINE_TICK)
 
 
@@ -59,9 +62,46 @@ class Version(NamedTuple):
     moved_at: Callable[[], int] = lambda: 0
     """The latest time at which another file may have taken this one's place."""
 
-    def was_seen(self, inode: int, at: int) -> bool:
-        """Whether this is the same file as one with equal `text` that had `inode` at that time."""
-        return inode == self.inode or self.moved_at() <= at
+
+class Versions(NamedTuple):
+    """The versions of many records, as arrays. Their texts are hashed."""
+
+    keys: Hashes
+    """Names one version of one record. It is 0 for a record that has no version."""
+    seeds: Hashes
+    """Seeds the checksum of a row, so that it passes only as that record's."""
+    inodes: Ints
+    moved_at: Callable[[int], int]
+    """As a `Version`'s, for a place in these arrays."""
+
+    @classmethod
+    def of(cls, versions: Sequence[Version | None]) -> "Versions":
+        known = [version or Version("") for version in versions]
+        inodes = np.array([version.inode for version in known], np.int64)
+        keys, seeds = hash_texts([version.text for version in known])
+        keys[[version is None for version in versions]] = 0
+        return cls(keys, seeds, inodes, lambda place: known[place].moved_at())
+
+    def were_seen(self, places: Ints, inodes: Ints, times: Ints) -> Flags:
+        """Whether these are the same files as ones with equal keys that had `inodes` at `times`."""
+        is_same: Flags = inodes == self.inodes[places]
+        for doubt in np.flatnonzero(~is_same).tolist():
+            is_same[doubt] = self.moved_at(int(places[doubt])) <= times[doubt]
+        return is_same
+
+
+def hash_texts(texts: Sequence[str]) -> tuple[Hashes, Hashes]:
+    """The upper and the lower half of each text's XXH3-128."""
+    digests = [xxhash.xxh3_128_digest(text.encode("utf-8", "surrogateescape")) for text in texts]
+    halves = np.frombuffer(b"".join(digests), ">u8")
+    return halves[::2].astype(np.uint64), halves[1::2].astype(np.uint64)
+
+
+def are_settled(changed: Ints) -> Flags:
+    """`Stamp.is_settled`, for many times of change."""
+    ticks = np.where(changed % SECOND == 0, _COARSE_TICK, _FINE_TICK)
+    is_settled: Flags = np.abs(time.time_ns() - changed) > ticks
+    return is_settled
 
 
 def stamp_of(file: int | str | os.PathLike[str]) -> Stamp:
@@ -117,7 +157,7 @@ def file_clock() -> int:
 
 def wait_a_tick() -> None:
     """Lets the stamps of files that were just written settle."""
-    time.sleep(1.1 * _FINE_TICK / _SECOND)
+    time.sleep(1.1 * _FINE_TICK / SECOND)
 
 
 def first_written(path: os.PathLike[str]) -> int:
@@ -125,9 +165,9 @@ def first_written(path: os.PathLike[str]) -> int:
     modified = stamp_of(path).modified
     reply = ctypes.create_string_buffer(256)
     with suppress(AttributeError):  # Only Linux has this call, and Python does not offer it.
-        ctypes.CDLL(None).statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, reply)
+        ctypes.CDLL(None).statx(AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, reply)
     seconds, nanoseconds = struct.unpack_from("qI", reply, _BIRTH_OFFSET)
-    born: int = seconds * _SECOND + nanoseconds
+    born: int = seconds * SECOND + nanoseconds
     return min(born, modified) if born else modified
 
 

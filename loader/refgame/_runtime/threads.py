@@ -4,8 +4,9 @@ import logging
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Generic, TypeVar
@@ -86,18 +87,28 @@ class Backlog:
         self._workers = workers
         self._most = most if workers else 0
         self._chores: deque[Callable[[], object]] = deque()
+        self._running: set[Lock] = set()
+        """A lock for each chore that a thread is at."""
 
     def add(self, chore: Callable[[], object]) -> None:
         self._chores.append(chore)
         if self._workers:
-            self._workers.offer(self._help)
+            self._workers.offer(self.help)
         self._work_down_to(self._most)
 
     def finish(self) -> None:
         """Does those that no helper has begun."""
         self._work_down_to(0)
 
-    def _help(self) -> None:
+    def wait(self) -> None:
+        """The same, and then waits for the others."""
+        self.finish()
+        for lock in self._running.copy():
+            with lock:
+                pass
+
+    def help(self) -> None:
+        """`finish` for a helper thread."""
         try:
             self.finish()
         except Exception:
@@ -105,11 +116,43 @@ class Backlog:
 
     def _work_down_to(self, count: int) -> None:
         while len(self._chores) > count:
-            try:
-                chore = self._chores.popleft()
-            except IndexError:  # Another thread has taken the last.
-                return
-            chore()
+            lock = Lock()
+            with lock:
+                self._running.add(lock)
+                try:
+                    self._do_one()
+                finally:
+                    self._running.discard(lock)
+
+    def _do_one(self) -> None:
+        try:
+            chore = self._chores.popleft()
+        except IndexError:  # Another thread has taken the last.
+            return
+        chore()
+
+
+class Sweep:
+    """Work that idle helpers do ahead of its need. Dropping this object withdraws what is left.
+
+    After each piece, a helper first does all else that it has been offered.
+    """
+
+    def __init__(self, pieces: Iterable[Callable[[], object]], workers: "Workers") -> None:
+        self._pieces = deque(pieces)
+        self._workers = workers
+        for _ in range(min(workers.count, len(self._pieces))):
+            workers.offer(partial(_sweep_on, weakref.ref(self)))
+
+
+def _sweep_on(reference: "weakref.ref[Sweep]") -> None:
+    sweep = reference()
+    if sweep is None:
+        return
+    # Either no piece is left, or whoever needs this one's result will meet the same error.
+    with suppress(Exception):
+        sweep._pieces.popleft()()
+        sweep._workers.offer(partial(_sweep_on, reference))
 
 
 class _Abandoned(BaseException):

@@ -12,7 +12,16 @@ from .._arrays import Flags, Ints
 from .._errors import DataError, ReadFault, some
 from .._rows.disk_cache.folder import CacheFolder
 from .._runtime.faults import mode_of, passing_faults, raise_if_passing
-from .._runtime.stamps import MISSING, Renames, Stamp, Version, wait_a_tick
+from .._runtime.stamps import (
+    MISSING,
+    Renames,
+    Stamp,
+    Version,
+    Versions,
+    are_settled,
+    hash_texts,
+    wait_a_tick,
+)
 from .._table.build import ONLY_CLASS, UNLABELLED
 from .._table.narrow import without_photo
 from .._table.table import Table
@@ -50,9 +59,7 @@ class FileSource(ImageSource):
             wait_a_tick()
         if stamp == MISSING or not stamp.is_settled():
             return None
-        text = f"{self.table.keys[record]}\0{stamp.size}\0{stamp.modified}\0{stamp.changed}"
-        if self.table.keys[record].lower().endswith((".tif", ".tiff")):
-            text += "\0tiff 2"  # refgame 0.1 may have cached wrong pixels for some layouts.
+        text = _version_text(self.table.keys[record], stamp.size, stamp.modified, stamp.changed)
         return Version(text, stamp.inode, lambda: self._renames.latest(self.path(record)))
 
     def describe(self, record: int) -> str:
@@ -105,6 +112,23 @@ class ImageFiles(FileSource):
 
     def path(self, record: int) -> str:
         return f"{self.scan.root}/{self.table.keys[record]}"
+
+    def versions(self, records: Ints) -> Versions:
+        numbers = records.tolist()
+        paths = list(map(self.path, numbers))
+        sizes, modified, changed, inodes = self.tree.stamps(paths).T
+        if (sizes < 0).any() or not are_settled(changed).all():
+            return super().versions(records)
+        keys = map(self.table.keys.__getitem__, numbers)
+        texts = list(map(_version_text, keys, sizes.tolist(), modified.tolist(), changed.tolist()))
+        return Versions(*hash_texts(texts), inodes, lambda at: self._renames.latest(paths[at]))
+
+
+def _version_text(key: str, size: int, modified: int, changed: int) -> str:
+    text = f"{key}\0{size}\0{modified}\0{changed}"
+    if key.lower().endswith((".tif", ".tiff")):
+        text += "\0tiff 2"  # refgame 0.1 may have cached wrong pixels for some layouts.
+    return text
 
 
 class Shards(FileSource):

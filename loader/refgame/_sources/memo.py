@@ -7,8 +7,7 @@ from numpy.typing import NDArray
 
 from .._arrays import Flags, Ints
 from .._rows.disk_cache.folder import CacheFolder
-from .._rows.disk_cache.index import Identity
-from .._runtime.stamps import file_clock, stamp_of
+from .._runtime.stamps import Versions, file_clock, stamp_of
 from . import scan_cache
 from .source import Source
 
@@ -29,9 +28,13 @@ class Memo:
         self.known = np.zeros(len(records), bool)
         self.values = np.zeros(len(records), np.uint64)
         if cache:
-            self._now = _identify(source, records) | {"digests": self.values}
+            times = np.full(len(records), file_clock())
+            versions = source.versions(records)
+            inodes = versions.inodes.astype(np.uint64)
+            self._now: _Columns = {"keys": versions.keys, "inodes": inodes, "times": times}
+            self._now["digests"] = self.values
             self._saved = _load(cache, self._about)
-            self._recall(source, records)
+            self._recall(versions)
 
     def save(self, good: Flags, *, others: bool) -> None:
         """Keeps the marked records' `values`. With `others`, what was saved before stays too."""
@@ -49,32 +52,17 @@ class Memo:
         in_order = {name: column[order] for name, column in joined.items()}
         scan_cache.save(self._cache, self._about, in_order)
 
-    def _recall(self, source: Source, records: Ints) -> None:
+    def _recall(self, versions: Versions) -> None:
         saved = self._saved
         if not len(saved["keys"]):
             return
         keys = self._now["keys"]
         at = np.searchsorted(saved["keys"], keys).clip(max=len(saved["keys"]) - 1)
         self.known = (saved["keys"][at] == keys) & (keys != _NO_VERSION)
-        # A file with another inode counts as the same only if nothing has been renamed since.
-        has_other_inode = self.known & (saved["inodes"][at] != self._now["inodes"])
-        for place in np.flatnonzero(has_other_inode).tolist():
-            version = source.version(int(records[place]))
-            seen_at = int(saved["times"][at[place]])
-            self.known[place] = version is not None and version.moved_at() <= seen_at
+        places = np.flatnonzero(self.known)
+        inodes = saved["inodes"][at[places]].astype(np.int64)
+        self.known[places] = versions.were_seen(places, inodes, saved["times"][at[places]])
         self.values[self.known] = saved["digests"][at[self.known]]
-
-
-def _identify(source: Source, records: Ints) -> _Columns:
-    times = np.full(len(records), file_clock())
-    keys = np.full(len(records), _NO_VERSION, np.uint64)
-    inodes = np.zeros(len(records), np.uint64)
-    for place, record in enumerate(records.tolist()):
-        version = source.version(record)
-        if version:
-            keys[place] = Identity.of(version.text).key
-            inodes[place] = version.inode
-    return {"keys": keys, "inodes": inodes, "times": times}
 
 
 def _load(cache: CacheFolder, about: dict[str, str]) -> _Columns:

@@ -18,7 +18,7 @@ from .._rows.producers.decoding import Decoding, DecodingProducer
 from .._rows.producers.producer import Making, Producer
 from .._rows.tiers.tier import Tier
 from .._runtime.faults import passing_faults
-from .._runtime.stamps import Version
+from .._runtime.stamps import Version, Versions
 from .._table.columns import ColumnReaders
 from .._table.table import Table
 from .account import Account
@@ -73,6 +73,10 @@ class Source(ABC):
     def version(self, record: int) -> Version | None:
         """Changes whenever the record may have. Without one, the record is not cached."""
         return None
+
+    def versions(self, records: Ints) -> Versions:
+        """The same for many records. A source may have a quicker way than one by one."""
+        return Versions.of([self.version(record) for record in records.tolist()])
 
     def digests_of(self, records: Ints) -> list[int]:
         """A hash of each sorted record's contents. Files of fixed games rely on its formula."""

@@ -2,11 +2,15 @@
 
 import os
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ..._runtime.stamps import Version, first_written
+import numpy as np
+
+from ..._arrays import Hashes, Ints
+from ..._runtime.bulk import read_each
+from ..._runtime.stamps import first_written
 
 ORIGIN = struct.Struct("<QQq")
 """A row's checksum, its file's inode, and a time before that file was read."""
@@ -23,28 +27,27 @@ class Origins:
 
     def __init__(self, file: int | None, rows: Path) -> None:
         self._file = file
-        magic, version, began = self._entry(0)
+        head = b"" if file is None else os.pread(file, ORIGIN.size, 0)
+        magic, version, began = ORIGIN.unpack(head.ljust(ORIGIN.size, b"\0"))
         self._has_head = (magic, version) == (_MAGIC, _VERSION)
         self._began = began if self._has_head else first_written(rows)
 
-    def vouch_for(self, slot: int, checksum: int, version: Version) -> bool:
-        """Whether the row in this slot was made from the very file that `version` is of."""
-        own_checksum, inode, time = self._entry(slot + 1)
-        if own_checksum == checksum:
-            return version.was_seen(inode, time)
-        return version.was_seen(0, self._began)
+    def read(self, slots: Ints, checksums: Hashes) -> tuple[Ints, Ints]:
+        """For the rows in these slots, each file's inode or 0, and a time before it was read."""
+        entries = np.zeros((len(slots), 3), "<i8")
+        if self._file is not None:
+            read_each(self._file, (slots + 1) * ORIGIN.size, entries.view(np.uint8))
+        own_checksums, inodes, times = entries.T
+        has_entry = own_checksums == checksums.view(np.int64)
+        return np.where(has_entry, inodes, 0), np.where(has_entry, times, self._began)
 
-    def write(self, slot: int, entries: Sequence[tuple[int, int, int]]) -> None:
+    def write(self, slot: int, checksums: Hashes, inodes: Ints, times: Ints) -> None:
         if self._file is None:  # The folder has just been removed.
             return
         if not self._has_head:
             os.pwrite(self._file, ORIGIN.pack(_MAGIC, _VERSION, self._began), 0)
-        data = b"".join(ORIGIN.pack(*entry) for entry in entries)
-        os.pwrite(self._file, data, (slot + 1) * ORIGIN.size)
-
-    def _entry(self, at: int) -> tuple[int, ...]:
-        data = b"" if self._file is None else os.pread(self._file, ORIGIN.size, at * ORIGIN.size)
-        return ORIGIN.unpack(data.ljust(ORIGIN.size, b"\0"))
+        entries = np.array([checksums.view(np.int64), inodes, times], "<i8").T
+        os.pwrite(self._file, entries.tobytes(), (slot + 1) * ORIGIN.size)
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import fcntl
 import math
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from io import FileIO
@@ -13,55 +13,46 @@ from typing import NamedTuple
 
 import numpy as np
 import tenacity
-import xxhash
+from numpy.typing import NDArray
 
-from ..._arrays import Bytes, Ints
+from ..._arrays import Bytes, Flags, Hashes, Ints
+from ..._runtime.bulk import addresses_of, checksums, read_each
 from ..._runtime.locks import Lock
-from ..._runtime.stamps import MISSING, Stamp, Version, stamp_of
+from ..._runtime.stamps import MISSING, Stamp, Versions, stamp_of
+from ..producers.producer import close_gaps
 from .folder import IN_USE_SECONDS, CacheFolder
-from .index import ENTRY, Identity, Index
+from .index import ENTRY_BYTES, Index
 from .origins import ORIGIN, origins_of
 
 # Others write too, so the folder's size is measured again after this much.
 _BYTES_BETWEEN_MEASUREMENTS = 32 << 20
 _SECONDS_BETWEEN_TRIES = 0.001
 _WRITING = os.O_RDWR | os.O_CREAT | os.O_NONBLOCK
-_BUFFERS_PER_CALL = 1024  # The most that the system takes.
+
+MISS = np.dtype(
+    [("key", "u8"), ("seed", "u8"), ("inode", "i8"), ("known_rows", "i8"), ("time", "i8")]
+)
+"""What `write` must know about the moment before a record was read."""
+Misses = NDArray[np.void]
 
 
-class Miss(NamedTuple):
-    """What `write` must know about the moment before a record was read."""
+class Listed(NamedTuple):
+    """The rows that the index has for some versions. Their bytes are yet to be checked."""
 
-    version: Version
-    known_rows: int
-    time: int
-
-
-class Reading(NamedTuple):
-    """What `read` found, and the state of the file at that moment."""
-
+    places: Ints
+    """Whose rows they are, among those versions."""
     slots: Ints
-    """Each row's place in the file, or -1."""
-    known_rows: int
-    stamp: Stamp
-    is_settled: bool
-    """Whether the file had that stamp for long enough that any later write will change it."""
+    seeds: Hashes
+    checksums: Hashes
 
+    def where(self, is_wanted: Flags) -> "Listed":
+        places, slots, seeds, sums = self
+        return Listed(places[is_wanted], slots[is_wanted], seeds[is_wanted], sums[is_wanted])
 
-class _NewRow(NamedTuple):
-    miss: Miss
-    row: Bytes
-    key: int
-    checksum: int
-
-    @classmethod
-    def of(cls, miss: Miss, row: Bytes) -> "_NewRow":
-        key, seed = Identity.of(miss.version.text)
-        return cls(miss, row, key, xxhash.xxh3_64_intdigest(row.data, seed))
-
-    @property
-    def origin(self) -> tuple[int, int, int]:
-        return self.checksum, self.miss.version.inode, self.miss.time
+    def are_sound(self, addresses: Ints, row_bytes: int) -> Flags:
+        """Checks the rows, which lie at these addresses."""
+        is_sound: Flags = checksums(addresses, row_bytes, self.seeds) == self.checksums
+        return is_sound
 
 
 class RowFile:
@@ -88,48 +79,51 @@ class RowFile:
         self._lock = Lock()
         self._drop_if_mostly_stale()
 
-    def read(self, versions: Sequence[Version | None], out: Bytes) -> Reading:
-        """Copies the sound rows to the front of `out`."""
+    def count(self) -> int:
+        """Catches up with other writers, and gives the number of rows that the index lists."""
         self._index.refresh()
-        known_rows = self._index.count
-        stamp = MISSING
-        is_settled = False
-        slots = np.full(len(versions), -1)
-        copied = 0
-        with (
-            suppress(OSError),
-            open(self.path, "rb", buffering=0) as file,
-            origins_of(self.path) as origins,
-        ):
-            stamp = stamp_of(file.fileno())
-            is_settled = stamp.is_settled()
-            for place, version in enumerate(versions):
-                if version is None:
-                    continue
-                key, seed = Identity.of(version.text)
-                entry = self._index.find(key)
-                if entry is None:
-                    continue
-                slot, checksum = entry
-                if not origins.vouch_for(slot, checksum, version):
-                    continue
-                if self._copy(file.fileno(), seed, slot, checksum, out[copied]):
-                    slots[place] = slot
-                    copied += 1
-            self.mark_used()
-        return Reading(slots, known_rows, stamp, is_settled)
+        return self._index.count
 
-    def write(self, misses: Sequence[Miss | None], rows: Bytes) -> bool:
+    def find(self, versions: Versions) -> Listed:
+        """The rows that were made from the very files that these versions are of."""
+        slots, sums = self._index.find(versions.keys)
+        places = np.flatnonzero((slots >= 0) & (versions.keys != 0))
+        listed = Listed(places, slots[places], versions.seeds[places], sums[places])
+        if not len(places):
+            return listed
+        is_same = np.zeros(len(places), bool)
+        with suppress(OSError), origins_of(self.path) as origins:
+            is_same = versions.were_seen(places, *origins.read(listed.slots, listed.checksums))
+            self.mark_used()
+        return listed.where(is_same)
+
+    def copy(self, listed: Listed, out: Bytes) -> tuple[Listed, Stamp]:
+        """Copies the sound rows to the front of `out`, and tells which those are.
+
+        It also gives the file's stamp, unless a write may since have left that as it was.
+        """
+        rows = out[: len(listed.slots)]
+        is_sound = np.zeros(len(rows), bool)
+        stamp = MISSING
+        with suppress(OSError), open(self.path, "rb", buffering=0) as file:
+            stamp = stamp_of(file.fileno())
+            if not stamp.is_settled():
+                stamp = MISSING
+            is_whole = read_each(file.fileno(), listed.slots * self._row_bytes, rows)
+            is_sound = is_whole & listed.are_sound(addresses_of(rows), self._row_bytes)
+        close_gaps(rows, is_sound)
+        return listed.where(is_sound), stamp
+
+    def write(self, misses: Misses, rows: Bytes) -> bool:
         """Adds `rows[i]` for each `misses[i]`, if it can. A failure sets `problem` for good."""
-        if self.problem:
+        if self.problem or not len(misses):
             return False
-        new = [_NewRow.of(miss, row) for miss, row in zip(misses, rows, strict=True) if miss]
-        if not new:
-            return False
+        rows = np.ascontiguousarray(rows)
+        sums = checksums(addresses_of(rows), self._row_bytes, misses["seed"])
         try:
             with self._lock:
-                self._reserve(len(new) * (self._row_bytes + ENTRY.itemsize + ORIGIN.size))
-                self._append_when_free(new)
+                self._reserve(len(rows) * (self._row_bytes + ENTRY_BYTES + ORIGIN.size))
+                self._append_when_free(partial(self._append_if_free, misses, sums, rows))
         except OSError as error:
             reason = error.strerror or error
             self.problem = f"nothing more is added to the cache in {self._cache.path}: {reason}"
@@ -142,11 +136,6 @@ class RowFile:
             with suppress(OSError):
                 self._cache.describe(self._about)
 
-    def _copy(self, file: int, seed: int, slot: int, checksum: int, row: Bytes) -> bool:
-        if os.preadv(file, [row.data], slot * self._row_bytes) != self._row_bytes:
-            return False
-        return xxhash.xxh3_64_intdigest(row.data, seed) == checksum
-
     def _reserve(self, size: int) -> None:
         if self._allowance < size:
             self._cache.describe(self._about)
@@ -154,52 +143,54 @@ class RowFile:
             self._allowance = min(self._cache.make_room(size) // 8, _BYTES_BETWEEN_MEASUREMENTS)
         self._allowance -= size
 
-    def _append_when_free(self, new: list[_NewRow]) -> None:
+    def _append_when_free(self, append_if_free: Callable[[], bool]) -> None:
         """Waits a little for other processes.
 
         One that outlasts the wait may be stopped for good, so later writes try only once.
         """
+        if append_if_free():  # Setting tenacity up takes longer than a small write.
+            self._is_blocked = False
+            return
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_result(lambda is_done: not is_done),
             wait=tenacity.wait_fixed(_SECONDS_BETWEEN_TRIES),
             stop=tenacity.stop_after_delay(0 if self._is_blocked else self._cache.patience),
             retry_error_callback=lambda _: False,
         )
-        self._is_blocked = not retrying(self._append_if_free, new)
+        self._is_blocked = not retrying(append_if_free)
 
-    def _append_if_free(self, new: list[_NewRow]) -> bool:
+    def _append_if_free(self, misses: Misses, sums: Hashes, rows: Bytes) -> bool:
         # tenacity would keep an error in a reference cycle, and with it the rows' memory.
         try:
-            self._append(new)
+            self._append(misses, sums, rows)
         except BlockingIOError:
             return False
         return True
 
-    def _append(self, new: list[_NewRow]) -> None:
+    def _append(self, misses: Misses, sums: Hashes, rows: Bytes) -> None:
         """Raises `BlockingIOError` while another process writes, or reads under a lease."""
         with _open_to_write(self._index_path) as index, _locked(index.fileno()):
             self._index.refresh()
-            new = [added for added in new if not self._added_meanwhile(added)]
-            if not new:
+            # Another thread or process may have added some of them since they were missed.
+            is_new = self._index.find(misses["key"])[0] < misses["known_rows"]
+            if not is_new.all():
+                misses, sums, rows = misses[is_new], sums[is_new], rows[is_new]
+            if not len(misses):
                 return
             with _open_to_write(self.path) as file, origins_of(self.path, _WRITING) as origins:
                 # Start past the ends of both files. Either may have been cut short, and nothing
                 # must ever be overwritten.
                 rows_in_file = math.ceil(file.seek(0, os.SEEK_END) / self._row_bytes)
                 slot = max(rows_in_file, self._index.count)
-                origins.write(slot, [added.origin for added in new])
-                _write_at(file.fileno(), [added.row.data for added in new], slot * self._row_bytes)
-            entries = np.array([(added.key, added.checksum) for added in new], ENTRY)
-            _write_at(index.fileno(), [memoryview(entries.tobytes())], slot * ENTRY.itemsize)
-
-    def _added_meanwhile(self, added: _NewRow) -> bool:
-        entry = self._index.find(added.key)
-        return entry is not None and entry[0] >= added.miss.known_rows
+                origins.write(slot, sums, misses["inode"], misses["time"])
+                _write_at(file.fileno(), rows, slot * self._row_bytes)
+            entries = np.array([misses["key"], sums], "<u8").T.copy()
+            _write_at(index.fileno(), entries, slot * ENTRY_BYTES)
+            self._index.add(slot, entries)
 
     def _drop_if_mostly_stale(self) -> None:
         """Rows of changed or removed files stay in the file until they outnumber the others."""
-        self._index.refresh()
-        if self._index.count > 2 * self._records + 1000:
+        if self.count() > 2 * self._records + 1000:
             with suppress(OSError):
                 for suffix in (".index", ".rows", ".origins"):
                     self.path.with_suffix(suffix).unlink()
@@ -222,10 +213,9 @@ def _locked(file: int) -> Iterator[None]:
         fcntl.flock(file, fcntl.LOCK_UN)  # Closing would not do, if a fork has copied the file.
 
 
-def _write_at(file: int, buffers: list[memoryview], offset: int) -> None:
-    for start in range(0, len(buffers), _BUFFERS_PER_CALL):
-        some = buffers[start : start + _BUFFERS_PER_CALL]
-        size = sum(buffer.nbytes for buffer in some)
-        if os.pwritev(file, some, offset) != size:
-            raise OSError("its disk is full")
-        offset += size
+def _write_at(file: int, array: Bytes | Hashes, offset: int) -> None:
+    data = array.data.cast("B")
+    while data:  # The system may take less than all. If the disk is full, the next call raises.
+        written = os.pwrite(file, data, offset)
+        data = data[written:]
+        offset += written

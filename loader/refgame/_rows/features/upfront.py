@@ -26,7 +26,7 @@ def spread(records: Ints) -> Ints:
 
 def encode_all(store: Store, producer: EncodingProducer, records: Ints) -> None:
     """Each rank starts at its own place, and passes over what another has done or is doing."""
-    missing = records[store.locate(records).addresses == 0]
+    missing = store.load(records)
     if not len(missing):
         return
     launch = find_launch()

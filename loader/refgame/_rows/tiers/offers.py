@@ -7,9 +7,8 @@ from ..producers.producer import DeviceRows, Filled
 from .tier import Tier
 
 
-def offer(tiers: Sequence[Tier], filled: Filled, rows: Bytes) -> int:
+def offer(tiers: Sequence[Tier], filled: Filled, rows: Bytes, kept: int = 0) -> int:
     """Each tier gets what those before it had no room for, and a durable one gets all."""
-    kept = 0
     for tier in tiers:
         if tier.is_durable:
             kept = max(kept, tier.offer(filled.records, rows))

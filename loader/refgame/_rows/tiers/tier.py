@@ -1,6 +1,7 @@
 """The interface of all that keeps rows."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 
 import torch
 
@@ -18,6 +19,8 @@ class Tier(ABC):
     """Whether its rows outlast the process. It is then offered all, and not just the surplus."""
     chunk_size = 1
     """How many records one call of `fill` should get."""
+    rows_per_check = 0
+    """How many records one call of `check` should get, if the tier has any use for it."""
     kept_bytes = 0
     problem: str | None = None
     """What to warn of."""
@@ -41,6 +44,10 @@ class Tier(ABC):
     def claims(self) -> Claims:
         """For sharing dear work with other processes that fill this tier."""
         return Claims()
+
+    def check(self, records: Ints) -> Mapping[str, int]:
+        """Makes rows that it has locatable where they lie, if it can. It gives `Filled.counts`."""
+        return {}
 
     def fill(self, records: Ints, out: Bytes) -> Filled:
         """As a producer's, for the rows that it has but cannot locate."""

@@ -8,7 +8,11 @@ from pathlib import Path
 from stat import S_ISDIR, S_ISREG
 from typing import IO, Literal
 
+import numpy as np
+
+from ..._arrays import Ints
 from ..._errors import DataError
+from ..._runtime.bulk import stamps_of
 from ..._runtime.faults import is_passing, mode_of, require_mounted
 from ..._runtime.stamps import Stamp, stamp_of
 from ..._text import lines_of
@@ -56,6 +60,10 @@ class Tree(ABC):
     @abstractmethod
     def read_range(self, path: str, offset: int, size: int) -> tuple[bytes, Stamp]:
         """Those bytes, or as many as there are, and the stamp of the file that they came from."""
+
+    def stamps(self, paths: Sequence[str]) -> Ints:
+        """The stamps that it can take in one go, as `[paths, 4]`. The others have the size -1."""
+        return np.full((len(paths), 4), -1)
 
     def lines(self, path: str) -> list[str]:
         """A text file's lines. Raises `DataError`."""
@@ -114,6 +122,9 @@ class LocalTree(Tree):
 
     def stamp(self, path: str) -> Stamp:
         return stamp_of(path)
+
+    def stamps(self, paths: Sequence[str]) -> Ints:
+        return stamps_of(paths)
 
     def read(self, path: str) -> bytes:
         # This makes half as many system calls as `open` and `read`, and each hands the GIL over.
