@@ -16,7 +16,7 @@ from .workload import Setting
 SUITES = (
     *("compat", "loaders", "warm", "sweep", "cold", "uncached", "augment", "features", "encoder"),
     *("drawing", "trainer", "disk", "scale", "sources", "service", "crowd", "launch"),
-    *("packed", "original", "replicas"),
+    *("packed", "original", "replicas", "second_run", "gil"),
 )
 ON_REQUEST = ("beyond_memory", "cuda")
 

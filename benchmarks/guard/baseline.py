@@ -17,14 +17,15 @@ from pathlib import Path
 
 from ..measure import Figure
 from ..workload import Setting
-from .player import CASES, CLIENT, FIRST_EPOCH, WAIT, WORKLOADS
+from .player import CASES, CLIENT, FIRST_EPOCH, SECOND_RUN, WAIT, WORKLOADS
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 RECORDED = Path(__file__).with_name("baseline.txt").read_text().strip()
 PACKAGES = ("loader", "service")
 # Midway to a loss of 20%, so that noise neither hides such a loss nor makes one up.
 _LEAST_SPEEDS = dict.fromkeys(CASES, 0.89)
-_LEAST_SPEEDS[FIRST_EPOCH] = 0.75  # It touches new memory, whose cost varies too much for that.
+# These touch new memory, whose cost varies too much for that.
+_LEAST_SPEEDS[FIRST_EPOCH] = _LEAST_SPEEDS[SECOND_RUN] = 0.75
 _DOUBT = 0.04
 # A process can be a few percent slower than its twin for good, so doubts go to new ones.
 _MOST_PAIRS = 3

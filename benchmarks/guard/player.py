@@ -30,7 +30,8 @@ WORKLOADS = {
     for one, items in ((SKETCH, 2048), (IMAGENET, 512), (FEATURES, 12_800))
 }
 WAIT, FIRST_EPOCH, ROUTE, CLIENT = "wait-in-a-step", "first-epoch", "batch-route", "uncached-client"
-CASES = (*WORKLOADS, WAIT, FIRST_EPOCH, *[ROUTE, CLIENT] * installed("fastapi"))
+SECOND_RUN = "second-run"
+CASES = (*WORKLOADS, WAIT, FIRST_EPOCH, SECOND_RUN, *[ROUTE, CLIENT] * installed("fastapi"))
 _SECONDS, _LEAST_BATCHES, _BATCHES_AHEAD, _STEPS = 0.05, 8, 3, 3
 
 
@@ -47,6 +48,10 @@ class Player:
         if case == FIRST_EPOCH:
             with tempfile.TemporaryDirectory(dir=self._setting.scratch) as folder:
                 return seconds_per_call(dawdling(partial(self._first_epoch, folder)), 0)
+        if case == SECOND_RUN:
+            self._trainer(SKETCH.name)  # It has filled the cache.
+            root = WORKLOADS[SKETCH.name].data(self._setting)
+            return seconds_per_call(dawdling(partial(self._first_epoch, ..., root)), 0)
         if case == WAIT:
             # The shortest, since the system now and then wakes a helper on the trainer's core.
             trainer = dawdling(self._trainer(SKETCH.name))
@@ -57,8 +62,8 @@ class Player:
             _wasting(trainer) if case in self._planted else trainer, _SECONDS, _LEAST_BATCHES
         )
 
-    def _first_epoch(self, cache_dir: str) -> None:
-        with self._setting.loader(self._setting.open(cache_dir=cache_dir)) as loader:
+    def _first_epoch(self, cache_dir: object, root: Path | None = None) -> None:
+        with self._setting.loader(self._setting.open(root, cache_dir=cache_dir)) as loader:
             for _ in loader:
                 pass
 
