@@ -45,10 +45,10 @@ def sample(spy: str, root: Path, cache: Path) -> tuple[float, float]:
     profile = cache.with_suffix(".profile")
     options = ["--gil", "--nonblocking", f"--rate={_SAMPLES_A_SECOND}", "--format=raw"]
     player = [sys.executable, "-m", "benchmarks.gil", root, cache]
-    command = [spy, "record", *options, "--output", profile, "--", *player]
+    command: list[object] = [spy, "record", *options, "--output", profile, "--", *player]
     # Its status says nothing: py-spy may fail just because the process has ended.
-    output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False).stdout
-    (result,) = [line for line in output.splitlines() if line.startswith("played")]
+    done = subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, text=True, check=False)
+    (result,) = [line for line in done.stdout.splitlines() if line.startswith("played")]
     _, images, cpu_seconds = result.split()
 
     samples = 0

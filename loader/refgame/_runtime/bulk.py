@@ -129,4 +129,4 @@ def _xxh3() -> int:
 
 
 def _address(library: ctypes.CDLL, name: str) -> int:
-    return ctypes.cast(getattr(library, name, None), ctypes.c_void_p).value or 0
+    return ctypes.cast(getattr(library, name, 0), ctypes.c_void_p).value or 0

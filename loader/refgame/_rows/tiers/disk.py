@@ -27,7 +27,7 @@ _MOST_ROWS_PER_CHECK = 2048
 _MOST_BYTES_PER_CHECK = 32 << 20
 # Writers come and go within this time. Refused leases for longer mean a file system without any.
 _SECONDS_WITHOUT_A_LEASE = 1.0
-_NO_MISS = (0,) * len(MISS)
+_NO_MISS = np.zeros((), MISS).item()
 
 
 class DiskTier(Tier):
@@ -53,7 +53,7 @@ class DiskTier(Tier):
         self._versions = versions
         self.chunk_size = max(1, min(_MOST_ROWS_PER_READ, _MOST_BYTES_PER_READ // row_bytes))
         self.rows_per_check = max(1, min(_MOST_ROWS_PER_CHECK, _MOST_BYTES_PER_CHECK // row_bytes))
-        self._misses: dict[int, tuple[int, ...]] = {}
+        self._misses: dict[int, object] = {}
         """The `MISS` of each record whose row is being made."""
         self._mapped: _MappedRows | None = None
         self._mapped_at = -math.inf
