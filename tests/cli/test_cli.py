@@ -5,7 +5,7 @@ from PIL import Image
 
 import refgame as rg
 from refgame._cli.main import main
-from support.helpers import as_tensor
+from support.helpers import as_tensor, write_images
 
 
 def test_demo_draws_plays_and_saves_a_sheet(tmp_path, capsys):
@@ -76,3 +76,15 @@ def test_doctor_checks_each_back_end(capsys):
 def test_an_error_is_one_line(tmp_path, capsys):
     assert main(["inspect", str(tmp_path / "absent")]) == 1
     assert capsys.readouterr().err == f"error: {tmp_path}/absent does not exist\n"
+
+
+def test_several_splits_can_be_looked_at_but_are_frozen_only_by_name(tmp_path, capsys):
+    keys = [f"{split}/{name}/1.png" for split in ("train", "val") for name in "abcd"]
+    root = str(write_images(tmp_path / "data", keys))
+    assert main(["preview", root, "-o", str(tmp_path / "games.png")]) == 0
+    freeze = ["freeze", root, "-o", str(tmp_path / "games.csv")]
+    assert main(freeze) == main([*freeze, "--split", "test"]) == 1
+    errors = capsys.readouterr().err
+    assert "would mix the splits" in errors
+    assert "has no split 'test'" in errors
+    assert main([*freeze, "--split", "train+val"]) == 0
