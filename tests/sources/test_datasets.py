@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, Subset, TensorDataset
 
 import refgame as rg
@@ -115,9 +115,74 @@ def test_odd_pictures_look_as_their_files_do(tmp_path):
         image.save(tmp_path / f"{n}.png")
     colour.save(tmp_path / "turned.png", exif=exif)
     files = rg.Catalog.open(tmp_path)
-    loaded = [FORMS["loaded"](tmp_path / key) for key in files.keys]
+    loaded = [Image.open(tmp_path / key) for key in files.keys]
+    for image in loaded:
+        image.load()
     for pixels in (PIXELS, rg.Pixels(24, background=255, fit="pad")):
         assert torch.equal(rg.Catalog.from_dataset(loaded).load(pixels), files.load(pixels))
+
+
+def test_a_picture_that_may_have_been_turned_is_refused(tmp_path):
+    exif = Image.Exif()
+    exif[274] = 6
+    picture("a").save(tmp_path / "a.png", exif=exif)
+    upright = rg.Catalog.open(tmp_path).load(PIXELS)
+    with Image.open(tmp_path / "a.png") as opened:
+        turned, converted = opened.transpose(Image.Transpose.ROTATE_270), opened.convert("RGB")
+    for image, way_out in ((turned, np.asarray), (converted, ImageOps.exif_transpose)):
+        with pytest.raises(rg.DataError, match=r"EXIF.*exif_transpose.*np\.asarray"):
+            rg.Catalog.from_dataset([image])
+        assert torch.equal(rg.Catalog.from_dataset([image], image=way_out).load(PIXELS), upright)
+
+
+@pytest.mark.parametrize("convert", [np.asarray, torch.tensor, lambda image: image.astype(int)])
+def test_zeros_and_ones_are_not_silently_black(convert):
+    items = [(convert(np.eye(24, dtype=np.uint8)), label) for label in range(3)]
+    with pytest.warns(rg.RefgameWarning, match="only 0 and 1"):
+        catalog = rg.Catalog.from_dataset(items)
+    with pytest.raises(rg.OptionError, match="all but black"):
+        catalog.load(PIXELS)
+    white = rg.Catalog.from_dataset(items, image=lambda item: np.asarray(item[0]).astype(bool))
+    assert torch.equal(white.load(PIXELS)[0, 0], torch.eye(24))
+
+
+def test_fields_have_the_roles_and_options_of_a_manifest(root):
+    views = ["photo", "sketch"] * 21
+    rows = [
+        {"path": str(root / key), "class_name": key[:3], "split": "ab"[i % 4 // 2], "size": i % 5}
+        | {"instance": i // 2, "view": views[i]}
+        for i, key in enumerate(KEYS)
+    ]
+    catalog = rg.Catalog.from_dataset(rows)
+    assert class_of_each(catalog) == [key[:3] for key in KEYS]
+    assert catalog.instances.tolist() == [i // 2 for i in range(42)]
+    assert catalog.views.tolist() == [0, 1] * 21
+    assert (list(catalog.splits), list(catalog.columns)) == (["a", "b"], ["size"])
+    chosen = rg.Catalog.from_dataset({"all": rows}, image_column="path", class_column="size")
+    assert (chosen.classes, list(chosen.splits)) == (list("01234"), ["all"])
+    assert rg.Catalog.from_dataset(rows, class_column=False).classes == ["all"]
+
+
+def test_a_name_beside_an_images_bytes_is_a_column(root, expected):
+    rows = [{"path": key, "image": (root / key).read_bytes(), "cls": b"x"} for key in KEYS]
+    catalog = rg.Catalog.from_dataset(rows)
+    assert (catalog.classes, catalog.columns["path"].tolist()) == (["x"], KEYS)
+    assert torch.equal(catalog.load(PIXELS), expected)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "names"),
+    [
+        ({"class_to_idx": {"c": 0, "a": 1, "b": 2}}, "c a b"),
+        ({"class_to_idx": {"c": 0, "a": 1, "b": 2}, "classes": list("abc")}, "c a b"),
+        ({"class_to_idx": {"c": 0, "a": 1, "b": 2}, "classes": list("xyz")}, "x y z"),
+        ({"class_to_idx": {"a": 0, "b": 1, "c": 2, "d": 0}, "classes": list("abcd")}, "a+d b c"),
+        ({"class_to_idx": {"a": 2, "x": 0, "b": 1}, "classes": [("a", "x"), "b", "a"]}, "a b a(2)"),
+    ],
+)
+def test_class_names_come_from_the_data_sets_own_mapping(attributes, names):
+    catalog = rg.Catalog.from_dataset(Own(targets=LABELS, **attributes))
+    assert [name.replace(" ", "") for name in class_of_each(catalog)[::14]] == names.split()
 
 
 def test_listed_labels_spare_the_reading():
@@ -274,9 +339,16 @@ class Stream(IterableDataset):
         ([], {}, "no items"),
         (TensorDataset(torch.ones(4, 9), torch.ones(4)), {}, "from_arrays"),
         (TensorDataset(torch.ones(4, 9, 9, 9), torch.ones(4)), {}, "from_arrays"),
-        (Own(), {"label": "label"}, "one of its fields 0, 1"),
-        (Own(), {"label": lambda item: 0.5}, "one whole number"),
-        ([{"img": picture("a"), "fine_label": 1, "coarse_label": 0}], {}, "choose among"),
+        (Own(), {"label": "label"}, "no column 'label'.*one of '1'"),
+        (Own(), {"label": 1, "class_column": "1"}, "either label or class_column"),
+        (Own(classes=["a", "b"]), {}, "labels '2', but the class names"),
+        ([{"img": picture("a"), "labels": [0, 2]}], {}, "several values"),
+        ([(picture("a"), f"a boat at pier {i}") for i in range(4)], {}, "different sentence"),
+        (
+            [{"img": picture("a"), "fine_label": 1, "coarse_label": 0}],
+            {},
+            "name one with class_column",
+        ),
     ],
 )
 def test_a_refusal_points_the_way(dataset, options, advice):
@@ -318,6 +390,17 @@ def test_hugging_faces_transforms_and_modes_count(datasets, root, expected):
     assert torch.equal(grey, grey.flip(1))
     with pytest.raises(rg.OptionError, match="streaming=True"):
         rg.Catalog.from_dataset(whole.to_iterable_dataset())
+
+
+@pytest.mark.parametrize("is_typed", [False, True])
+def test_hugging_faces_arrays_are_images(datasets, is_typed):
+    images = np.stack([picture(key, (8, 8)) for key in KEYS[:4]])
+    table = datasets.Dataset.from_dict({"image": images, "label": [0, 1] * 2})
+    if is_typed:
+        table = table.cast_column("image", datasets.Array3D((8, 8, 3), "uint8"))
+    for dataset in (table, table.with_format("numpy"), table.with_format("torch")):
+        got = rg.Catalog.from_dataset(dataset).load(PIXELS)
+        assert torch.equal(got, rg.Catalog.from_arrays(images).load(PIXELS))
 
 
 class Opening:
@@ -453,6 +536,33 @@ def test_torchvisions_image_folder(vision, root, expected):
         rg.Catalog.from_dataset(
             vision.datasets.ImageFolder(root, vision.transforms.RandomHorizontalFlip())
         )
+
+
+def test_a_folders_pictures_are_the_same_with_a_transform(vision, tmp_path):
+    clear, exif = picture("clear"), Image.Exif()
+    clear.putalpha(clear.getchannel(0))
+    exif[274] = 6
+    (folder := tmp_path / "data/a").mkdir(parents=True)
+    clear.save(folder / "clear.png")
+    picture("turned").save(folder / "turned.png", exif=exif)
+    files = rg.Catalog.open(folder).load(PIXELS)
+    for transform in (None, np.asarray, Image.Image.copy):
+        dataset = vision.datasets.ImageFolder(folder.parent, transform)
+        got = rg.Catalog.from_dataset(dataset).load(PIXELS)
+        torch.testing.assert_close(got, files, rtol=0, atol=1.01 / 255)
+        assert dataset.loader.__name__ == "default_loader"
+
+
+@pytest.mark.parametrize("transform", [None, mirrored])
+def test_class_names_agree_with_the_folders(vision, root, transform):
+    folder = vision.datasets.ImageFolder(root, transform)
+    folder.samples = [(path, 12 - label) for path, label in folder.samples]
+    folder.class_to_idx = {"boat": 12, "cat": 11, "dog": 10}
+    assert class_of_each(rg.Catalog.from_dataset(folder))[::14] == NAMES
+    folder.class_to_idx = {"boat": 10, "cat": 11, "dog": 12}
+    with pytest.raises(rg.DataError, match="label 12 'dog', but its images lie in 'boat'"):
+        rg.Catalog.from_dataset(folder)
+    assert rg.Catalog.from_dataset(folder, label=lambda item: item[1]).classes == ["10", "11", "12"]
 
 
 def test_torchvisions_mnist(vision, tmp_path):

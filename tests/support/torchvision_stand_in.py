@@ -23,6 +23,7 @@ class DatasetFolder:
         self.target_transform = None
         files = sorted(Path(root).glob("*/*"))
         self.classes = sorted({file.parent.name for file in files})
+        self.class_to_idx = {name: number for number, name in enumerate(self.classes)}
         self.samples = [(str(file), self.classes.index(file.parent.name)) for file in files]
         self.targets = [label for _, label in self.samples]
 

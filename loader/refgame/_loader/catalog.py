@@ -183,6 +183,8 @@ class Catalog:
         *,
         image: Choice | EllipsisType = ...,
         label: Choice | EllipsisType | None = ...,
+        image_column: str | None = None,
+        class_column: str | Literal[False] | None = None,
         name: str | None = None,
         classes: Iterable[str] | PathLike | None = None,
         per_class: int | None = None,
@@ -206,7 +208,8 @@ class Catalog:
         one_of("on_error", on_error, ("raise", "skip"))
         instance_of("name", "" if name is None else name, str)
         resources = Resources.chosen(memory, gpu_memory, threads, cache_dir)
-        source = DatasetSource(dataset, Wanted(image, label), name, on_error == "skip")
+        wanted = Wanted.chosen(image, label, image_column, class_column)
+        source = DatasetSource(dataset, wanted, name, on_error == "skip")
         table = chosen_table(source, classes, per_class, on_error, resources)
         return cls(table, Opened(source, len(table), resources))
 

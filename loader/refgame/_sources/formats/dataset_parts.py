@@ -1,20 +1,12 @@
-"""Reads one data set object: any with `len` and indexing, torchvision's or Hugging Face's.
+"""Reads one data set object: anything with `len` and indexing."""
 
-Neither library is imported.
-"""
-
-import os
-import re
-import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import replace
 from functools import partial
 from numbers import Real
 from pathlib import Path
-from types import EllipsisType
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -25,36 +17,34 @@ from ..._runtime.faults import passing_faults
 from ..._runtime.locks import Lock
 from ..._runtime.progress import progress_bar
 from ..._runtime.stamps import Version, file_version
-from .pictures import ImageFile, as_file, close_when_dropped, is_picture, looks_like_an_image
+from ..roles import Field, Options, Roles, find_roles, named, with_class
+from .pictures import ImageFile, as_file, close_when_dropped, image_fields, is_undecoded
 
-Field = str | int
-Choice = Field | Callable[[Any], Any]
-"""A field's name or place, or a function of the item."""
-Label = int | str | None
-
-_USUAL_IMAGES = ("image", "img", "photo")
-_USUAL_LABELS = ("label", "class", "category", "labels", "target", "cls", "y")
-_LIKE_A_LABEL = re.compile("class|label|category", re.IGNORECASE)
-_INDEXING = Lock()
+INDEXING = Lock()
 """One lock for all data sets, as several may share a file or a connection."""
 _SAMPLES = 16
 _MOST_CLASSES_CHECKED = 64
-_ROWS_AT_ONCE = 1024
-# Where torchvision's data sets, and those modelled on them, keep their labels and class names.
-_LABEL_LISTS = ("samples", "_samples", "targets", "labels", "_labels", "y")
-_NAME_LISTS = ("classes", "categories")
+
+Choice = str | int | Callable[[Any], Any]
+"""A field's name or place, or a function of the item."""
 
 
 class Wanted(NamedTuple):
-    """What the user passed. `...` asks to find it."""
+    """What the user passed. None asks to find it, and a label of False asks for no classes."""
 
-    image: Choice | EllipsisType
-    label: Choice | EllipsisType | None
+    image: Choice | None
+    label: Choice | None
 
-
-def spread(count: int) -> list[int]:
-    """A few of `count` places, evenly apart."""
-    return [int(at) for at in np.unique(np.linspace(0, count - 1, _SAMPLES).astype(np.int64))]
+    @classmethod
+    def chosen(cls, image: Any, label: Any, image_column: Any, class_column: Any) -> "Wanted":
+        """`image` and `label` are `...` if left out, and the others None."""
+        if image is not ... and image_column is not None:
+            raise OptionError("pass either image or image_column")
+        if label is not ... and class_column is not None:
+            raise OptionError("pass either label or class_column")
+        if label is None:
+            return cls.chosen(image, ..., image_column, False)
+        return cls(image_column if image is ... else image, class_column if label is ... else label)
 
 
 class Part:
@@ -62,9 +52,6 @@ class Part:
 
     Labels come from a list that the data set keeps, if that agrees with some real items. Each
     item that is read later is checked against its label too.
-
-    An item's version is that of its files. Where nothing says which those are, it is a hash of
-    the image that the data set gives.
     """
 
     identity = ""
@@ -75,19 +62,18 @@ class Part:
     def __init__(self, dataset: Any, indices: Ints, wanted: Wanted, skips_bad: bool) -> None:
         self.dataset = dataset
         self.indices = indices
+        self.title = type(dataset).__name__
+        self.labels: list[Any] = [None] * len(indices)
+        self.class_names: Mapping[int, str] = {}
         self._skips_bad = skips_bad
         self._hashes = np.zeros(len(indices), np.uint64)
         """Of each image as it was last given, or 0. They spare indexing the data set again."""
-        self.title = type(dataset).__name__
-        fields = self._example()
-        self.image = _image_field(fields, wanted.image)
-        self.label = _label_field(fields, wanted.label, self._named_fields())
-        self.labels: list[Label] = []
-        self.class_names: Sequence[str] = ()
-        others = [name for name in fields if name not in (self.image, self.label)]
-        pictures = [name for name in others if is_picture(fields[name])]
-        self._others = [name for name in others if name not in pictures]
-        self.unused_images = pictures if wanted.image is ... else []
+        example = _fields_of(self._example())
+        self._choices: dict[str, Choice] = {str(key): key for key in example}
+        self.roles = self._find_roles({str(key): one for key, one in example.items()}, wanted)
+        self.image = self._choices[next(iter(self.roles.images))]
+        labels = self.roles.fields.get("class")
+        self.label = self._choices[labels.name] if labels else None
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -102,15 +88,30 @@ class Part:
             close_when_dropped(value)
         return item
 
-    def draw(self, at: int) -> tuple[ImageFile, Label]:
-        """What the data set gives now."""
+    def samples(self) -> list[int]:
+        """A few items, evenly apart."""
+        return [int(at) for at in np.unique(np.linspace(0, len(self) - 1, _SAMPLES, dtype=int))]
+
+    def draw(self, at: int) -> tuple[ImageFile, Any]:
+        """The image and the label that the data set gives now."""
         # The lock is held until the image is copied, as the data set may reuse its buffer.
-        with _INDEXING:
+        with INDEXING:
             item = self.item(at)
             try:
                 return as_file(_pick(item, self.image)), self._label_of(item)
             except DataError as error:
                 raise DataError(f"{self.describe(at)}: {error}") from None
+
+    def has_two_levels(self) -> bool:
+        """Whether its images are arrays of whole numbers that seem to hold only 0 and 1."""
+        brightest = 0
+        for at in self.samples():
+            with suppress(OSError), passing_faults(f"read {self.describe(at)}"), INDEXING:
+                image = _pick(self.item(at), self.image)
+                if "int" not in str(getattr(image, "dtype", "")) or image.max() > 1:
+                    return False
+                brightest = max(brightest, int(image.max()))
+        return brightest == 1
 
     def read(self, at: int) -> ImageFile:
         file, label = self.draw(at)
@@ -125,7 +126,7 @@ class Part:
         return file
 
     def version(self, at: int, place: int) -> Version | None:
-        """`place` tells the item from all others in the catalog."""
+        """That of its file, or else a hash. `place` tells the item from others in the catalog."""
         if not self._hashes[at]:
             file, _ = self.draw(at)
             if isinstance(file, Path):
@@ -142,295 +143,157 @@ class Part:
     def describe(self, at: int) -> str:
         return f"{self.title}[{self.indices[at]}]"
 
-    def columns(self) -> Mapping[str, Callable[[], list[Any]]]:
-        return {str(name): partial(self._column, name) for name in self._others}
+    def field(self, name: str) -> Field:
+        take = partial(_copy_of, self._choices[name])
+        return Field(name, partial(self._of_each_item, take), is_costly=True)
 
     def find_labels(self) -> None:
         if self.label is None:
-            self.labels = [None] * len(self)
             return
+        # A data set's own lists say nothing of a third field, or of a user's function.
+        is_usual = self.label == 1 or isinstance(self.label, str)
+        transform = getattr(self.dataset, "target_transform", None)
         refuted = []
-        for name, listed in self._label_lists():
-            labels = self._transformed(listed)
-            if labels and self._agrees(labels):
-                self.labels = labels
-                self.class_names = self._class_names() if labels == listed else ()
+        for name, listed in self.label_lists() if is_usual else ():
+            with suppress(Exception):  # The transform may expect something else than the list.
+                after = {one: as_label(transform(one) if transform else one) for one in set(listed)}
+                self.labels = [after[label] for label in listed]
+            if self._labels_agree():
+                self.class_names = self.own_class_names() if self.labels == listed else {}
                 return
             refuted.append(name)
-        self.labels = list(self._each(self._label_of))
+        self.labels = self._of_each_item(self._label_of, self._label_of(self._example()))
         if refuted:
             warn(
                 f"{self.title}.{refuted[0]} disagrees with the items, so each item's own label "
                 "was read, and classes go by those values"
             )
-        elif not callable(self.label) and not getattr(self.dataset, "target_transform", None):
-            self.class_names = self._class_names()
+        elif is_usual and not transform:
+            self.class_names = self.own_class_names()
 
-    def _has_usual_label(self) -> bool:
-        """A data set's own lists say nothing of a third field, or of a user's function."""
-        return self.label == 1 or isinstance(self.label, str)
-
-    def _label_lists(self) -> Iterator[tuple[str, list[Label]]]:
+    def label_lists(self) -> Iterator[tuple[str, list[Any]]]:
         """Each attribute that may list the labels, with its values for this part's items."""
-        if not self._has_usual_label():
-            return
-        for name in _LABEL_LISTS:
+        names = [name for name in dir(self.dataset) if not named("class names", [name])]
+        lists = [name for name in names if named("class", [name.lstrip("_")])]
+        for name in ("samples", "_samples", *lists):
             with suppress(AttributeError, TypeError, LookupError):
                 values = getattr(self.dataset, name)
                 values = values.tolist() if hasattr(values, "tolist") else values
-                if len(values) == len(self.dataset):
+                if len(values) == len(self.dataset) and not isinstance(values, str):
                     own = [values[index] for index in self.indices.tolist()]
-                    if "samples" not in name:
-                        yield name, list(map(_as_label, own))
+                    if name in lists:
+                        yield name, list(map(as_label, own))
                     elif isinstance(own[0], tuple | list):
-                        yield name, [_as_label(sample[1]) for sample in own]
+                        yield name, [as_label(sample[1]) for sample in own]
 
-    def _transformed(self, listed: list[Label]) -> list[Label] | None:
-        transform = getattr(self.dataset, "target_transform", None)
-        if not transform:
-            return listed
-        with suppress(Exception):  # It may expect something else than the list holds.
-            after = {label: _as_label(transform(label)) for label in set(listed)}
-            return [after[label] for label in listed]
-        return None
+    def own_class_names(self) -> Mapping[int, str]:
+        numbers = getattr(self.dataset, "class_to_idx", None) or {}
+        names = list(numbers)
+        for attribute in named("class names", dir(self.dataset)):
+            listed = getattr(self.dataset, attribute)
+            if isinstance(listed, list | tuple | np.ndarray):
+                # ImageNet has several names for each class.
+                names = [one[0] if isinstance(one, tuple) else one for one in listed]
+                break
+        # Names that were replaced, or that repeat, can only go by their places.
+        if len(set(map(str, names)) & set(map(str, numbers))) < len(names):
+            return dict(enumerate(map(str, names)))
+        number_of = {str(name): int(number) for name, number in numbers.items()}
+        merged: dict[int, list[str]] = {}
+        for name in map(str, names):
+            merged.setdefault(number_of[name], []).append(name)
+        return {number: "+".join(own) for number, own in merged.items()}
 
-    def _agrees(self, labels: list[Label]) -> bool:
-        one_of_each = list({label: at for at, label in enumerate(labels)}.values())
-        for at in {*spread(len(self)), *one_of_each[:_MOST_CLASSES_CHECKED]}:
+    def _find_roles(self, example: dict[str, Any], wanted: Wanted) -> Roles:
+        images = image_fields(example)
+        image = self._name_of("image", wanted.image, example)
+        if image is None and "0" in images:
+            image = "0"
+        if image is None and not images:
+            kinds = [f"{name}: {type(value).__name__}" for name, value in example.items()]
+            raise OptionError(
+                f"the items of {self.title} hold no image ({some(kinds, 20)}): pass image= with a "
+                "field or a function of the item. Catalog.from_arrays takes feature vectors"
+            )
+        label = self._name_of("label", wanted.label, example)
+        fields = [self.field(name)._replace(holds_images=name in images) for name in self._choices]
+        roles = find_roles(fields, Options(image, label), self.title)
+        unused = [*list(roles.images)[1:], *roles.unused_images]
+        if unused and wanted.image is None:
+            warn(f"left out, as an item has one image, which image= chooses: {some(unused)}")
+        places = [name for name in roles.columns if name.isdecimal()]
+        if label is None and "class" not in roles.fields and places:
+            if places[0] != "0" and isinstance(as_label(example[places[0]]), int | str | None):
+                return with_class(roles, roles.columns[places[0]])
+            warn(
+                f"{self.title} gets one class, as no single label follows the image in its items: "
+                "pass label= with a field or a function of the item, or label=None"
+            )
+        return roles
+
+    def _name_of(self, option: str, choice: Choice | None, example: dict[str, Any]) -> Any:
+        """The option as `Options` takes it. A user's function becomes a field of its own."""
+        if callable(choice):
+            self._choices[f"{option}()"] = choice
+            return f"{option}()"
+        if isinstance(choice, int) and choice < 0:
+            choice += len(example)
+        return choice if choice is None or choice is False else str(choice)
+
+    def _labels_agree(self) -> bool:
+        one_of_each = list({label: at for at, label in enumerate(self.labels)}.values())
+        for at in {*self.samples(), *one_of_each[:_MOST_CLASSES_CHECKED]}:
             with suppress(OSError), passing_faults(f"read {self.describe(at)}"):
-                if self.draw(at)[1] != labels[at]:
+                if self.draw(at)[1] != self.labels[at]:
                     return False
         return True
 
-    def _class_names(self) -> Sequence[str]:
-        if not self._has_usual_label():
-            return ()
-        for name in _NAME_LISTS:
-            names = getattr(self.dataset, name, None)
-            if isinstance(names, list | tuple | np.ndarray):
-                # ImageNet has several names for each class.
-                return [str(one[0] if isinstance(one, tuple) else one) for one in names]
-        return ()
+    def _label_of(self, item: Any) -> Any:
+        return None if self.label is None else as_label(_pick(item, self.label))
 
-    def _named_fields(self) -> list[str]:
-        return []
-
-    def _label_of(self, item: Any) -> Label:
-        value = None if self.label is None else _pick(item, self.label)
-        try:
-            return _as_label(value)
-        except TypeError as error:
-            raise OptionError(f"{error}. Pass label= with a function of the item") from None
-
-    def _column(self, name: Field) -> list[Any]:
-        return list(self._each(lambda item: deepcopy(_fields_of(item)[name])))
-
-    def _each(self, take: Callable[[Any], Any]) -> Iterator[Any]:
-        """Gives `None` for an item that cannot be read, if such are to be left out."""
+    def _of_each_item(self, take: Callable[[Any], Any], stand_in: Any = None) -> list[Any]:
+        values: list[Any] = [None] * len(self)
         progress = progress_bar(f"reading {self.title}", len(self))
         for at in range(len(self)):
             try:
-                with passing_faults(f"read {self.describe(at)}"), _INDEXING:
-                    value = take(self.item(at))
+                with passing_faults(f"read {self.describe(at)}"), INDEXING:
+                    values[at] = take(self.item(at))
             except OSError as error:
                 if not self._skips_bad:
                     raise ImageError(
                         f"cannot read {self.describe(at)}: {error}. on_error='skip' leaves it out"
                     ) from error
-                value = None
-            yield value
+                # It is about to be left out, and a gap would look like a missing label.
+                values[at] = stand_in
             progress.advance(1)
+        return values
 
-    def _example(self) -> Mapping[Any, Any]:
-        for at in spread(len(self)):
+    def _example(self) -> Any:
+        for at in self.samples():
             try:
-                with passing_faults(f"read {self.describe(at)}"), _INDEXING:
-                    return _fields_of(self.item(at))
+                with passing_faults(f"read {self.describe(at)}"), INDEXING:
+                    return self.item(at)
             except OSError as error:
                 reason = error
         raise ImageError(f"cannot read the items of {self.title}: {reason}") from reason
 
 
-class TransformedFolderPart(Part):
-    """An `ImageFolder` whose images go through a transform, or through a user's function."""
-
-    hides_a_transform = True
-
-    def version(self, at: int, place: int) -> Version | None:
-        return _made_from([self.dataset.samples[self.indices.item(at)][0]], place)
-
-
-class FolderPart(Part):
-    """An `ImageFolder` that changes no pixel. Its files are decoded as any others are."""
-
-    def __init__(self, dataset: Any, indices: Ints, wanted: Wanted, skips_bad: bool) -> None:
-        self._folder = os.getcwd()
-        super().__init__(dataset, indices, wanted, skips_bad)
-        self.identity = os.path.realpath(dataset.root)
-
-    def item(self, at: int) -> tuple[Path, Any]:
-        label = self.dataset.samples[self.indices.item(at)][1]
-        transform = self.dataset.target_transform
-        return self.path(at), transform(label) if transform else label
-
-    def path(self, at: int) -> Path:
-        return Path(self._folder, self.dataset.samples[self.indices.item(at)][0])
-
-    def version(self, at: int, place: int) -> Version | None:
-        return file_version(self.path(at))
-
-    def keys(self) -> list[str]:
-        root = os.path.join(self.dataset.root, "")
-        paths = (os.fspath(self.dataset.samples[index][0]) for index in self.indices.tolist())
-        return [path.removeprefix(root).replace(os.sep, "/") for path in paths]
-
-    def describe(self, at: int) -> str:
-        return str(self.path(at))
-
-
-class HuggingFacePart(Part):
-    """Reads columns apart from each other, and images as they are stored."""
-
-    hides_a_transform = True
-
-    def __init__(self, dataset: Any, indices: Ints, wanted: Wanted, skips_bad: bool) -> None:
-        self._stored = dataset.with_format(None)
-        self._features = dataset.features
-        self._is_transformed = dataset.format["type"] == "custom"
-        self._images = {
-            name: feature
-            for name, feature in self._features.items()
-            if type(feature).__name__ == "Image"
-        }
-        self._cells = dataset.with_format("arrow")
-        self._decoded = None
-        if not (self._is_transformed or any(map(callable, wanted))):
-            self._decoded = dataset = self._stored
-            for name, feature in self._images.items():
-                # With a mode such as "L", its own decoding changes the pixels.
-                if feature.mode in (None, "RGB"):
-                    dataset = dataset.cast_column(name, replace(feature, decode=False))
-        super().__init__(dataset, indices, wanted, skips_bad)
-        self.identity = f"Hugging Face {dataset._fingerprint}"
-        if self._decoded is not None:
-            self.dataset = dataset.select_columns(list({self.image, self.label} - {None}))
-
-    def read(self, at: int) -> ImageFile:
-        file = super().read(at)
-        if isinstance(file, Path) and ":/" in str(file) and self._decoded is not None:
-            # Only the library can follow its URLs, such as those into an archive.
-            with _INDEXING:
-                return as_file(self._decoded[self.indices.item(at)][self.image])
-        return file
-
-    def version(self, at: int, place: int) -> Version | None:
-        """The data set's fingerprint covers what its table holds, but no file that it names."""
-        files = self._files(at)
-        if files is None or any("://" in file for file in files):
-            return super().version(at, place)
-        image = self._images.get(self.image)
-        is_unchanged = self._decoded is not None and (not image or image.mode in (None, "RGB"))
-        if files and is_unchanged:
-            return file_version(Path(files[0]))
-        return _made_from(files, place)
-
-    def _files(self, at: int) -> list[str] | None:
-        """Those that the image is made from, or `None` if the table does not tell."""
-        with _INDEXING:
-            row = self._cells[self.indices.item(at)]
-        if self._decoded is not None:
-            cells = row[self.image].to_pylist()
-        else:
-            (fields,) = row.to_pylist()
-            cells = [fields.pop(name) for name in self._images]
-            # The user's code may open a file that another field names, in any folder.
-            if not cells or any(map(_names_an_image, fields.values())):
-                return None
-        paths = (_path_in(cell) for cell in cells)
-        return [path for path in paths if path]
-
-    def columns(self) -> Mapping[str, Callable[[], list[Any]]]:
-        if self._is_transformed:
-            return super().columns()
-        return {name: partial(self._values, name) for name in self._others}
-
-    def _values(self, name: str) -> list[Any]:
-        with _INDEXING:
-            batches = self._stored.select_columns([name]).iter(_ROWS_AT_ONCE)
-            values = [value for batch in batches for value in batch[name]]
-        return [values[index] for index in self.indices.tolist()]
-
-    def _label_lists(self) -> Iterator[tuple[str, list[Label]]]:
-        if isinstance(self.label, str) and self.label in self._features:
-            with suppress(TypeError):
-                yield self.label, list(map(_as_label, self._values(self.label)))
-
-    def _class_names(self) -> Sequence[str]:
-        return getattr(self._features.get(self.label), "names", ())
-
-    def _named_fields(self) -> list[str]:
-        return [name for name, feature in self._features.items() if hasattr(feature, "names")]
-
-
-def part_for(dataset: Any, wanted: Wanted) -> type[Part]:
-    def indexes_like(module: str, name: str) -> bool:
-        """A subclass with indexing of its own may give anything."""
-        kind = getattr(sys.modules.get(module), name, None)
-        return bool(kind and type(dataset).__getitem__ is kind.__getitem__)
-
-    if indexes_like("datasets", "Dataset"):
-        return HuggingFacePart
-    if not indexes_like("torchvision.datasets", "DatasetFolder"):
-        return Part
-    if not _is_torchvisions(dataset.loader, "default_loader", "pil_loader"):
-        return Part  # Another loader may read any file.
-    needs_real_items = any(map(callable, wanted))
-    if needs_real_items or _changes_pixels(dataset.transform):
-        return TransformedFolderPart
-    return FolderPart
-
-
-def _is_torchvisions(thing: Any, *names: str) -> bool:
-    named = thing if hasattr(thing, "__name__") else type(thing)
-    return str(named.__module__).startswith("torchvision.") and named.__name__ in names
-
-
-def _changes_pixels(transform: Any) -> bool:
-    if _is_torchvisions(transform, "Compose"):
-        return any(map(_changes_pixels, transform.transforms))
-    is_conversion = _is_torchvisions(transform, "ToTensor", "PILToTensor", "ToImage")
-    return transform is not None and not is_conversion
-
-
-def _made_from(files: Sequence[str], place: int) -> Version | None:
-    """Has the item's place too, as two items may make different images of one file."""
-    texts = [str(place)]
-    for file in files:
-        version = file_version(file)
-        if version is None:
-            return None
-        texts.append(version.text)
-    return Version("\0".join(texts))
-
-
-def _path_in(cell: Any) -> str | None:
-    """The file that an image cell of Hugging Face's stands for, unless it holds the image."""
-    if isinstance(cell, dict) and not cell["bytes"]:
-        cell = cell["path"]
-    return cell if isinstance(cell, str) else None
-
-
-def _names_an_image(cell: Any) -> bool:
-    if isinstance(cell, dict):
-        cell = list(cell.values())
-    if isinstance(cell, list):
-        return any(map(_names_an_image, cell))
-    return isinstance(cell, str) and looks_like_an_image(cell)
+def as_label(value: Any) -> Any:
+    """A plain value that equals itself when it is read again, as arrays and NaN do not."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return as_label(value[0]) if len(value) == 1 else tuple(map(as_label, value))
+    if isinstance(value, bytes):
+        return value.decode(errors="surrogateescape")
+    if isinstance(value, Real) and value % 1 == 0:
+        return int(value // 1)  # type: ignore[call-overload]
+    return None if value != value else value
 
 
 def _fields_of(item: Any) -> Mapping[Any, Any]:
     """A tuple's fields go by their places, and a bare image is a tuple of one."""
-    if isinstance(item, Mapping) and not looks_like_an_image(item):
+    if isinstance(item, Mapping) and not is_undecoded(item):
         return item
     return dict(enumerate(item if isinstance(item, tuple | list) else [item]))
 
@@ -439,69 +302,5 @@ def _pick(item: Any, choice: Choice) -> Any:
     return choice(item) if callable(choice) else _fields_of(item)[choice]
 
 
-def _as_label(value: Any) -> Label:
-    """Raises `TypeError` for what names no single class."""
-    if hasattr(value, "reshape") and value.reshape(-1).shape == (1,):
-        value = value.item()
-    if isinstance(value, bytes):
-        return value.decode(errors="surrogateescape")
-    if isinstance(value, Real) and value % 1 == 0:
-        return int(value // 1)  # type: ignore[call-overload, no-any-return]
-    if value is None or isinstance(value, str):
-        return value
-    raise TypeError(f"a label must be one whole number or name; got {value!r:.60}")
-
-
-def _image_field(fields: Mapping[Any, Any], wanted: Choice | EllipsisType) -> Choice:
-    if wanted is not ...:
-        return _checked("image", wanted, fields)
-    found = [name for name, value in fields.items() if looks_like_an_image(value)]
-    # Bytes and paths may also be a label or a name.
-    found = [name for name in found if not isinstance(fields[name], str | bytes)] or found
-    usual = [name for name in found if name == 0 or str(name).lower() in _USUAL_IMAGES]
-    choices: list[Field] = usual or found
-    if len(choices) == 1:
-        return choices[0]
-    kinds = ", ".join(f"{name!r}: {type(value).__name__}" for name, value in fields.items())
-    raise OptionError(
-        f"the data set's items hold {'several images' if found else 'no image'} ({kinds}): pass "
-        "image= with a field or a function of the item. Catalog.from_arrays takes feature vectors"
-    )
-
-
-def _label_field(
-    fields: Mapping[Any, Any], wanted: Choice | EllipsisType | None, named: list[str]
-) -> Choice | None:
-    """`named` are the fields for whose values the data set has class names."""
-    if wanted is not ...:
-        return None if wanted is None else _checked("label", wanted, fields)
-    others = [name for name, value in fields.items() if not is_picture(value)]
-    usual = [name for word in _USUAL_LABELS for name in others if str(name).lower() == word]
-    with_names = [name for name in others if name in named]
-    alike = [name for name in others if _LIKE_A_LABEL.search(str(name))]
-    later_places = [name for name in others if isinstance(name, int) and name]
-    choices: list[Any] = usual[:1] or with_names or alike or later_places[:1]
-    if len(choices) > 1:
-        raise OptionError(f"choose among {some(list(map(str, choices)))} with label=")
-    if choices:
-        with suppress(TypeError):
-            _as_label(fields[choices[0]])
-            return cast(Field, choices[0])
-    unused = [name for name in choices or others if not looks_like_an_image(fields[name])]
-    if unused:
-        warn(
-            f"the data set gets one class, as no label was found in its fields {some(unused)}: "
-            "pass label= with a field or a function of the item, or label=None"
-        )
-    return None
-
-
-def _checked(option: str, choice: Choice, fields: Mapping[Any, Any]) -> Choice:
-    if isinstance(choice, int) and choice < 0:
-        choice += len(fields)
-    if not callable(choice) and not (isinstance(choice, str | int) and choice in fields):
-        raise OptionError(
-            f"{option} must be a function of the item, or one of its fields {some(fields, 20)}; "
-            f"got {choice!r:.60}"
-        )
-    return choice
+def _copy_of(choice: Choice, item: Any) -> Any:
+    return deepcopy(_pick(item, choice))

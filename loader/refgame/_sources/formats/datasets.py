@@ -6,6 +6,7 @@ import random
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 from typing import Any
@@ -16,17 +17,20 @@ import xxhash
 from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, Subset
 
 from ..._arrays import Ints
-from ..._errors import OptionError, some, warn
+from ..._errors import OptionError, warn
+from ..._images.choose import DecoderName
+from ..._pixels import Pixels
 from ..._runtime.faults import passing_faults
 from ..._runtime.stamps import Version
-from ..._table.build import ONLY_CLASS, UNLABELLED, Place, build_table, numbers_first
 from ..._table.column_types import column_of_values
 from ..._table.column_values import as_column
 from ..._table.columns import Column, ColumnReaders
-from ..._table.table import PHOTO, Table, composed
-from ..conventions import distinct_names
+from ..._table.table import Table
+from ..arrays import require_contrast, warn_of_two_levels
+from ..roles import Field, table_of
 from ..source import ImageSource
-from .dataset_parts import FolderPart, Label, Part, Wanted, part_for, spread
+from .dataset_libraries import FolderPart, part_of
+from .dataset_parts import Part, Wanted
 from .pictures import contents
 
 # How often the samples are read again before we trust that a data set is not random. Even a
@@ -59,7 +63,7 @@ class DatasetSource(ImageSource):
                 _require_indexing(whole)
                 everything = np.arange(len(whole))
                 for leaf, indices, own_places in _leaves(whole, everything, everything):
-                    part = part_for(leaf, wanted)(leaf, indices, wanted, skips_bad)
+                    part = part_of(leaf, indices, wanted, skips_bad)
                     digest, has_drawn = _steady_digest(part)
                     digests.append(digest)
                     if has_drawn:
@@ -68,15 +72,16 @@ class DatasetSource(ImageSource):
                     self._parts.append(part)
                     splits += [split] * len(part)
                     places += own_places.tolist()
-        if not self._parts:
-            raise OptionError("the data set has no items")
-        unused = {field: None for part in self._parts for field in part.unused_images}
-        if unused:
-            warn(f"left out, as an item has one image, which image= chooses: {some(unused)}")
+            if not self._parts:
+                raise OptionError("the data set has no items")
+            self._has_two_levels = all(part.has_two_levels() for part in self._parts)
+        if self._has_two_levels:
+            warn_of_two_levels()
         self._starts = [0, *accumulate(map(len, self._parts))]
         split_numbers = {split: number for number, split in enumerate(by_split)}
         self._order = np.lexsort((places, [split_numbers[split] for split in splits]))
         """Each record's place among the items of all parts, which a `Subset` may have mixed."""
+        self._columns: list[str] = []
         self.table = self._table(splits, places)
         self.location = self._location(name, digests, callable(wanted.image))
 
@@ -101,18 +106,26 @@ class DatasetSource(ImageSource):
         part, at = self._find(record)
         return part.describe(at)
 
+    def require(self, pixels: Pixels, decoder: DecoderName) -> None:
+        super().require(pixels, decoder)
+        if self._has_two_levels:
+            require_contrast(pixels)
+
     def columns(self) -> ColumnReaders:
-        first, *others = (part.columns() for part in self._parts)
-        shared = (name for name in first if all(name in other for other in others))
-        return {name: partial(self._column, name) for name in shared}
+        return {name: partial(self._column, name) for name in self._columns}
 
     def _column(self, name: str) -> Column:
-        with _generators_kept():
-            values = [value for part in self._parts for value in part.columns()[name]()]
-        values = [values[at] for at in self._order.tolist()]
+        values = self._values(name)
         if hasattr(values[0], "__array__"):
             return as_column(name, values, self.table.keys)
         return column_of_values(name, values)
+
+    def _values(self, name: str) -> list[Any]:
+        with _generators_kept():
+            return self._in_order([one for part in self._parts for one in part.field(name).read()])
+
+    def _in_order(self, values: list[Any]) -> list[Any]:
+        return [values[at] for at in self._order.tolist()]
 
     def _find(self, record: int) -> tuple[Part, int]:
         place = self._order.item(record)
@@ -124,12 +137,30 @@ class DatasetSource(ImageSource):
         if len(keys) < len(places) or len(set(zip(splits, keys, strict=True))) < len(keys):
             keys = list(map(str, places))
             self.keys_are_positions = True
-        classes, rank = _classes(self._parts)
-        placed = []
-        for at in self._order.tolist():
-            key = f"{splits[at]}/{keys[at]}" if splits[at] else keys[at]
-            placed.append((key, Place(classes[at], None, PHOTO, splits[at])))
-        return build_table(placed, lambda name: (rank.get(name, len(rank)), *numbers_first(name)))
+        keys = [f"{split}/{key}" if split else key for split, key in zip(splits, keys, strict=True)]
+
+        def joined(field: Field) -> Field:
+            return field._replace(read=partial(self._values, field.name), is_costly=True)
+
+        # Only what all parts have can be a column or have a role. Labels may lack, though.
+        owned = [
+            {*p.roles.columns, *(f.name for f in p.roles.fields.values())} for p in self._parts
+        ]
+        shared = set.intersection(*owned)
+        roles = next((p for p in self._parts if p.label is not None), self._parts[0]).roles
+        columns = {name: joined(field) for name, field in roles.columns.items() if name in shared}
+        fields = {role: joined(one) for role, one in roles.fields.items() if one.name in shared}
+        if any(splits) and "split" in fields:  # The user's own mapping wins.
+            column = fields.pop("split")
+            columns[column.name] = column
+        if "class" in roles.fields:
+            labels, names = _joined_labels(self._parts)
+            read = partial(self._in_order, labels)
+            fields["class"] = Field(roles.fields["class"].name, read, class_names=names)
+        self._columns = list(columns)
+        roles = replace(roles, fields=fields, columns=columns)
+        own_splits = self._in_order(splits) if any(splits) else None
+        return table_of(self._in_order(keys), roles, splits=own_splits, place=self.describe)
 
     def _location(self, name: str | None, digests: list[str], is_computed: bool) -> str:
         """Tells data sets apart by what their items' versions do not cover."""
@@ -183,33 +214,20 @@ def _leaves(dataset: Any, indices: Ints, places: Ints) -> Iterator[tuple[Any, In
         yield dataset, indices, places
 
 
-def _classes(parts: Sequence[Part]) -> tuple[list[str], dict[str, int]]:
-    """Each item's class, and the order of the data sets' own class names."""
-    if all(part.label is None for part in parts):
-        return [ONLY_CLASS] * sum(map(len, parts)), {}
+def _joined_labels(parts: Sequence[Part]) -> tuple[list[Any], Mapping[int, str]]:
+    """The labels of all parts, and the class names of those that are numbers."""
+    labels = [label for part in parts for label in part.labels]
     numbered = [p for p in parts if any(isinstance(n, int) and n != -1 for n in p.labels)]
-    names = {part: _names(part) for part in numbered}
-    known = {tuple(own.items()) for own in names.values() if own}
-    if not all(names.values()) and known:
+    if all(part.class_names == numbered[0].class_names for part in numbered):
+        return labels, numbered[0].class_names if numbered else {}
+    if not all(set(part.labels) <= {None, -1, *part.class_names} for part in numbered):
         warn("classes go by their numbers, as only some of the data sets name them")
-        names = {}
-    elif len(known) > 1:
-        warn("the data sets list different classes, so classes are joined by name, not by number")
-    rank: dict[str, int] = {}
-    for own in names.values():
-        for name in own.values():
-            rank.setdefault(composed(name), len(rank))
-    classes = []
-    for part in parts:
-        own = {None: UNLABELLED, -1: UNLABELLED, **names.get(part, {})}
-        classes += [own.get(label) or str(label) for label in part.labels]
-    return classes, rank
-
-
-def _names(part: Part) -> dict[Label, str]:
-    """The name of each label, or none if some label has none."""
-    names: dict[Label, str] = dict(enumerate(distinct_names(part.class_names)))
-    return names if set(part.labels) <= {None, -1, *names} else {}
+        return labels, {}
+    warn("the data sets list different classes, so classes are joined by name, not by number")
+    names = dict.fromkeys(name for part in numbered for name in part.class_names.values())
+    labels = [part.class_names.get(label, label) for part in parts for label in part.labels]
+    number_of = {name: number for number, name in enumerate(names)}
+    return [number_of.get(label, label) for label in labels], dict(enumerate(names))
 
 
 def _steady_digest(part: Part) -> tuple[str, bool]:
@@ -256,7 +274,7 @@ def _generators_kept() -> Iterator[Callable[[], bool]]:
 
 def _digests(part: Part) -> dict[int, object]:
     found: dict[int, object] = {}
-    for at in spread(len(part)):
+    for at in part.samples():
         with suppress(OSError), passing_faults(f"read {part.describe(at)}"):
             file, label = part.draw(at)
             found[at] = xxhash.xxh3_64_intdigest(contents(file)), label

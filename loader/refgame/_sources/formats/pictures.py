@@ -1,8 +1,8 @@
 """Turns what a data set gives as an image into an image file, so that all decode alike."""
 
-import io
 import os
 import weakref
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,34 +10,58 @@ import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 from PIL.ImageFile import ImageFile as OpenedPicture
 
 from ..._errors import DataError
+from ..._images.failures import Unreadable
+from ..._images.header import probe
+from ..._images.pillow import upright_picture
 from ..storage.walk import is_image
 
 ImageFile = bytes | Path
 # Resizing can leave floats this far outside 0 to 1.
 _SLACK = 0.02
 _SMALLEST_SIDE = 8
+_SMALLEST_FILE = 60  # Fewer bytes are a label or a name.
 _CHANNELS = (1, 3, 4)
 _TO_OPENCV = {3: cv2.COLOR_RGB2BGR, 4: cv2.COLOR_RGBA2BGRA}
 
 
-def looks_like_an_image(value: Any) -> bool:
-    if isinstance(value, str | os.PathLike):
-        return is_image(os.fspath(value))
-    if isinstance(value, dict):
-        return value.keys() == {"bytes", "path"}
-    is_encoded = isinstance(value, bytes | bytearray | memoryview)
-    return is_encoded or isinstance(value, Image.Image) or getattr(value, "ndim", 0) >= 2
+def image_fields(fields: Mapping[str, Any]) -> list[str]:
+    """Those that are most surely images. Beside a picture, a path is a text."""
+    sureness = {name: _sureness(value) for name, value in fields.items()}
+    most = max(sureness.values(), default=0)
+    return [name for name in fields if most and sureness[name] == most]
 
 
-def is_picture(value: Any) -> bool:
-    """Stricter: bytes and paths may be texts, and small arrays may be boxes or attributes."""
-    sides = sorted(getattr(value, "shape", ()))[-2:]
-    is_small = min(sides, default=_SMALLEST_SIDE) < _SMALLEST_SIDE
-    return looks_like_an_image(value) and not (is_small or isinstance(value, str | bytes))
+def _sureness(value: Any) -> int:
+    """From 0 for what is no image, to 4 for a picture."""
+    if isinstance(value, Image.Image) or is_undecoded(value):
+        return 4
+    if getattr(value, "ndim", 0) >= 2:  # A small array may be boxes or attributes.
+        return 4 if sorted(value.shape)[-2] >= _SMALLEST_SIDE else 3
+    if isinstance(value, bytes | bytearray | memoryview):
+        return 2 if len(value) >= _SMALLEST_FILE else 0
+    if isinstance(value, str | os.PathLike) and is_image(os.fspath(value)):
+        return 2 if os.path.isabs(value) or os.path.isfile(value) else 1
+    return 0
+
+
+def is_undecoded(value: Any) -> bool:
+    """Whether it is an image as Hugging Face stores it."""
+    return isinstance(value, dict) and value.keys() == {"bytes", "path"}
+
+
+def load_upright_on_white(path: str) -> Image.Image:
+    """The picture as `Catalog.open` shows it by default."""
+    try:
+        picture = upright_picture(probe(Path(path).read_bytes()))
+    except Unreadable as error:
+        raise OSError(str(error)) from error
+    if picture.mode == "RGBA":
+        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
+    return Image.fromarray(np.asarray(picture)[..., :3])  # Without the file's tags.
 
 
 def close_when_dropped(value: Any) -> None:
@@ -48,7 +72,7 @@ def close_when_dropped(value: Any) -> None:
 
 def as_file(value: Any) -> ImageFile:
     """Pixels are wrapped without compression, which costs about as much as copying them."""
-    if isinstance(value, dict) and looks_like_an_image(value):  # Hugging Face's undecoded image.
+    if is_undecoded(value):
         value = value["bytes"] or value["path"]
     if value is None:
         raise OSError("the data set gives None for it")
@@ -78,6 +102,14 @@ def _unread_file(picture: Any) -> bytes | None:
 
 
 def _from_picture(picture: Image.Image) -> bytes:
+    if "exif" in picture.info and picture.getexif().get(ExifTags.Base.Orientation) in range(2, 9):
+        if not isinstance(picture, OpenedPicture):
+            raise DataError(
+                "its picture still has an EXIF orientation, but may have been turned since it was "
+                "opened. If not, let the data set or image= give ImageOps.exif_transpose(picture). "
+                "If so, give np.asarray(picture)"
+            )
+        picture = ImageOps.exif_transpose(picture)
     if picture.mode == "F":
         return _from_array(np.asarray(picture), prefers_planes=False)
     if picture.mode.startswith("I"):
@@ -90,14 +122,7 @@ def _from_picture(picture: Image.Image) -> bytes:
         return _from_array(levels.astype(np.uint16), prefers_planes=False)
     has_alpha = picture.mode in ("RGBA", "RGBa", "LA", "PA") or "transparency" in picture.info
     mode = "RGBA" if has_alpha else "RGB"
-    plain = picture if picture.mode == mode else picture.convert(mode)
-    exif = picture.info.get("exif")
-    if not exif:
-        return _from_array(np.asarray(plain), prefers_planes=False)
-    # With its EXIF data, the decoders turn it upright as they would its own file.
-    file = io.BytesIO()
-    plain.save(file, "PNG", compress_level=0, exif=exif, icc_profile=None)
-    return file.getvalue()
+    return _from_array(np.asarray(picture.convert(mode)), prefers_planes=False)
 
 
 def _from_array(array: NDArray[Any], prefers_planes: bool) -> bytes:
