@@ -102,9 +102,10 @@ class Value:
         """A float32's bits, as an integer."""
         return self.wrap(self.builder.bitcast(self.raw, _vector(I32, self.lanes)))
 
-    def halves(self) -> "Value":
-        """Each 32-bit lane as two of 16 bits, in the order that they have in memory."""
-        return self.wrap(self.builder.bitcast(self.raw, _vector(I16, 2 * (self.lanes or 1))))
+    def view(self, kind: Any) -> "Value":
+        """This vector's bytes as integers of another width, as if stored and loaded again."""
+        lanes = (self.lanes or 1) * self.kind.width // kind.width
+        return self.wrap(self.builder.bitcast(self.raw, _vector(kind, lanes)))
 
     def shuffle(self, other: "Value", lanes: Sequence[int]) -> "Value":
         """Picks lanes from this vector followed by the other."""

@@ -6,14 +6,15 @@ out its own weights, so a new size costs no compiling and no time with the GIL.
 
 A filter is fast where it adds up whole vectors. So a *pass* takes a band of lines, turns it on its
 side, and filters it. What it writes is still on its side, and a second pass turns it upright again.
-
-Only `_copy` touches the picture and the row, and it keeps to the byte.
 """
 
 import struct
 from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
+import numpy as np
+
+from .._arrays import Bytes
 from .._compiler import (
     F64,
     I16,
@@ -32,7 +33,7 @@ from .._compiler import (
 Number = TypeVar("Number", int, Value)
 # How far a filter reads to each side, in pixels of the smaller image.
 _SUPPORT = {"antialias": 1, "bicubic": 2}
-_LANES = 32
+_LANES, _CACHE_LINE = 32, 64
 _MOST_BITS = 22
 # A table has an entry for each new pixel: its first old pixel, its number of pairs of weights, and
 # those weights.
@@ -48,21 +49,35 @@ class Axis(NamedTuple, Generic[Number]):
     shown: Number
 
 
-class Pass(NamedTuple, Generic[Number]):
-    """Resizes each line of some planes, and writes it as a column. A step is in bytes.
+class _Job(NamedTuple):
+    """What differs between pictures of one shape. A step is in bytes."""
 
-    The target gets a plane for each of the source's planes or interleaved channels.
+    picture: Value
+    picture_line_step: Value
+    planes: Value
+    plane_step: Value
+    line_step: Value
+    memory: Value
+
+
+class _Pass(NamedTuple):
+    """Resizes each line of some planes, and writes it as a column.
+
+    The target gets a plane for each of the source's planes or interleaved channels, or `copies` of
+    the only one.
     """
 
-    source: Number
-    source_plane_step: Number
-    source_line_step: Number
-    target: Number
-    target_plane_step: Number
-    target_line_step: Number
-    planes: Number
-    lines: Number
-    channels: Number
+    source: Value
+    source_plane_step: Value
+    source_line_step: Value
+    pixel_step: Value
+    target: Value
+    target_plane_step: Value
+    target_line_step: Value
+    planes: Value
+    lines: Value
+    channels: Value
+    copies: Value
 
 
 class _Room(NamedTuple, Generic[Number]):
@@ -86,42 +101,106 @@ class _Table(NamedTuple):
     span: Value
 
 
-_NUMBERS = len(Pass._fields) + len(Axis._fields)
-pack_passes = struct.Struct(f"{2 * _NUMBERS}q").pack
-"""Takes the numbers of the first `Pass` and its `Axis`, and then those of the second."""
+class Resize:
+    """The kernel for pictures of one shape. Several threads may call it at once.
+
+    Example:
+        down, across = Axis(375, 256, 0, 256), Axis(500, 341, 42, 256)
+        resize = Resize(compile_resize("bicubic"), "bicubic", down, across, channels=3)
+        resize(picture, planes)  # From [375, 500, 3] to [3, 256, 256].
+    """
+
+    def __init__(
+        self,
+        code: Callable[..., int],
+        resample: str,
+        down: Axis[int],
+        across: Axis[int],
+        channels: int,
+    ) -> None:
+        self._code = code
+        self._shape = struct.pack(f"{_SHAPE_NUMBERS}q", channels, *down, *across)
+        room = max(_room(resample, across, channels, 0).end, _room(resample, down, 1, 0).end)
+        self._memory_bytes = channels * across.shown * down.length + _LANES + room
+
+    def __call__(self, picture: Bytes, planes: Bytes) -> None:
+        if not picture[0].flags.c_contiguous:
+            picture = np.ascontiguousarray(picture)
+        memory = np.empty(self._memory_bytes, np.uint8)
+        source = (picture.ctypes.data, picture.strides[0])
+        target = (planes.ctypes.data, *planes.strides[:2])
+        self._code(self._shape, _pack_job(*source, *target, memory.ctypes.data))
 
 
-def room_bytes(resample: str, axis: Axis[int], channels: int) -> int:
-    return _room(resample, axis, channels, 0).end + _LANES
+_SHAPE_NUMBERS = 1 + 2 * len(Axis._fields)
+_pack_job = struct.Struct(f"{len(_Job._fields)}q").pack
 
 
 def compile_resize(resample: str) -> Callable[..., int]:
-    """Takes what `pack_passes` gives, and the address of enough `room_bytes` for either pass."""
     code = Function(arguments=2)
-    passes, memory = code.arguments
-    aligned = (memory + (_LANES - 1)) & -_LANES
-    with code.each(2 * _NUMBERS, _NUMBERS) as first:
-        numbers = [(passes + (first + n) * 8).load(I64) for n in range(_NUMBERS)]
-        job, axis = Pass(*numbers[: len(Pass._fields)]), Axis(*numbers[len(Pass._fields) :])
-        _run_pass(code, resample, job, axis, _room(resample, axis, job.channels, aligned))
-    return code.compile(passes)
+    shape, numbers = code.arguments
+    job = _Job(*((numbers + n * 8).load(I64) for n in range(len(_Job._fields))))
+    channels, *sizes = ((shape + n * 8).load(I64) for n in range(_SHAPE_NUMBERS))
+    down, across = Axis(*sizes[: len(Axis._fields)]), Axis(*sizes[len(Axis._fields) :])
+
+    one, height = channels.like(1), down.length
+    distinct = _distinct_channels(code, job, channels, height, across.length)
+    copies = one.like(3) // distinct
+    # Each is an address, a plane's step and a line's step.
+    picture = (job.picture, one.like(0), job.picture_line_step)
+    between = (job.memory, across.shown * height, height)
+    row = (job.planes, job.plane_step, job.line_step)
+    first = _Pass(*picture, channels, *between, one, height, distinct, one)
+    second = _Pass(*between, one, *row, distinct, across.shown, one, copies)
+
+    free = (job.memory + channels * across.shown * height + (_LANES - 1)) & -_LANES
+    with code.each(2) as turn:  # One copy of the code for both halves the time to compile.
+        work = _Pass(*(where(turn > 0, *pair) for pair in zip(second, first, strict=True)))
+        axis = Axis(*(where(turn > 0, *pair) for pair in zip(down, across, strict=True)))
+        _run_pass(code, resample, work, axis, _room(resample, axis, work.pixel_step, free))
+    return code.compile(one)
+
+
+def _distinct_channels(
+    code: Function, job: _Job, channels: Value, height: Value, width: Value
+) -> Value:
+    """1 if the picture is grey, even if it has three channels, as saved sketches often do."""
+    pixels = (_LANES + 1) // 3
+    is_checked = (channels > 1) & (width > pixels - 1)
+    distinct = code.variable(1)
+    distinct.store(where(is_checked, 1, channels))
+    with code.when(is_checked), code.each(height) as y:
+        line = job.picture + y * job.picture_line_step
+
+        def add_strip(differences: Value, strip: Value) -> Value:
+            start = line + minimum(strip * pixels, width - pixels) * 3
+            return differences | (start.load(U8, _LANES) - (start + 1).load(U8, _LANES))
+
+        with code.when(channels > distinct.load(I64)):
+            none = y.like(0).to(U8).spread(_LANES)
+            differences = code.fold((width + (pixels - 1)) // pixels, none, add_strip)
+            within_pixels = differences & (255, 255, 0)
+            distinct.store(where(within_pixels.to(I16).sum() > 0, 3, y.like(1)))
+    return distinct.load(I64)
 
 
 def _run_pass(
-    code: Function, resample: str, job: Pass[Value], axis: Axis[Value], room: _Room[Value]
+    code: Function, resample: str, work: _Pass, axis: Axis[Value], room: _Room[Value]
 ) -> None:
     table = _weigh(code, resample, axis, room.table, room.totals)
-    lines = minimum(job.lines, _LANES)
-    with code.each(job.planes) as plane, code.each(job.lines, _LANES) as start:
-        top = minimum(start, job.lines - lines)  # The last band overlaps the one before.
-        band = job.source + plane * job.source_plane_step + top * job.source_line_step
-        band += table.first * job.channels
-        _turn(code, room, band, job.source_line_step, lines, table.span * job.channels)
-        with code.each(axis.shown) as x, code.each(job.channels) as channel:
+    lines = minimum(work.lines, _LANES)
+    with code.each(work.planes) as plane, code.each(work.lines, _LANES) as start:
+        top = minimum(start, work.lines - lines)  # The last band overlaps the one before.
+        band = work.source + plane * work.source_plane_step + top * work.source_line_step
+        band += table.first * work.pixel_step
+        _turn(code, room, band, work.source_line_step, lines, table.span * work.pixel_step)
+        with code.each(work.channels) as channel, code.each(axis.shown) as x:
             columns = room.turned + channel * _LANES
-            room.tile.store(_filtered(code, table, x, columns, job.channels * _LANES))
-            target = job.target + (plane + channel) * job.target_plane_step
-            _copy(code, target + x * job.target_line_step + top, room.tile, lines)
+            levels = _filtered(code, table, x, columns, work.pixel_step * _LANES)
+            target = work.target + (plane + channel) * work.target_plane_step
+            target += x * work.target_line_step + top
+            with code.each(work.copies) as copy:
+                _store(code, target + copy * work.target_plane_step, levels, lines, room.tile)
 
 
 def _room(resample: str, axis: Axis[Number], channels: Number, tile: Number) -> _Room[Number]:
@@ -193,37 +272,56 @@ def _weigh(code: Function, resample: str, axis: Axis[Value], table: Value, total
 
 
 def _filtered(code: Function, table: _Table, place: Value, lines: Value, step: Value) -> Value:
-    """One vector of a new line, from old ones that lie `step` bytes apart."""
+    """One vector of a new line, from old ones that lie `step` bytes apart.
+
+    Bytes are read in twos, and the low and the high ones summed apart. That takes few shuffles.
+    """
     entry = table.address + place * table.entry_bytes
     first = lines + entry.load(I64) * step
-    in_turn = [lane + side for lane in range(_LANES) for side in (0, _LANES)]
+    words = _LANES // 2
+    # x86 interleaves within each half of a vector. Swapping these quarters twice undoes it.
+    swapped = [*range(4), *range(8, 12), *range(4, 8), *range(12, 16)]
+    in_turn = [word + side for word in swapped for side in (0, words)]
 
     def add_pair(sums: Value, pair: Value) -> Value:
         upper = first + pair * (step * 2)
-        levels = upper.load(U8, _LANES).shuffle((upper + step).load(U8, _LANES), in_turn)
-        weights = (entry + _WEIGHTS + pair * 4).load(I32).spread(_LANES).halves()
-        return sums + dot_pairs(levels.to(I16), weights)
+        both = upper.load(I16, words).shuffle((upper + step).load(I16, words), in_turn)
+        levels = (both & 255).shuffle(both >> 8, range(2 * _LANES))
+        weights = (entry + _WEIGHTS + pair * 4).load(I32).spread(_LANES).view(I16)
+        return sums + dot_pairs(levels, weights)
 
     half = table.bits.like(1) << (table.bits - 1)
     sums = code.fold((entry + _PAIRS).load(I64), half.spread(_LANES), add_pair)
-    return clamp(sums.signed_shift(table.bits), 0, 255).to(U8)
+    wide = clamp(sums.signed_shift(table.bits), -0x8000, 0x7FFF).to(I16)
+    levels = clamp(wide, 0, 255)
+    low = levels.shuffle(levels, swapped)
+    high = levels.shuffle(levels, [words + word for word in swapped])
+    return (low | (high << 8)).view(U8)
 
 
 def _turn(
     code: Function, room: _Room[Value], band: Value, step: Value, lines: Value, width: Value
 ) -> None:
-    """Writes a band to `room.turned`, one square tile at a time."""
-    half, columns = _LANES // 2, minimum(width, _LANES)
-    with code.each(width, _LANES) as start:
+    """Writes a band to `room.turned`, in strips of half a vector's width."""
+    half = _LANES // 2
+    columns = minimum(width, half)
+    is_small = columns.like(half * _LANES) > columns * lines
+    with code.each(width, half) as start:
         left = minimum(start, width - columns)
-        with code.each(lines) as y:
+        # A whole strip would reach outside the picture, so a copy stands in for it.
+        with code.when(is_small), code.each(lines) as y:
             _copy(code, room.tile + y * _LANES, band + y * step + left, columns)
-        with code.each(_LANES, half) as x:
-            tile, turned = room.tile + x, room.turned + (left + x) * _LANES
-            parts = [(tile + y * _LANES).load(U8, half) for y in range(_LANES)]
-            squares = [parts[y].shuffle(parts[y + half], range(_LANES)) for y in range(half)]
-            for n, column in enumerate(_transposed(squares)):
-                (turned + n * _LANES).store(column)
+        strip, stride = where(is_small, room.tile, band + left), where(is_small, _LANES, step)
+        parts = []
+        for _ in range(_LANES):
+            parts.append(strip.load(U8, half))
+            strip += stride
+        squares = [parts[y].shuffle(parts[y + half], range(_LANES)) for y in range(half)]
+        for n, column in enumerate(_transposed(squares)):
+            (room.turned + (left + n) * _LANES).store(column)
+        # The processor cannot foresee so many lines at once. This fetches the next band in order.
+        for n in range(0, half * _LANES, _CACHE_LINE):
+            (band + (step + start) * _LANES + n).prefetch()
 
 
 def _transposed(lines: Sequence[Value]) -> Sequence[Value]:
@@ -235,9 +333,14 @@ def _transposed(lines: Sequence[Value]) -> Sequence[Value]:
     return lines
 
 
+def _store(code: Function, target: Value, levels: Value, count: Value, spare: Value) -> None:
+    """Writes the first `count` lanes."""
+    is_short = count.like(_LANES) > count
+    where(is_short, spare, target).store(levels)
+    with code.when(is_short):
+        _copy(code, target, spare, count)
+
+
 def _copy(code: Function, target: Value, source: Value, count: Value) -> None:
-    """Up to one vector."""
-    with code.when(count > _LANES - 1):
-        target.store(source.load(U8, _LANES))
-    with code.when(count.like(_LANES) > count), code.each(count) as at:
+    with code.each(count) as at:
         (target + at).store((source + at).load(U8))

@@ -13,7 +13,7 @@ from PIL import Image
 from .._arrays import Bytes
 from .._errors import warn
 from .._runtime.locks import Lock
-from .antialias import Axis, compile_resize, pack_passes, room_bytes
+from .antialias import Axis, Resize, compile_resize
 from .row_format import Placement, RowFormat
 
 FILTERS = {
@@ -33,11 +33,8 @@ class _Plan(NamedTuple):
 
     placement: Placement
     is_sliver: bool
-    code: Callable[..., int] | None
-    """The kernel, if it is to do the work."""
-    down: Axis[int]
-    across: Axis[int]
-    room: int
+    kernel: Resize | None
+    """`None` where a library does the work."""
 
 
 class Resizer:
@@ -59,8 +56,8 @@ class Resizer:
     def write(self, row: Bytes, picture: Bytes) -> None:
         """Resizes a picture, or a view of a part of one, and crops or pads it."""
         plan = self._plan_for(*picture.shape)
-        if plan.code:
-            _run(plan, plan.code, picture, self._inside_padding(row, plan.placement))
+        if plan.kernel:
+            plan.kernel(picture, self._inside_padding(row, plan.placement))
             return
         if picture.shape[2] == 1:
             picture = picture.repeat(3, axis=2)
@@ -92,15 +89,16 @@ class Resizer:
 def _plan(row_format: RowFormat, height: int, width: int, channels: int) -> _Plan:
     resample, placement = row_format.resample, row_format.place(height, width)
     is_sliver = row_format.is_sliver(height, width)
-    down = _axis(height, placement.height, placement.top, row_format.height)
-    across = _axis(width, placement.width, placement.left, row_format.width)
     changes = (height, width) != placement[:2]
     if is_sliver or not changes or not _goes_across_first(resample, height, width, placement):
-        return _Plan(placement, is_sliver, None, down, across, 0)
+        return _Plan(placement, is_sliver, None)
     with _COMPILING:
         code = _kernel(resample)
-    room = max(room_bytes(resample, across, channels), room_bytes(resample, down, 1))
-    return _Plan(placement, is_sliver, code, down, across, room)
+    if code is None:
+        return _Plan(placement, is_sliver, None)
+    down = _axis(height, placement.height, placement.top, row_format.height)
+    across = _axis(width, placement.width, placement.left, row_format.width)
+    return _Plan(placement, is_sliver, Resize(code, resample, down, across, channels))
 
 
 def _axis(length: int, resized: int, start: int, side: int) -> Axis[int]:
@@ -126,25 +124,6 @@ def _kernel(resample: str) -> Callable[..., int] | None:
         return None
 
 
-def _run(plan: _Plan, code: Callable[..., int], picture: Bytes, planes: Bytes) -> None:
-    height, _, channels = picture.shape
-    if not picture[0].flags.c_contiguous:
-        picture = np.ascontiguousarray(picture)
-    shown, (plane_step, line_step, _) = plan.across.shown, planes.strides
-    memory = np.empty(plan.room + channels * shown * height, np.uint8)
-    room = memory.ctypes.data
-    # Each is an address, a plane's step and a line's step.
-    source = (picture.ctypes.data, 0, picture.strides[0])
-    between = (room + plan.room, shown * height, height)
-    target = (planes.ctypes.data, plane_step, line_step)
-    # A `Pass` and its `Axis`, as plain tuples, which are quicker to make.
-    across = (*source, *between, 1, height, channels, *plan.across)
-    down = (*between, *target, channels, shown, 1, *plan.down)
-    code(pack_passes(*across, *down), room)
-    if channels == 1:
-        planes[1:] = planes[0]
-
-
 def _resize(picture: Bytes, resample: str, placement: Placement) -> Bytes:
     size = (placement.width, placement.height)
     if resample == "linear":
@@ -155,7 +134,7 @@ def _resize(picture: Bytes, resample: str, placement: Placement) -> Bytes:
     mode = "bicubic" if resample == "bicubic" else "bilinear"
     batch = torch.from_numpy(picture.copy()[None]).permute(0, 3, 1, 2)
     resized = torch.nn.functional.interpolate(batch, placement[:2], mode=mode, antialias=True)
-    return resized.numpy()[0].transpose(1, 2, 0)
+    return cast(Bytes, resized.numpy()[0].transpose(1, 2, 0))
 
 
 def _resize_sliver(
