@@ -17,6 +17,7 @@ SUITES = (
     *("compat", "loaders", "warm", "sweep", "cold", "uncached", "augment", "features", "encoder"),
     *("drawing", "trainer", "disk", "scale", "sources", "service", "crowd", "launch"),
     *("packed", "original", "replicas", "second_run", "gil"),
+    "records",
 )
 ON_REQUEST = ("beyond_memory", "cuda")
 

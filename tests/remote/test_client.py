@@ -238,7 +238,7 @@ def test_a_sound_reply_to_another_request_is_refused(meddler):
     remote = connect_through(meddler, retry_for=0)
     meddler.change = reversed_items
     with pytest.raises(rg.ServiceError, match="other images than were asked for"):
-        make(remote, rg.Game(sender="photo", distractors="batch"), games=1).batch(0)
+        remote.load(rg.Pixels(32), [0], device="cpu")
 
 
 def test_a_refusal_waits_for_a_replica_that_is_only_busy(meddler, paired_root, catalog, tmp_path):
