@@ -112,8 +112,8 @@ class Pixels:
         """A pretrained model's preprocessing. A step that it cannot reproduce is an error.
 
         Args:
-            config: Hugging Face's `preprocessor_config.json`, or timm's or OpenCLIP's
-                configuration: as a mapping, a file, or the folder that holds it.
+            config: The configuration of a Hugging Face processor, or timm's or OpenCLIP's: as a
+                mapping, a file, or the folder that holds it.
             overrides: Other options, such as `dtype`.
         """
         options = options_of(config) | overrides

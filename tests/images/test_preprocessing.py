@@ -66,6 +66,9 @@ TIMM = {"input_size": [3, 224, 224], "interpolation": "bicubic", "crop_pct": 0.9
 CUT = {"size": 224, "resample": "bicubic", "fit": "crop", "center": "floor"}
 DINO = {"image_processor_type": "BitImageProcessor", "size": {"shortest_edge": 256}, **HUGGING_FACE}
 
+CROP = {"do_center_crop": True, "crop_size": 224}
+UNNAMED = {"size": 224, "crop_size": 224, "resample": 3, **HUGGING_FACE}
+
 
 def named(kind, **config):
     return {"feature_extractor_type": f"{kind}FeatureExtractor", **HUGGING_FACE, **config}
@@ -77,10 +80,11 @@ def named(kind, **config):
         (DINO, {**CUT, "resize": 256}),
         (DINO | {"do_pad": None, "do_rescale": False}, {**CUT, "resize": 256, "max_value": 255}),
         (named("CLIP", size=224, crop_size=224), CUT),
-        (
-            {"size": 224, "crop_size": 224, "do_center_crop": True, "resample": 3, **HUGGING_FACE},
-            CUT,
-        ),
+        (UNNAMED | {"size": {"shortest_edge": 224}, "do_center_crop": True}, CUT),
+        (named("Siglip"), {"size": 224, "resample": "bicubic"}),
+        (named("ConvNext", size=256, **CROP), {**CUT, "resize": 292}),
+        (named("ConvNext", size=400, **CROP), {**CUT, "resize": (400, 400)}),
+        (DINO | {"do_rescale": None}, {**CUT, "resize": 256, "max_value": 255}),
         (named("ViT", size=96), {"size": 96}),
         (
             named("ViT", size={"height": 8, "width": 9}, resample=0),
@@ -118,6 +122,12 @@ def test_configurations_give_their_own_steps(config, options, tmp_path):
         (DINO | {"size": {"shortest_edge": 800, "longest_edge": 1333}}, "longest_edge"),
         (DINO | {"size": 200}, "too small to cut"),
         (DINO | {"resample": 4}, "the filter must be"),
+        (DINO | {"image_mean": None}, "lacks 'image_mean'"),
+        (UNNAMED | CROP, "a square or a shorter side"),
+        (UNNAMED | {"size": [256, 256]}, "whether to crop"),
+        (UNNAMED | {"model_type": "levit"}, "that of 'levit' is not known"),
+        (named("ConvNext", size=200, **CROP), "cannot be cut from 200"),
+        (named("ConvNext", size=255, **CROP), "off centre"),
         (named("Detr"), "DetrFeatureExtractor has steps of its own"),
         (TIMM | {"crop_mode": "border"}, "crop_mode='border'"),
         ({"architectures": ["Dinov2Model"]}, "pass the preprocessor_config.json"),
@@ -151,13 +161,32 @@ def test_a_service_tells_a_resized_crop_from_a_plain_one(paired_root, catalog):
 
 def test_a_file_without_a_processors_name_takes_its_models(tmp_path):
     (path := tmp_path / "preprocessor_config.json").write_text(
-        json.dumps({"size": 8, **HUGGING_FACE})
+        json.dumps({"size": [8, 8], **HUGGING_FACE})
     )
     with pytest.raises(rg.OptionError, match="neither a filter nor a processor"):
         rg.Pixels.from_config(path)
     assert rg.Pixels.from_config(path, resample="bicubic").resample == "bicubic"
     (tmp_path / "config.json").write_text('{"model_type": "vit"}')
     assert rg.Pixels.from_config(path) == rg.Pixels(8, **COLORS)
+
+
+@pytest.mark.parametrize(("model", "resize"), [("resnet", 256), ("dinov2", None)])
+def test_a_models_type_tells_its_processor(tmp_path, model, resize):
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(UNNAMED))
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": model}))
+    assert rg.Pixels.from_config(tmp_path) == rg.Pixels(**CUT, **COLORS, resize=resize)
+
+
+def test_a_whole_processors_file_comes_first_if_it_tells_of_images(tmp_path):
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(named("ViT", size=8)))
+    for settings, size in [({"image_processor": DINO}, 224), ({"patch_size": 14}, 8)]:
+        (tmp_path / "processor_config.json").write_text(json.dumps(settings))
+        assert rg.Pixels.from_config(tmp_path).size == (size, size)
+
+
+def test_null_turns_a_step_off():
+    pixels = rg.Pixels.from_config(DINO | {"do_normalize": None})
+    assert pixels == rg.Pixels(**CUT, resize=256)
 
 
 def test_resize_needs_a_crop():

@@ -5,7 +5,6 @@ import math
 import os
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,13 @@ from .._text import PathLike, read_lines
 
 Options = dict[str, Any]
 
-_FILES = ("preprocessor_config.json", "open_clip_config.json", "config.json")
+# A folder is read by the first of these that it has. transformers looks in the same order.
+_FILES = (
+    "processor_config.json",
+    "preprocessor_config.json",
+    "open_clip_config.json",
+    "config.json",
+)
 # Configurations give a filter by Pillow's number for it, or by name.
 _FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
 _FILTER_NAMES = ("bilinear", "nearest", "lanczos", "bicubic")
@@ -26,18 +31,33 @@ _CLIP_COLORS = {
 # timm and OpenCLIP drop alpha. Hugging Face lays an image on white, which is our default.
 _DROP_ALPHA = {"background": None}
 _HALVES = {"image_mean": 0.5, "image_std": 0.5}
-_CLIP = {**_CLIP_COLORS, "size": 224, "crop_size": 224, "do_center_crop": True, "is_square": False}
+_STEPS = {"do_resize": True, "do_rescale": True, "rescale_factor": 1 / 255, "do_normalize": True}
+_SQUARE = {"default_to_square": True, "resample": 3}
+_SHORTER_SIDE = {"default_to_square": False, "resample": 3}
+_CLIP = {**_SHORTER_SIDE, **_CLIP_COLORS, "size": 224, "crop_size": 224, "do_center_crop": True}
 # Hugging Face's processors that only resize, crop and scale, with what a file may leave out.
 _PROCESSORS: dict[str, Options] = {
-    "Beit": {**_HALVES, "size": 224, "crop_size": 224},
+    "Beit": {**_SQUARE, **_HALVES, "size": 224, "crop_size": 224},
     "Bit": _CLIP,
-    "Blip": {**_CLIP_COLORS, "size": 384},
+    "Blip": {**_SQUARE, **_CLIP_COLORS, "size": 384},
     "CLIP": _CLIP,
-    "ConvNext": {**_HALVES, "size": 384, "crop_pct": 0.875, "is_square": False},
-    "DeiT": {**_HALVES, "size": 256, "crop_size": 224, "do_center_crop": True},
-    "Siglip": {**_HALVES, "size": 224, "is_square": False},
-    "ViT": {**_HALVES, "size": 224, "resample": 2},
+    "ConvNext": {**_SHORTER_SIDE, **_HALVES, "size": 384, "crop_pct": 0.875},
+    "DeiT": {**_SQUARE, **_HALVES, "size": 256, "crop_size": 224, "do_center_crop": True},
+    "Siglip": {**_SHORTER_SIDE, **_HALVES, "size": (224, 224)},
+    "ViT": {**_SQUARE, **_HALVES, "size": 224, "resample": 2},
 }
+# Older files name no processor. Hugging Face then picks one by the model's type.
+_MODEL_TYPES = {
+    "Beit": "beit data2vec-vision",
+    "Bit": "bit dinov2 focalnet hiera",
+    "Blip": "blip blip-2 instructblip",
+    "CLIP": "aimv2 altclip clip git groupvit metaclip_2 xclip",
+    "ConvNext": "convnext convnextv2 cvt regnet resnet",
+    "DeiT": "deit",
+    "Siglip": "paligemma siglip",
+    "ViT": "clipseg dinat ijepa swiftformer swin swinv2 vit vit_mae vit_msn",
+}
+_CONVNEXT_STRETCHES_FROM = 384
 _UNDERSTOOD = re.compile(
     "size|crop_size|default_to_square|resample|rescale_factor|image_mean|image_std"
     "|do_(resize|center_crop|rescale|normalize|convert_rgb)|data_format"
@@ -62,17 +82,29 @@ def options_of(config: Mapping[str, Any] | PathLike) -> Options:
 
 def _read(path: Path) -> tuple[str, Any]:
     if path.is_dir():
-        path = next((path / name for name in _FILES if (path / name).exists()), path / _FILES[0])
+        path = next(filter(_describes_images, (path / name for name in _FILES)), path / _FILES[1])
+    config = _json(path)
+    beside = path.with_name("config.json")
+    if path.name in _FILES[:2] and isinstance(config, dict) and beside.exists():
+        config = config.get("image_processor", config)
+        model = _json(beside)
+        if isinstance(config, dict) and isinstance(model, dict) and not _processor_name(config):
+            config |= {name: model.get(name) for name in ("model_type", "image_processor_type")}
+    return str(path), config
+
+
+def _describes_images(path: Path) -> bool:
+    if path.name == _FILES[0] and path.exists():  # Before transformers 5, it held other settings.
+        config = _json(path)
+        return isinstance(config, dict) and "image_processor" in config
+    return path.exists()
+
+
+def _json(path: Path) -> Any:
     try:
-        config = json.loads("\n".join(read_lines(path)))
+        return json.loads("\n".join(read_lines(path)))
     except (ValueError, RecursionError) as error:
         raise DataError(f"{path} is not JSON: {error}") from None
-    beside = path.with_name("config.json")
-    if path.name == _FILES[0] and beside.exists():
-        # Older files name no processor. Hugging Face then picks one by the model's type.
-        with suppress(TypeError, KeyError):
-            config = {"model_type": _read(beside)[1]["model_type"]} | config
-    return str(path), config
 
 
 def _options(config: Mapping[str, Any]) -> Options:
@@ -85,7 +117,7 @@ def _options(config: Mapping[str, Any]) -> Options:
     if "input_size" in timm:
         return _timm(timm)
     if "architectures" in config:
-        raise ValueError(f"it describes a model: pass the {_FILES[0]} beside it")
+        raise ValueError(f"it describes a model: pass the {_FILES[1]} beside it")
     return _hugging_face(config.get("image_processor", config))
 
 
@@ -114,38 +146,79 @@ def _open_clip(config: Mapping[str, Any]) -> Options:
 
 
 def _hugging_face(given: Mapping[str, Any]) -> Options:
-    named = given.get("image_processor_type") or given.get("feature_extractor_type") or ""
-    kind = re.sub("(ImageProcessor|FeatureExtractor)(Fast|Pil)?$", "", named)
-    kind = kind or next((k for k in _PROCESSORS if k.lower() == given.get("model_type")), "")
-    if kind and kind not in _PROCESSORS:
-        raise ValueError(f"{named} has steps of its own. These are known: {some(_PROCESSORS, 20)}")
-    usual = _PROCESSORS.get(kind, {"is_square": not given.get("do_center_crop")})
-    config = usual | {name: value for name, value in given.items() if value is not None}
+    kind = _processor(given)
+    usual = _STEPS | _PROCESSORS.get(kind, {})
     steps = [n for n in given if given[n] and n not in usual and not _UNDERSTOOD.fullmatch(n)]
     if steps:
         raise ValueError(f"{some(steps)} cannot be applied")
-    if not config.get("do_resize", True):
-        raise ValueError("with do_resize=False, images keep their own sizes")
+    # A null does not stand for the usual value: it turns a step off, or leaves it without a value.
+    config = {name: value for name, value in {**usual, **given}.items() if value is not None}
+    if not config.get("do_resize"):
+        raise ValueError("without do_resize, images keep their own sizes")
+    if not kind:
+        _require_one_reading(given)
 
-    is_square = bool(config.get("default_to_square", config.get("is_square", True)))
-    resized = _size(config["size"], is_square)
-    size = _size(config["crop_size"], True) if config.get("do_center_crop") else resized
-    if kind == "ConvNext" and isinstance(resized, int) and resized == size:
-        size = [resized, resized]
-        resized = int(resized / config["crop_pct"]) if resized < 384 else size
-    if isinstance(size, int):
-        raise ValueError("without do_center_crop, shortest_edge leaves each image its own shape")
-
-    options = _fitting(resized, size) | {"resample": None}
-    if kind or "resample" in config:
-        options |= _filter(config.get("resample", 3))
+    options = _convnext_fitting(config) if kind == "ConvNext" else _usual_fitting(config)
     if "fit" in options:
         options["center"] = "floor"
-    factor = config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1
+    options |= _filter(config["resample"]) if "resample" in config else {"resample": None}
+    factor = config["rescale_factor"] if config.get("do_rescale") else 1
     options["max_value"] = round(255 * factor, 12)
-    if config.get("do_normalize", True):
+    if config.get("do_normalize"):
         options |= {"mean": config["image_mean"], "std": config["image_std"]}
     return options
+
+
+def _processor_name(config: Mapping[str, Any]) -> str:
+    return config.get("image_processor_type") or config.get("feature_extractor_type") or ""
+
+
+def _processor(config: Mapping[str, Any]) -> str:
+    """A key of `_PROCESSORS`, or nothing if neither a processor nor a model is named."""
+    named, model = _processor_name(config), config.get("model_type")
+    if named:
+        kind = re.sub("(ImageProcessor|FeatureExtractor)(Fast|Pil)?$", "", named)
+        if kind not in _PROCESSORS:
+            raise ValueError(f"{named} has steps of its own. Known are {some(_PROCESSORS, 20)}")
+        return kind
+    for kind, models in _MODEL_TYPES.items():
+        if model in models.split():
+            return kind
+    if model:
+        raise ValueError(f"it has no image_processor_type, and that of {model!r} is not known")
+    return ""
+
+
+def _require_one_reading(given: Mapping[str, Any]) -> None:
+    """Refuses what one processor would read differently from another."""
+    way_out = "Pass the model's folder, or add its image_processor_type"
+    if isinstance(given["size"], int) and "default_to_square" not in given:
+        raise ValueError(f"a size of {given['size']} may be a square or a shorter side. {way_out}")
+    if given.get("crop_size") and "do_center_crop" not in given:
+        raise ValueError(f"it has a crop_size, but does not say whether to crop. {way_out}")
+
+
+def _usual_fitting(config: Mapping[str, Any]) -> Options:
+    resized = _size(config["size"], bool(config.get("default_to_square")))
+    size = _size(config["crop_size"], True) if config.get("do_center_crop") else resized
+    if isinstance(size, int):
+        raise ValueError("without do_center_crop, shortest_edge leaves each image its own shape")
+    return _fitting(resized, size)
+
+
+def _convnext_fitting(config: Mapping[str, Any]) -> Options:
+    """Its resizing already gives a square, which `do_center_crop` then cuts once more."""
+    side = _size(config["size"], bool(config.get("default_to_square")))
+    if not isinstance(side, int):
+        raise ValueError("ConvNeXt's size must be a shortest_edge")
+    size = _size(config["crop_size"], True) if config.get("do_center_crop") else [side, side]
+    if isinstance(size, int) or max(size) > side:
+        raise ValueError(f"a crop_size of {size} cannot be cut from {side} pixels")
+    if side >= _CONVNEXT_STRETCHES_FROM:
+        return _fitting([side, side], size)
+    if any((side - length) % 2 for length in size):  # Each cut rounds down by itself.
+        raise ValueError(f"cutting to {side} and then to {size} leaves some images off centre")
+    return _fitting(int(side / config["crop_pct"]), size)
 
 
 def _size(given: Any, is_square: bool) -> int | list[int]:
