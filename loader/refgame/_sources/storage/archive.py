@@ -51,9 +51,6 @@ class Archive(ABC, Generic[Member]):
         """What the user should be warned of."""
 
     @abstractmethod
-    def size(self, name: str) -> int: ...
-
-    @abstractmethod
     def contents(self, name: str, keep: Keep) -> Blob:
         """A member's bytes. Raises `OSError`."""
 

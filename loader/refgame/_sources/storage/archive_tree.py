@@ -10,6 +10,7 @@ from typing import IO, Any, TypeVar
 
 from ..._errors import DataError
 from ..._runtime.locks import Lock
+from ..._runtime.per_process import PerProcess
 from ..._runtime.stamps import Stamp
 from .archive import SUFFIX, Archive, is_tar
 from .blob import Blob
@@ -38,7 +39,7 @@ class ArchiveTree(Tree):
         self.aliases = aliases or {}
         self._is_remote = base.reads_at_once > 1
         self._allowance = Allowance()
-        self._scratch: dict[int, Scratch] = {}
+        self._scratch = PerProcess(Scratch)
         self._is_file: dict[str, bool] = {}
         """For each path that is named like an archive, as a folder may be too."""
         self._made: dict[tuple[str, str], tuple[Stamp, Any]] = {}
@@ -53,7 +54,8 @@ class ArchiveTree(Tree):
         return self.archive(holder).kind(name) if holder else self.base.kind(path)
 
     def entries(self, folder: str) -> list[tuple[str, Kind]]:
-        holder, name = self._split(self.describe(folder) + "/")
+        folder = self.describe(folder)
+        holder, name = self._split(folder + "/")
         if not holder:
             return self.base.entries(folder)
         found = self.archive(holder).folders.get(name.rstrip("/"))
@@ -78,7 +80,7 @@ class ArchiveTree(Tree):
             return self.base.read(path)
         before = self.stamp(path)
         archive = self._holding(holder, name)
-        if archive.size(name) > _MOST_MEMBER_BYTES:
+        if archive.members[name].size > _MOST_MEMBER_BYTES:
             raise OSError("it is larger than the limit of 2 GiB for an image in an archive")
         data = archive.read(name)
         if self.stamp(path) != before:
@@ -93,6 +95,7 @@ class ArchiveTree(Tree):
         return self._contents(path).read(offset, size), self.stamp(path)
 
     def describe(self, path: str) -> str:
+        path = _with_slashes(path)
         if not self.aliases:
             return path
         folder = path
@@ -103,10 +106,10 @@ class ArchiveTree(Tree):
         return path
 
     def resolve(self, folder: str, written: str) -> str:
-        return self.base.resolve(folder, written)
+        return _with_slashes(self.base.resolve(_with_slashes(folder), written))
 
     def common_folder(self, paths: Sequence[str]) -> str:
-        return self.base.common_folder(paths)
+        return _with_slashes(self.base.common_folder(list(map(_with_slashes, paths))))
 
     def identity(self, folder: str) -> Hashable:
         return folder if self._is_in_archive(folder) else self.base.identity(folder)
@@ -118,12 +121,13 @@ class ArchiveTree(Tree):
         return self.base.location(path)
 
     def require_present(self, root: str) -> None:
-        stored = self._on_base(root + "/")
+        stored = self._on_base(_with_slashes(root) + "/")
         is_folder = stored.endswith("/")
         self.base.require_present(root if is_folder else os.path.dirname(stored))
 
     def archive(self, path: str) -> Archive[Any]:
         """The index of the archive at a path, which is made once."""
+        path = _with_slashes(path)
 
         def index() -> Archive[Any]:
             if self._depth(path) > _MOST_NESTING:
@@ -193,9 +197,8 @@ class ArchiveTree(Tree):
             return self._once(
                 "stored", path, lambda: self._holding(holder, name).contents(name, keep)
             )
-        size = self.base.stamp(path).size
-        if size < 0:
-            self.base.open(path).close()  # Raises with the reason why it is missing.
+        with self.base.open(path) as file:
+            size = file.seek(0, os.SEEK_END)
         return Blob(size, lambda offset, count: self.base.read_range(path, offset, count)[0])
 
     def _contents(self, path: str) -> Blob:
@@ -211,19 +214,12 @@ class ArchiveTree(Tree):
             return self._keep(chunks, path)
         # Listing a tar file reads all of it, so a remote one is downloaded once, if there is room.
         is_remote_tar = is_outermost and self._is_remote and is_tar(path)
-        if is_remote_tar and blob.size < self._own_scratch().room // 2:
+        if is_remote_tar and blob.size < self._scratch.get().room // 2:
             return self._keep(blob.chunks(_COPY_BYTES), path)
         return blob
 
     def _keep(self, chunks: Iterator[bytes], path: str) -> Blob:
-        return self._own_scratch().keep(chunks, path)
-
-    def _own_scratch(self) -> Scratch:
-        """A forked child reads what its parent has extracted, but must not write there."""
-        process = os.getpid()
-        if process not in self._scratch:
-            self._scratch.setdefault(process, Scratch())  # Another thread may have been quicker.
-        return self._scratch[process]
+        return self._scratch.get().keep(chunks, path)
 
     def _once(self, what: str, path: str, make: Callable[[], _Value]) -> _Value:
         """Keeps what `make` gives, until the file changes."""
@@ -234,3 +230,8 @@ class ArchiveTree(Tree):
                 self._made[key] = stamp, make()
             value: _Value = self._made[key][1]
         return value
+
+
+def _with_slashes(path: str) -> str:
+    """Windows joins paths with backslashes, which neither archives nor buckets know."""
+    return path.replace(os.path.sep, "/")

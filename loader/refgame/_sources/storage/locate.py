@@ -29,7 +29,7 @@ def locate(root: PathLike, storage_options: Mapping[str, Any] | None) -> tuple[T
         if storage_options:
             raise OptionError("storage_options is for URLs, such as s3://bucket/folder, as a str")
         path = url["rest"] if url else os.path.expanduser(root)
-        return ArchiveTree(LocalTree()), os.path.abspath(path)
+        return ArchiveTree(LocalTree()), os.path.abspath(path).replace(os.path.sep, "/")
     scheme = url["scheme"].lower()
     rest = url["rest"].rstrip("/")
     if scheme in ("http", "https") or "::" in url[0]:

@@ -38,9 +38,6 @@ class Tar(Archive[_Member]):
             raise_if_passing(error, f"read {path}")
             raise DataError(f"cannot read {path} as a tar file: {error}") from error
 
-    def size(self, name: str) -> int:
-        return self.members[name].size
-
     def contents(self, name: str, keep: Keep) -> Blob:
         member = self.members[name]
         if member.pieces is None:

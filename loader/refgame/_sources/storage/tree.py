@@ -25,7 +25,8 @@ class Tree(ABC):
     """Named files in folders: on a disk, inside an archive, or in a bucket.
 
     Paths are whole, such as `/data/pets.zip/cat/1.jpg` or `s3://pets/cat/1.jpg`, so they also name
-    files in messages. `os.path`'s `join`, `split`, `dirname` and `basename` work on all of them.
+    files in messages. `os.path`'s `join`, `split`, `dirname` and `basename` work on all of them:
+    on Windows, a tree takes either separator and gives `/`.
     Several threads may call a tree at once, and it survives a fork and pickling.
     """
 

@@ -1,6 +1,6 @@
 """Lists the files under a folder."""
 
-import os
+import posixpath
 import re
 from collections.abc import Hashable, Iterator
 
@@ -19,7 +19,7 @@ _SKETCHY_VARIANT = re.compile(r"tx_\d{12}")
 
 def is_litter(name: str) -> bool:
     """Hidden files, and what archivers and file servers leave behind."""
-    return name.startswith(".") or name in _LITTER
+    return name.startswith(".") or name.endswith("_$folder$") or name in _LITTER
 
 
 def extension(name: str) -> str:
@@ -61,12 +61,12 @@ def _walk(
                     findings.account.litter += 1
                     continue
                 has_variant = True
-            inner = os.path.join(folder, name)
+            inner = posixpath.join(folder, name)
             yield from _walk(inner, f"{prefix}{name}/", above | {identity}, findings)
         elif kind == "file" or (kind == "dead link" and is_image(name)):
             yield prefix + name
         elif kind == "dead link":
-            findings.watch(os.path.join(folder, name))
+            findings.watch(posixpath.join(folder, name))
             findings.account.leave_out([prefix + name], "these links lead nowhere")
         else:  # A pipe or a device.
             findings.account.litter += 1

@@ -51,9 +51,6 @@ class Zip(Archive[_Member]):
         self._require_readable(files)
         self.index((name, self._member(name, info)) for name, info in files)
 
-    def size(self, name: str) -> int:
-        return self.members[name].size
-
     def read(self, name: str) -> bytes:
         return b"".join(self._chunks(self.members[name]))
 
