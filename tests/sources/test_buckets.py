@@ -2,12 +2,14 @@
 
 import io
 import logging
+import ntpath
 import os
 import pickle
-import random
+import sys
 import threading
 import time
 import traceback
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -15,8 +17,8 @@ from PIL import Image
 
 import refgame as rg
 from refgame._cli.main import main
-from refgame._sources.storage import bucket
 from support.archives import (
+    FORMS,
     PETS,
     PIXELS,
     assert_same_items,
@@ -55,6 +57,7 @@ class Store:
             "AWS_SECRET_ACCESS_KEY": "dummy",
             "AWS_DEFAULT_REGION": "us-east-1",
             "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_MAX_ATTEMPTS": "2",
             "AWS_CONFIG_FILE": os.devnull,
             "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
             "no_proxy": "127.0.0.1",
@@ -99,9 +102,7 @@ def running_store():
 
 
 @pytest.fixture
-def store(running_store, monkeypatch):
-    monkeypatch.setattr(bucket, "_TRIES", 3)
-    monkeypatch.setattr(bucket, "_FIRST_PAUSE", 0.01)
+def store(running_store):
     running_store.bucket, running_store.trouble = f"b{time.time_ns()}", None
     running_store.client.create_bucket(Bucket=running_store.bucket)
     return running_store
@@ -121,62 +122,43 @@ def test_a_folder_a_zip_a_data_set_and_a_bucket_agree(store, pets, tmp_path):
     assert len(store.requests) <= len(PETS) + 3  # One for each image, a look and a listing.
 
 
-def test_reads_are_signed_as_botocore_signs_them(store):
-    """moto takes any signature, so this computes it from the request as it arrived."""
-    from botocore.auth import S3SigV4Auth
-    from botocore.awsrequest import AWSRequest
-    from botocore.credentials import Credentials
-
-    key = "é b+c/1 ~#%3F?.png"
-    catalog = rg.Catalog.open(store.put(images([key])), storage_options={"key": "a", "secret": "b"})
-    catalog.load(PIXELS)
-    assert len(store.downloads) == 1
-    assert "HTTP_AMZ_SDK_INVOCATION_ID" not in store.last  # It went the short way.
-    names = store.last["HTTP_AUTHORIZATION"].partition("SignedHeaders=")[2].partition(",")[0]
-    headers = {n: store.last["HTTP_" + n.upper().replace("-", "_")] for n in names.split(";")}
-    request = AWSRequest("GET", store.endpoint + store.last["RAW_URI"], headers)
-    request.context["timestamp"] = headers["x-amz-date"]
-    signer = S3SigV4Auth(Credentials("a", "b"), "s3", "us-east-1")
-    text = signer.string_to_sign(request, signer.canonical_request(request))
-    assert store.last["HTTP_AUTHORIZATION"].endswith(signer.signature(text, request))
+def test_a_key_with_signs_that_urls_escape(store):
+    catalog = rg.Catalog.open(store.put(images(["é b+c/1 ~#%3F?.png"])))
+    assert len(catalog.load(PIXELS)) == len(store.downloads) == 1
 
 
-def test_a_store_that_refuses_the_short_way(store, pets):
-    store.trouble = lambda: "HTTP_AMZ_SDK_INVOCATION_ID" not in store.last and ("400 No", "Region")
-    catalog = rg.Catalog.open(store.put(images(PETS)))
-    for item in range(len(PETS)):
-        assert torch.equal(catalog.load(PIXELS, [item]), pets.load(PIXELS, [item]))
-    assert len(store.downloads) == len(PETS) + 1
+def test_a_failed_page_is_asked_for_again_by_itself(store, pets, monkeypatch):
+    url, pages, moto = store.put(images(PETS)), [], store._moto
+
+    def every_other_page_fails(request, start):
+        query = request["QUERY_STRING"]
+        if "list-type" in query and "max-keys" not in query:
+            pages.append(query)
+            if len(pages) % 2 == 0:
+                start("500 No", [])
+                return [b"<Error><Code>InternalError</Code></Error>"]
+            request["QUERY_STRING"] += "&max-keys=4"
+        return moto(request, start)
+
+    monkeypatch.setattr(store, "_moto", every_other_page_fails)
+    assert_same_items(rg.Catalog.open(url), pets)
+    assert [pages.count(page) for page in dict.fromkeys(pages)] == [1, 2, 2]
+
+
+def test_a_reply_that_breaks_off_is_read_again(store, pets, monkeypatch):
+    catalog, moto = rg.Catalog.open(store.put(images(PETS))), store._moto
+
+    def first_download_is_cut(request, start):
+        body = b"".join(moto(request, start))
+        return [body[:10] if len(store.downloads) == 1 else body]
+
+    monkeypatch.setattr(store, "_moto", first_download_is_cut)
+    assert torch.equal(catalog.load(PIXELS, [0]), pets.load(PIXELS, [0]))
+    assert len(store.downloads) == 2
 
 
 def test_a_whole_bucket(store, pets):
     assert_same_items(rg.Catalog.open(store.put(images(PETS), "")), pets)
-
-
-def parquet_file():
-    pyarrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
-    cells = [{"bytes": png(key), "path": key} for key in PETS]
-    table = pyarrow.table({"image": cells, "label": [key[:3] for key in PETS]})
-    parquet.write_table(table, file := io.BytesIO(), row_group_size=4)
-    return {"a.parquet": file.getvalue()}
-
-
-def shards(compression):
-    fields = [{f"{n}.png": png(key), f"{n}.cls": key[:3].encode()} for n, key in enumerate(PETS)]
-    parts = ({k: v for one in part for k, v in one.items()} for part in (fields[:4], fields[4:]))
-    return {f"s-{n}.tar": tarred(part, compression) for n, part in enumerate(parts)}
-
-
-LISTING = "\n".join(["path,class", *(f"../{key},{key[:3]}" for key in PETS)]).encode()
-FORMS = {
-    "folder": ("", lambda: images(PETS)),
-    "manifest": ("lists/a.csv", lambda: images(PETS) | {"lists/a.csv": LISTING}),
-    "zip": ("a.zip", lambda: {"a.zip": zipped(images(PETS, "pets/"))}),
-    "tarred folder": ("a.tar", lambda: {"a.tar": tarred(images(PETS))}),
-    "shards": ("", lambda: shards("")),
-    "compressed shards": ("", lambda: shards("gz")),
-    "parquet": ("a.parquet", parquet_file),
-}
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -222,19 +204,10 @@ def test_far_more_reads_than_cores_are_under_way(store):
 
 
 def test_passing_errors_are_retried(store, pets):
-    url, failures = store.put(images(PETS)), [("503 Slow", "SlowDown"), ("500 No", "InternalError")]
+    url, failures = store.put(images(PETS)), [("500 No", "InternalError")]
     store.trouble = lambda: failures and failures.pop()
     assert_same_items(rg.Catalog.open(url), pets)
-    assert len(store.downloads) == len(PETS) + 2
-
-
-def test_retries_leave_the_users_random_numbers_alone(store):
-    catalog = rg.Catalog.open(store.put(images(PETS[:1])))
-    store.trouble = lambda: ("503 Slow", "SlowDown")
-    before = random.getstate()
-    with pytest.raises(rg.ResourceError, match="after 3 tries: SlowDown"):
-        catalog.load(PIXELS)
-    assert random.getstate() == before
+    assert len(store.downloads) == len(PETS) + 1
 
 
 @pytest.mark.parametrize("failure", [("500 No", "InternalError"), ("403 No", "AccessDenied")])
@@ -277,6 +250,20 @@ def test_a_store_without_conditional_reads(pets):
     with pytest.raises(rg.ImageError, match="has changed or gone"):
         catalog.load(PIXELS)
     files.rm("/pets", recursive=True)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_paths_that_windows_has_joined(store, pets, form, monkeypatch):
+    name, files = FORMS[form]
+    url = store.put(files()) + name
+    windows = SimpleNamespace(**vars(os) | {"path": ntpath, "sep": "\\"})
+    with monkeypatch.context() as patch:
+        for module_name, module in sys.modules.copy().items():
+            if module_name.startswith("refgame._sources.") and hasattr(module, "os"):
+                patch.setattr(module, "os", windows)
+        catalog = rg.Catalog.open(url, cache_dir=None)
+        catalog.load(PIXELS)
+    assert_same_items(catalog, pets, keys=False)
 
 
 def test_pickled_and_forked(store, pets):

@@ -4,6 +4,7 @@ import io
 import tarfile
 import zipfile
 
+import pytest
 import torch
 
 import refgame as rg
@@ -59,3 +60,29 @@ def assert_same_items(catalog, expected, keys=True):
     for name in ("labels", "views", "instances"):
         assert getattr(catalog, name).tolist() == getattr(expected, name).tolist()
     assert torch.equal(catalog.load(PIXELS), expected.load(PIXELS))
+
+
+def parquet_file():
+    pyarrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    cells = [{"bytes": png(key), "path": key} for key in PETS]
+    table = pyarrow.table({"image": cells, "label": [key[:3] for key in PETS]})
+    parquet.write_table(table, file := io.BytesIO(), row_group_size=4)
+    return {"a.parquet": file.getvalue()}
+
+
+def shards(compression):
+    fields = [{f"{n}.png": png(key), f"{n}.cls": key[:3].encode()} for n, key in enumerate(PETS)]
+    parts = ({k: v for one in part for k, v in one.items()} for part in (fields[:4], fields[4:]))
+    return {f"s-{n}.tar": tarred(part, compression) for n, part in enumerate(parts)}
+
+
+LISTING = "\n".join(["path,class", *(f"../{key},{key[:3]}" for key in PETS)]).encode()
+FORMS = {
+    "folder": ("", lambda: images(PETS)),
+    "manifest": ("lists/a.csv", lambda: images(PETS) | {"lists/a.csv": LISTING}),
+    "zip": ("a.zip", lambda: {"a.zip": zipped(images(PETS, "pets/"))}),
+    "tarred folder": ("a.tar", lambda: {"a.tar": tarred(images(PETS))}),
+    "shards": ("", lambda: shards("")),
+    "compressed shards": ("", lambda: shards("gz")),
+    "parquet": ("a.parquet", parquet_file),
+}
