@@ -26,6 +26,7 @@ from .row_format import RowFormat
 _LANES = 2
 # A pipeline holds all of a run's images at their full size, at three bytes a pixel.
 _MOST_PIXELS_PER_RUN = 32_000_000
+_MOST_THREADS = 16  # Each takes working memory on the GPU.
 _Feed = tuple[dict[str, Any], list[list[int]]]
 """A pipeline's inputs, and the places that the samples of each output go to."""
 
@@ -47,6 +48,7 @@ class DaliDecoder(Decoder):
     def __init__(self, row_format: RowFormat, device: torch.device, threads: int) -> None:
         super().__init__(row_format)
         self._gpu = device.index if device.type == "cuda" else None
+        threads = min(threads, _MOST_THREADS)
         self._define = partial(_define_pipeline, row_format, self._gpu, self.chunk_size, threads)
         # By process: a forked child can neither use nor free its parent's pipelines.
         self._lanes: dict[int, list[_Lane]] = {}

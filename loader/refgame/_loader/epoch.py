@@ -15,8 +15,9 @@ from .planner import PendingBatch, Planner
 from .position import Position
 from .schedule import Schedule
 
-# Decoding runs ahead of the trainer by whichever is more.
+# Decoding runs ahead of the trainer by whichever is most.
 _BATCHES_AHEAD, _IMAGES_AHEAD = 2, 512
+_IMAGES_AHEAD_PER_HELPER = 32
 _SECONDS_OF_A_REAL_STEP = 1e-3
 
 
@@ -104,7 +105,9 @@ class _Pass:
         self._planner, self.schedule = planner, replace(schedule, start=start)
         self.steps = len(self.schedule)
         images = schedule.batch_size * planner.dealer.images_per_game
-        self._depth = 1 + max(_BATCHES_AHEAD, _IMAGES_AHEAD // images)
+        helpers = max(gatherer.store.helpers for gatherer in planner.gatherers)
+        ahead = max(_IMAGES_AHEAD, helpers * _IMAGES_AHEAD_PER_HELPER)
+        self._depth = 1 + max(_BATCHES_AHEAD, ahead // images)
         self.drop_ahead()
 
     def drop_ahead(self) -> None:

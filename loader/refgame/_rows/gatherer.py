@@ -22,6 +22,8 @@ from .store import Store
 
 # Whoever takes just one batch of a pass should not pay for a run of them.
 _STEPS_ALONE = 2
+# Helpers may have got all other rows of a plan ready, whose steps then need no requests.
+_STEPS_BETWEEN_LOOKS = 16
 Transform = Callable[[torch.Tensor], torch.Tensor]
 
 
@@ -61,7 +63,7 @@ class Gatherer:
         """`submit` for each of `records[i]` in turn. Rows at hand are located once for all."""
         order = self._order(records, draws)
         rows = self.store.locate(records)
-        tensors = self._at_hand(order, rows) if rows.addresses.all() else _requested(order)
+        tensors = self._at_hand(order, rows) if rows.addresses.all() else self._requested(order)
         return map(self._changed, tensors) if self._changes else tensors
 
     def release(self) -> None:
@@ -76,6 +78,22 @@ class Gatherer:
         for change in self._changes:
             pending = Changed(pending, change)
         return pending
+
+    def _requested(self, order: Order) -> Iterator[Pending]:
+        store, _, records, draws = order
+        together = store.steps_per_request(records[0].size)
+        for first in range(0, len(records), together):
+            if first and first % _STEPS_BETWEEN_LOOKS == 0:
+                rows = store.locate(records[first:])
+                if rows.addresses.all():
+                    rest = self._order(records[first:], None if draws is None else draws[first:])
+                    yield from self._at_hand(rest, rows)
+                    return
+            requests = store.request_together(list(records[first : first + together, None]))
+            if first == 0 and together < len(records):
+                _held_until_the_end = store.check_ahead(records[together:])
+            for step, request in enumerate(requests, first):
+                yield PendingTensor(order, step, request)
 
     def _at_hand(self, order: Order, rows: LocatedRows) -> Iterator[Pending]:
         steps = len(order.records)
@@ -116,17 +134,6 @@ def _located(order: Order, rows: LocatedRows, steps: int) -> Iterator[PendingTen
     given = KernelInput(order.writer.device, rows, order.draws)
     for step in range(steps):
         yield PendingTensor(order, step, None if given.guard.is_stale else given)
-
-
-def _requested(order: Order) -> Iterator[Pending]:
-    together = order.store.steps_per_request(order.records[0].size)
-    for first in range(0, len(order.records), together):
-        parts = list(order.records[first : first + together, None])
-        requests = order.store.request_together(parts)
-        if first == 0 and together < len(order.records):
-            _held_until_the_end = order.store.check_ahead(order.records[together:])
-        for step, request in enumerate(requests, first):
-            yield PendingTensor(order, step, request)
 
 
 def _transformed(transform: Transform, tensor: torch.Tensor) -> torch.Tensor:

@@ -68,7 +68,7 @@ class Store:
         # Only tasks hold their buffers' pool, so a store that has all of its rows keeps none.
         self._buffers = weakref.ref(BufferPool())
         self._downloads = Backlog(workers, _MOST_DOWNLOADS_DUE)
-        self._writes = Backlog(workers, _MOST_WRITES_DUE + (workers.count if workers else 0))
+        self._writes = Backlog(workers, _MOST_WRITES_DUE + self.helpers)
         self._quick_tiers = list(takewhile(lambda tier: not tier.is_durable, tiers))
         """Those that get new rows before any batch does. The others get them as a chore."""
         self._rows_per_check = max((tier.rows_per_check for tier in tiers), default=0)
@@ -77,6 +77,10 @@ class Store:
         self._latest_task: weakref.ref[FillTask] | None = None
         self._idle_plans = 0
         self._lock = Lock()
+
+    @property
+    def helpers(self) -> int:
+        return self._workers.count if self._workers else 0
 
     def locate(self, records: Ints, *, steady: bool = False) -> LocatedRows:
         """The rows that are at hand. With `steady`, only those that nobody else can change."""

@@ -114,12 +114,12 @@ class ImageFiles(FileSource):
         return f"{self.scan.root}/{self.table.keys[record]}"
 
     def versions(self, records: Ints) -> Versions:
-        numbers = records.tolist()
-        paths = list(map(self.path, numbers))
+        root = self.scan.root
+        keys = list(map(self.table.keys.__getitem__, records.tolist()))
+        paths = [f"{root}/{key}" for key in keys]
         sizes, modified, changed, inodes = self.tree.stamps(paths).T
         if (sizes < 0).any() or not are_settled(changed).all():
             return super().versions(records)
-        keys = map(self.table.keys.__getitem__, numbers)
         texts = list(map(_version_text, keys, sizes.tolist(), modified.tolist(), changed.tolist()))
         return Versions(*hash_texts(texts), inodes, lambda at: self._renames.latest(paths[at]))
 

@@ -28,6 +28,8 @@ _STREAM_FROM_BYTES = min(cpu_cache_bytes() // 6, 8 << 20)
 # Small batches are written several steps at a time, into one buffer. A user who keeps one of them
 # keeps that whole buffer alive, so it is bounded.
 _BYTES_PER_RUN, _STEPS_PER_RUN = 8 << 20, 16
+# Writing is bound by memory, and each thread takes the GIL to start.
+_MOST_THREADS = 16
 _POLLS_BEFORE_SLEEP = 200
 _by_thread = threading.local()
 
@@ -39,7 +41,7 @@ class CpuKernel(Kernel):
 
     def __init__(self, output: Output, threads: int, buffers: BufferPool | None = None) -> None:
         super().__init__(output, HOST, buffers)
-        self._helpers = Workers(threads - 1, "refgame-assemble")
+        self._helpers = Workers(min(threads, _MOST_THREADS) - 1, "refgame-assemble")
         self._streaming = compile_kernel(output, can_stream(output))
         self._room_bytes = room_bytes(output)
 

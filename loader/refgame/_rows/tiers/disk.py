@@ -27,7 +27,6 @@ _MOST_ROWS_PER_CHECK = 2048
 _MOST_BYTES_PER_CHECK = 32 << 20
 # Writers come and go within this time. Refused leases for longer mean a file system without any.
 _SECONDS_WITHOUT_A_LEASE = 1.0
-_NO_MISS = np.zeros((), MISS).item()
 
 
 class DiskTier(Tier):
@@ -53,8 +52,8 @@ class DiskTier(Tier):
         self._versions = versions
         self.chunk_size = max(1, min(_MOST_ROWS_PER_READ, _MOST_BYTES_PER_READ // row_bytes))
         self.rows_per_check = max(1, min(_MOST_ROWS_PER_CHECK, _MOST_BYTES_PER_CHECK // row_bytes))
-        self._misses: dict[int, object] = {}
-        """The `MISS` of each record whose row is being made."""
+        self._misses = np.zeros(records, MISS)
+        """For each record, as of its last `fill`."""
         self._mapped: _MappedRows | None = None
         self._mapped_at = -math.inf
         self._lock = Lock()
@@ -89,15 +88,13 @@ class DiskTier(Tier):
         versions = self._versions(records)
         misses["key"], misses["seed"], misses["inode"], _ = versions
         misses["known_rows"] = self._file.count()
-        self._misses.update(zip(records.tolist(), misses.tolist(), strict=True))
+        self._misses[records] = misses
         listed = self._file.find(versions)
         if not len(listed.places):
             return Filled(records[:0])
 
         listed, stamp = self._file.copy(listed, out)
         found = records[listed.places]
-        for record in found.tolist():
-            self._misses.pop(record, None)
         mapped = self._map()
         count = len(found)
         if mapped and mapped.lease.stamp == stamp:
@@ -106,9 +103,9 @@ class DiskTier(Tier):
         return Filled(found, counts={"from_disk": count}, is_shared=is_shared)
 
     def offer(self, records: Ints, rows: Bytes) -> int:
-        misses = np.array([self._misses.pop(record, _NO_MISS) for record in records.tolist()], MISS)
         if self.problem:
             return 0
+        misses = self._misses[records]
         # A file that changed while it was read may change back, so its row is not kept.
         now = self._versions(records)
         is_same = (now.keys != 0) & (now.keys == misses["key"]) & (now.inodes == misses["inode"])

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 from typing import IO, Any, TypeVar
 
+from ..._arrays import Ints
 from ..._errors import DataError
 from ..._runtime.locks import Lock
 from ..._runtime.per_process import PerProcess
@@ -65,6 +66,11 @@ class ArchiveTree(Tree):
 
     def stamp(self, path: str) -> Stamp:
         return self.base.stamp(self._on_base(self.describe(path)))
+
+    def stamps(self, paths: Sequence[str]) -> Ints:
+        if self.aliases or _ARCHIVE_END.search("\0".join(paths)):
+            paths = [self._on_base(self.describe(path)) for path in paths]
+        return self.base.stamps(paths)
 
     def open(self, path: str) -> IO[bytes]:
         path = self.describe(path)
