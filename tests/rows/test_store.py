@@ -7,6 +7,7 @@ import mmap
 import os
 import shutil
 import sys
+import time
 import tracemalloc
 
 import numpy as np
@@ -24,7 +25,7 @@ from refgame._rows.tiers import disk
 from refgame._rows.tiers.disk import DiskTier
 from refgame._rows.tiers.memory import Budget, MemoryTier
 from refgame._runtime.stamps import Version, Versions, wait_a_tick
-from refgame._runtime.workers import Workers
+from refgame._runtime.workers import Workers, paused
 from support.helpers import assert_opencv_pixels, opencv_image, write_paired
 
 PIXELS = rg.Pixels.opencv(32)
@@ -204,3 +205,46 @@ def test_a_bad_image_among_lost_rows_fails_only_its_own_step(paired_root, tmp_pa
     with pytest.raises(rg.ImageError):
         parts[3].result()
     assert torch.equal(parts[4].result()[0], opencv_image(root / loader.catalog.keys[12], 32))
+
+
+@needs_leases
+def test_a_second_run_checks_its_rows_without_a_copy(paired_root, monkeypatch):
+    loader = second_run(paired_root)
+    monkeypatch.delattr(DiskTier, "fill")  # Rows that it would have copied are now decoded.
+    for batch in loader:
+        assert_opencv_pixels(batch, paired_root, loader.catalog)
+    assert (loader.stats.from_disk, loader.stats.decoded) == (60, 0)
+
+
+def tokens_store():
+    size = Tokens.row_type.nbytes
+    tier = DiskTier(CacheFolder.chosen(), {"data": "tokens"}, size, 60, numbered)
+    return Store(Tokens(), [tier], Workers(1, "test"))
+
+
+@needs_leases
+def test_idle_helpers_check_ahead_and_pass_over_a_damaged_row(cache_dir):
+    records = np.arange(60)
+    tokens_store().request(records).wait()
+    with open(*cache_dir.glob("*.rows"), "r+b") as file:
+        file.write(b"damage")
+    wait_a_tick()
+    store = tokens_store()
+    sweep = store.check_ahead(records)
+    deadline = time.monotonic() + 30
+    while sweep and not store.counts["from_disk"] and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert np.count_nonzero(store.locate(records).addresses) == 59
+
+
+def test_a_batch_does_not_wait_for_the_cache_while_more_are_coming(monkeypatch):
+    writes = []
+    offer = DiskTier.offer
+    monkeypatch.setattr(DiskTier, "offer", lambda *given: writes.append(1) or offer(*given))
+    store = tokens_store()
+    with paused():
+        first, last = store.request(np.arange(7)), store.request(np.arange(7, 14))
+        first.wait()
+        assert not writes
+        last.wait()
+        assert len(writes) == 2

@@ -17,7 +17,7 @@ from .schedule import Schedule
 
 # Decoding runs ahead of the trainer by whichever is most.
 _BATCHES_AHEAD, _IMAGES_AHEAD = 2, 512
-_IMAGES_AHEAD_PER_HELPER = 32
+_IMAGES_AHEAD_PER_HELPER = 64
 _SECONDS_OF_A_REAL_STEP = 1e-3
 
 

@@ -262,9 +262,11 @@ class Store:
     def _chunks(self, numbers: Ints) -> Iterator[Ints]:
         """A task's share each. Rows of one record stay together, unless they fill a whole chunk."""
         record_of = self.producer.record_of
+        share = (len(self._pending) + len(numbers)) // (self.helpers + 1)
+        size = max(self._chunk_size, min(share, self.producer.most_chunk_size))
         start = 0
         while start < len(numbers):
-            end = start + self._chunk_size
+            end = start + size
             if end < len(numbers) and record_of(numbers[start]) != record_of(numbers[end]):
                 while record_of(numbers[end - 1]) == record_of(numbers[end]):
                     end -= 1

@@ -10,7 +10,7 @@ import torch
 from ..._arrays import Bytes, Ints
 from ..._images.chain import AddBoxes, DecoderChain
 from ..._images.choose import DecoderName
-from ..._images.decoder import Decoder, Write
+from ..._images.decoder import Decoder, HostDecoder, Write
 from ..._images.header import Encoded
 from ..._kernels.devices.accelerator import Accelerator
 from ..._kernels.located import RowType
@@ -22,6 +22,11 @@ from .producer import BoxesFor, DeviceRows, Filled, Producer, close_gaps
 
 if TYPE_CHECKING:  # Sources lie above this package, as they make its producers.
     from ..._sources.source import ImageSource
+
+# A large chunk must still be quick to decode, and its files and rows must take little memory.
+_MOST_IMAGES_PER_CHUNK = 128
+_MOST_FILE_BYTES_PER_CHUNK = 4 << 20
+_MOST_ROW_BYTES_PER_CHUNK = 8 << 20
 
 
 class Decoding(NamedTuple):
@@ -81,6 +86,7 @@ class DecodingProducer(Producer):
         """Writes the image of `records[place]` at `out[place]`, and leaves a gap for a bad one."""
         describe = self._images.describe
         encoded, failed = self._read(records)
+        self._adapt_chunks(encoded)
         rows = out.reshape(-1, *self.row_type.shape)
         on_device: list[DeviceRows] = []
         land = partial(self._land, self._lands_on, on_device) if self._lands_on else None
@@ -108,6 +114,16 @@ class DecodingProducer(Producer):
         written = np.array([records[place] for place in good if place not in elsewhere], np.int64)
         counts = {"decoded": len(good), "fallbacks": outcome.fallbacks}
         return Filled(written, errors, counts, notices, on_device=on_device)
+
+    def _adapt_chunks(self, encoded: Mapping[int, bytes]) -> None:
+        """Lets chunks grow where files like these are small and near."""
+        file_bytes = sum(map(len, encoded.values()))
+        if file_bytes and self._readers.count == 1 and isinstance(self._chain.first, HostDecoder):
+            self.most_chunk_size = min(
+                _MOST_IMAGES_PER_CHUNK,
+                _MOST_FILE_BYTES_PER_CHUNK * len(encoded) // file_bytes,
+                _MOST_ROW_BYTES_PER_CHUNK // self.row_type.nbytes,
+            )
 
     def _land(
         self, device: Accelerator, landed: list[DeviceRows], places: list[int], write: Write

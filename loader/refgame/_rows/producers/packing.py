@@ -39,6 +39,10 @@ class PackingProducer(Producer):
         except Exception as error:  # Compilers raise many kinds.
             warn(f"packing with plain torch, as the cpu kernel fails: {error}")
 
+    @property
+    def most_chunk_size(self) -> int:  # type: ignore[override]
+        return self._images.most_chunk_size
+
     def grouped(self, records: Ints) -> list[Ints]:
         return self._images.grouped(records)
 

@@ -53,6 +53,8 @@ class Producer(ABC):
     row_type: RowType
     chunk_size: int
     """How many records one call should get."""
+    most_chunk_size = 1
+    """How many it may get while every helper has work, as keeping a chunk has a fixed cost."""
     cache_key: Mapping[str, str] = {}
     """All that shapes a row, beside its record. Without it, rows stay out of the disk cache."""
     groups = 1
