@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ._errors import DataError
@@ -74,6 +75,40 @@ def readable_size(size: float) -> str:
 
 SEPARATORS = ",;\t|"
 _LONGEST_HEADER = 10_000
+
+
+class BadRow(ValueError):
+    def __init__(self, at: int, cause: str) -> None:
+        super().__init__(cause)
+        self.at = at
+        """The row's first line, from 0."""
+
+
+def rows_of(lines: Sequence[str], separator: str) -> Iterator[tuple[int, int, list[str]]]:
+    """Reads any delimited text. Each row comes with the start and end of its slice of `lines`.
+
+    Raises `BadRow` where `csv` would drop a quote, or read on to the end for lack of one.
+    """
+    text = (line + "\n" for line in lines)
+    reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
+    # The strict reader would also refuse spaces after a quote, so it checks a copy without them.
+    padding = re.compile(rf'" +(?={re.escape(separator)}|$)')
+    start = 0
+    try:
+        for cells in reader:
+            if '"' in lines[start]:
+                unpadded = [padding.sub('"', line) for line in lines[start : reader.line_num]]
+                next(csv.reader(unpadded, reader.dialect, strict=True))
+            yield start, reader.line_num, cells
+            start = reader.line_num
+    except csv.Error as error:
+        cause = str(error)
+        if '"' in lines[start] and (reader.line_num > start + 1 or "limit" not in cause):
+            cause = (
+                "a cell starts with a quote but does not end with one. Put it in quotes, and "
+                "double those inside it"
+            )
+        raise BadRow(start, cause) from None
 
 
 def fields_of_line(line: str, separator: str) -> list[str]:

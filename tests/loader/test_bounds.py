@@ -74,6 +74,8 @@ def test_a_file_of_very_many_blank_lines(tmp_path):
 
 
 def test_a_class_of_very_many_digits_is_a_name(tmp_path):
+    for name in ("a.png", "b.png"):
+        (tmp_path / name).touch()
     (tmp_path / "list.csv").write_text(f"path,class\na.png,{'1' * 5000}\nb.png,2\n")
     assert rg.Catalog.open(tmp_path / "list.csv").classes == ["2", "1" * 5000]
 

@@ -145,13 +145,13 @@ def test_a_samples_class_is_found(tmp_path, key, field):
     ("fields", "name"),
     [
         ({"fine.cls": parity, "coarse.cls": str}, "fine.cls"),
-        ({"meta.json": lambda n: json.dumps({"class_id": n % 2})}, "class_id"),
+        ({"meta.json": lambda n: json.dumps({"species": n % 2})}, "species"),
     ],
 )
-def test_unused_labels_in_a_sample_get_a_warning(tmp_path, fields, name):
+def test_doubtful_labels_in_a_sample_need_a_choice(tmp_path, fields, name):
     write_shard(tmp_path / "a.tar", {"png": None} | fields)
-    catalog, (warning,) = opened(tmp_path)
-    assert (catalog.classes, repr(name) in warning) == (["all"], True)
+    with pytest.raises(rg.DataError, match=f"'{name}'.*class_column"):
+        rg.Catalog.open(tmp_path)
     assert classes_of(rg.Catalog.open(tmp_path, class_column=name)) == list("0101")
     assert rg.Catalog.open(tmp_path, class_column=False).classes == ["all"]
 
@@ -173,7 +173,9 @@ def test_only_a_whole_split_may_lack_classes(tmp_path):
     assert set(classes_of(test)) == {"unlabelled"}
     assert_pictures(test, "0123")
     write_shard(tmp_path / "train-1.tar", {"png": None})
-    with pytest.raises(rg.DataError, match=r"train-1.tar/s0.png has no class.*class_column"):
+    with pytest.raises(
+        rg.DataError, match=r"train-1.tar, member s0.png: the class is miss.*class_column"
+    ):
         rg.Catalog.open(tmp_path)
 
 
@@ -199,7 +201,7 @@ def test_parquet_images_may_be_plain_bytes(tmp_path, name):
 
 def test_image_column_chooses_the_photo_and_its_sketches(tmp_path):
     write_table(tmp_path / "a.parquet", left=embedded("01"), right=embedded("23"))
-    with pytest.raises(rg.DataError, match="among 'left', 'right' with image_column"):
+    with pytest.raises(rg.DataError, match=r"'left', 'right'. Choose one with image_column"):
         rg.Catalog.open(tmp_path)
     assert_pictures(opened(tmp_path, image_column="right")[0], "23")
     assert rg.Catalog.open(tmp_path, image_column="right,left").views.tolist() == [0, 1, 0, 1]
@@ -271,10 +273,10 @@ def test_one_metadata_file_may_list_all_splits(tmp_path):
 
 def test_metadata_and_images_that_disagree_are_named(tmp_path):
     write_metadata(write_images(tmp_path, PETS), "csv", file_name=[PETS[0], "x.png"], label="ab")
-    catalog, (warning,) = opened(tmp_path)
+    catalog, (warning, skipped) = opened(tmp_path, on_error="skip")
     assert list(catalog.keys) == PETS[:1]
     assert "3 images, as no metadata file lists them" in warning
-    assert "not there: 'x.png'" in warning
+    assert "'x.png'" in skipped
 
 
 def test_metadata_without_classes_leaves_those_of_the_folders(tmp_path):
@@ -282,7 +284,7 @@ def test_metadata_without_classes_leaves_those_of_the_folders(tmp_path):
     catalog = rg.Catalog.open(tmp_path)
     assert (catalog.classes, list(catalog.columns["text"])) == (["cat", "dog"], ["", *"abc"])
     write_metadata(tmp_path, "jsonl", file_name=PETS, species="abab")
-    assert "'species', which may hold them" in opened(tmp_path)[1][0]
+    assert rg.Catalog.open(tmp_path).classes == ["cat", "dog"]
     assert classes_of(rg.Catalog.open(tmp_path, class_column="species")) == list("abab")
 
 
@@ -339,7 +341,8 @@ def test_missing_labels_are_pointed_out(tmp_path):
     with pytest.raises(rg.DataError, match="line 1: the class is missing"):
         rg.Catalog.open(listing)
     write_metadata(tmp_path / "images", "jsonl", file_name=["1.png", "2.png"], label=[None, 1])
-    assert "no label for '1.png'" in opened(tmp_path / "images")[1][0]
+    with pytest.raises(rg.DataError, match="jsonl, line 1: the class is missing"):
+        rg.Catalog.open(tmp_path / "images")
 
 
 def test_a_list_with_several_labels_needs_a_choice(tmp_path):

@@ -156,19 +156,22 @@ def test_a_manifest_may_point_outside_its_folder(tmp_path):
     [
         ("1.png,cat\n2.png\n", "line 2: 1 fields, but the first row has 2"),
         ("path,class\n", "lists no images"),
-        ("path,species\n1.png,cat\n", "line 1: no column is called class"),
-        ("path,label,category\n1.png,a,b\n", "line 1: several columns could be the class"),
-        ("path,class\n1.png,cat\n./1.png,dog\n", "line 3: './1.png' is listed twice"),
-        ("path,class\n1.png,NaN\n", "line 2: the class is missing"),
+        ("path,species\n1.png,cat\n", "'species' may be: name one with class_column"),
+        ("path,label,class\n1.png,a,b\n2.png,a,c\n", "several columns could be the class"),
+        ("path,class\n1.png,cat\n./1.png,dog\n", "line 3: .*1.png is listed twice"),
+        ("path,class\n1.png,NaN\n2.png,cat\n", "line 2: the class is missing"),
         ("path,class\n1.png,cat,dog\n", "line 2: 3 fields, but the header has 2"),
-        ("path,class\n1.png,cat\nTotal,1\n", "line 3: 'Total' is not an image"),
-        ('path,class\n1.png,"cat\n2.png,dog\n', "a quote is left open"),
-        ("path,class,view\n1.png,cat,drawing\n", "line 2: the view must be photo or sketch"),
+        ("path,class\n1.png,cat\nTotal,1\n", "images are not in .*: 'Total'"),
+        ('path,class\n1.png,"cat\n2.png,dog\n', "line 2: a cell starts with a quote"),
+        (
+            "path,class,view\n1.png,cat,drawing\n2.png,cat,photo\n",
+            "line 2: the view must be photo or sketch",
+        ),
         ("path,class,view\n1.png,cat,sketch\n", "a sketch needs its photo"),
     ],
 )
 def test_an_unclear_manifest_is_refused(tmp_path, text, message):
-    (tmp_path / "list.csv").write_text(text)
+    (write_images(tmp_path, ["1.png", "2.png"]) / "list.csv").write_text(text)
     with pytest.raises(rg.DataError, match=message):
         rg.Catalog.open(tmp_path / "list.csv")
 
@@ -278,7 +281,7 @@ def test_parquet_columns_may_have_other_names(tmp_path):
 
 def test_several_label_columns_need_a_choice(tmp_path):
     write_parquet(tmp_path / "a.parquet", embedded("01"), fine=[0, 1], coarse=[1, 1])
-    with pytest.raises(rg.DataError, match="choose among 'fine', 'coarse' with class_column"):
+    with pytest.raises(rg.DataError, match=r"'fine', 'coarse'. Choose one with class_column"):
         rg.Catalog.open(tmp_path)
     assert rg.Catalog.open(tmp_path, class_column="coarse").classes == ["ant"]
 

@@ -19,7 +19,13 @@ from refgame import Catalog, DataError, RefgameWarning
 N = 8
 
 
+def touch_images(folder):
+    for i in range(N):
+        (folder / f"{i}.png").touch()
+
+
 def manifest(folder, shift=0):
+    touch_images(folder)
     lines = [f'{i}.png,{i % 2},{i + shift},"a, ""{i}""\nb"' for i in reversed(range(N))]
     (folder / "list.csv").write_text("\n".join(["path,class,Number,txt", *lines]))
     return folder / "list.csv"
@@ -41,6 +47,7 @@ def parquet(folder, shift=0, linked=False):
 
 
 def linked_parquet(folder, shift=0):
+    touch_images(folder)
     return parquet(folder, shift, linked=True)
 
 
@@ -92,6 +99,7 @@ def test_a_changed_file_is_noticed_but_chmod_is_no_change(write, tmp_path):
 
 
 def csv_column(tmp_path, cells):
+    touch_images(tmp_path)
     lines = [f"{i}.png;a;{cell}" for i, cell in enumerate(cells)]
     (tmp_path / "list.csv").write_text("\n".join(["path;class;x", *lines]))
     return Catalog.open(tmp_path / "list.csv", cache_dir=None).columns["x"]
@@ -104,6 +112,8 @@ def csv_column(tmp_path, cells):
         (["0.50", "1e-05", "3", "1.000000000000000056e-01"], [0.5, 1e-5, 3.0, 0.1]),
         (["1", "", "NaN"], [1.0, math.nan, math.nan]),
         (["TRUE", "false"], [True, False]),
+        (["1,5", "-2", ""], [1.5, -2.0, math.nan]),
+        (["TRUE", "", "FALSE"], [1.0, math.nan, 0.0]),
         (["007", "8"], None),
         (["9007199254740993", ""], None),
         (["123456789012345678901", "1"], None),
@@ -116,15 +126,15 @@ def test_a_csv_column_holds_numbers_only_if_none_is_altered(tmp_path, cells, exp
     assert repr(csv_column(tmp_path, cells).tolist()) == repr(expected or cells)
 
 
-@pytest.mark.parametrize("cell", ["1,5", "1.234", "n/a", "12e3", "1 000"])
+@pytest.mark.parametrize("cell", ["1,500", "1.234", "n/a", "12e3", "1 000"])
 def test_a_doubtful_number_stays_text_with_a_warning(tmp_path, cell):
     with pytest.warns(RefgameWarning, match=f"line 3: column 'x' is read as texts, since '{cell}'"):
         assert csv_column(tmp_path, ["1", cell, "2"]).tolist() == ["1", cell, "2"]
 
 
 @pytest.mark.parametrize("cell", ['"Stop" sign', '"Stop'])
-def test_a_stray_quote_is_pointed_out(tmp_path, cell):
-    with pytest.warns(RefgameWarning, match="line 3: a cell starts with a quote"):
+def test_a_stray_quote_is_refused(tmp_path, cell):
+    with pytest.raises(DataError, match="line 3: a cell starts with a quote"):
         csv_column(tmp_path, ['"padded" ', cell, 'a "b"'])
 
 

@@ -90,8 +90,8 @@ class Catalog:
             threads: For decoding and assembling. By default, this rank's share of the cores.
             class_column: The column or field that holds the class, in a manifest or in shards.
                 False reads no classes.
-            image_column: The column, field or array that holds the images or features. In shards
-                and metadata files, further names after commas are sketches.
+            image_column: The column, field or array that holds the images or features. In lists
+                and shards, further names after commas are sketches.
             on_error: `"skip"` decodes every image now, and leaves out those that fail.
             storage_options: For a URL, what fsspec needs to reach it, such as `{"anon": True}`.
         """

@@ -1,4 +1,4 @@
-"""What the names of columns, folders and shards mean by convention."""
+"""What the names of folders and shards mean by convention."""
 
 import posixpath
 import re
@@ -7,18 +7,9 @@ from collections.abc import Iterable, Sequence
 
 from .._errors import DataError
 from .._table.build import SPLIT_NAME
-from .._table.table import PHOTO, SKETCH
 
-NO_CLASS_COLUMN = "\0"
-"""Stands for `class_column=False`, as no column has this name."""
-NO_VALUE = frozenset({"", "nan", "n/a", "null", "#n/a", "#ref!", "#name?", "#value!", "#div/0!"})
-"""What spreadsheets and data frames write where they have no value."""
-USUAL_CLASS_COLUMNS = ("label", "class", "category", "labels")
 IMAGES_FOLDER = re.compile(r"(jpe?g|png)?[-_ ]?(images?|imgs?|pics|pictures)|jpe?gs?|pngs?", re.I)
 _METADATA_FILES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
-_LIKE_A_CLASS = re.compile(
-    r"class|label|categor|species|synset|(?<![a-z])(cls|target|breed|genre|wnid)|^(y|kind)$", re.I
-)
 _HUGGING_FACE_SHARD = re.compile(r"(\w+(?:\.\w+)*)-\d{5}-of-\d{5}")
 
 
@@ -26,23 +17,8 @@ class NoImages(DataError):
     """The files are sound, but hold no images. Other files beside them may."""
 
 
-def is_like_a_class(name: str) -> bool:
-    return bool(_LIKE_A_CLASS.search(name))
-
-
 def is_metadata(path: str) -> bool:
     return path.endswith(_METADATA_FILES) and posixpath.basename(path) in _METADATA_FILES
-
-
-def plain_name(value: str) -> str:
-    """A data frame writes the whole numbers of a column with gaps as `3.0`."""
-    return value[:-2] if value.endswith(".0") and value[:-2].isdecimal() else value
-
-
-def chosen_views(image_column: str) -> dict[str, int]:
-    """`image_column` names the photo, and after commas any sketches."""
-    photo, *sketches = (name.strip() for name in image_column.split(","))
-    return {photo: PHOTO} | dict.fromkeys(sketches, SKETCH)
 
 
 def distinct_names(names: Iterable[str]) -> list[str]:

@@ -2,9 +2,7 @@
 
 import os
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from typing import TypeVar
+from functools import cache, partial
 
 import numpy as np
 
@@ -23,13 +21,14 @@ from .._runtime.stamps import (
     wait_a_tick,
 )
 from .._table.build import ONLY_CLASS, UNLABELLED
+from .._table.columns import Column, ColumnReaders
 from .._table.narrow import without_photo
 from .._table.table import Table
 from .scan import Scan
+from .sheets import Sheet, Sheets
 from .source import ImageSource, Pinned
 
 _CHANGED = "has changed or gone since the catalog was opened: open it again to read its columns"
-_Value = TypeVar("_Value")
 
 
 class FileSource(ImageSource):
@@ -71,6 +70,14 @@ class FileSource(ImageSource):
     def orphans(self, table: Table) -> Flags:
         return super().orphans(table) if self.scan.is_unpaired else without_photo(table)
 
+    def require_files(self, table: Table) -> None:
+        is_missing = np.isin(table.records, self.scan.missing)
+        if is_missing.any():
+            raise DataError(
+                f"some listed images are not in {self.scan.root}: "
+                f"{some(table.select(is_missing).keys)}. Add them, or pass on_error='skip'"
+            )
+
     def require_photos(self, table: Table) -> None:
         orphans = self.orphans(table)
         if orphans.any():
@@ -86,24 +93,29 @@ class FileSource(ImageSource):
         files = PinnedFiles(self, cache, threads)
         return Pinned(files, self.scan.root, files.digests[records])
 
-    @contextmanager
-    def as_scanned(self, path: str) -> Iterator[None]:
-        """For reading a file again. Raises if it has changed, as its rows may then have moved."""
-        self._require_as_scanned(path)
-        with passing_faults(f"read {path}"):
-            yield
-        self._require_as_scanned(path)
+    def sheet(self, path: str) -> Sheet:
+        """Reads one of the scan's `sheets` again. A source without any is never asked."""
+        raise NotImplementedError
+
+    def columns(self) -> ColumnReaders:
+        scan = self.scan
+        sheets = cache(lambda: Sheets(list(map(self.sheet, scan.sheets))))
+
+        def read(name: str) -> Column:
+            # In a file that has changed, rows may have moved.
+            for path in scan.sheets:
+                self._require_as_scanned(path)
+            with passing_faults(f"read the column {name!r}"):
+                column = sheets().column(name, scan.links, len(self.table))
+            for path in scan.sheets:
+                self._require_as_scanned(path)
+            return column
+
+        return {name: partial(read, name) for name in scan.columns}
 
     def _require_as_scanned(self, path: str) -> None:
         if self.tree.stamp(path)[:2] != self.scan.findings.watched[path][:2]:
             raise DataError(f"{path} {_CHANGED}")
-
-    def by_record(self, by_file: Mapping[str, _Value], listing: str) -> list[_Value]:
-        """Puts values in the records' order, from the absolute paths of their images."""
-        files = [self.tree.resolve(self.scan.root, key) for key in self.table.keys]
-        if by_file.keys() != set(files):
-            raise DataError(f"{listing} {_CHANGED}")
-        return [by_file[file] for file in files]
 
 
 class ImageFiles(FileSource):

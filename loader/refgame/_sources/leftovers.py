@@ -17,7 +17,10 @@ _PAPERWORK = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _LISTS = frozenset({"csv", "tsv", "txt", "lst"})
-_ANNOTATIONS = frozenset({"json", "jsonl", "xml", "mat", "xls", "xlsx", "yaml", "yml", "pkl"})
+_ANNOTATIONS = frozenset({"json", "jsonl", "xml", "xls", "xlsx", "yaml", "yml"})
+_ARRAYS = frozenset({"mat", "pkl", "pickle", "joblib", "nc", "bin", "rds", "fits"})
+_DATA_SETS = frozenset({"arrow", "feather", "tfrecord", "tfrecords", "mdb", "beton", "mds", "rec"})
+_DRAWINGS = frozenset({"svg", "eps", "ndjson", "nii", "cr2", "nef", "dng", "mp4", "avi"})
 _CONTAINERS = frozenset(
     {"tar", "tgz", "gz", "bz2", "xz", "zip", "parquet"}
     | {"npy", "npz", "h5", "hdf5", "pt", "pth", "safetensors"}
@@ -27,6 +30,10 @@ _OTHER_ARCHIVES = frozenset({"7z", "rar", "zst", "lz4"})
 
 def is_paperwork(name: str) -> bool:
     return bool(_PAPERWORK.fullmatch(posixpath.basename(name)))
+
+
+def is_annotation(name: str) -> bool:
+    return extension(name) in _LISTS | _ANNOTATIONS | _ARRAYS and not is_paperwork(name)
 
 
 def account_for(unused: Iterable[str], account: Account) -> None:
@@ -42,18 +49,25 @@ def account_for(unused: Iterable[str], account: Account) -> None:
 
 
 def advice_for(names: Iterable[str]) -> str:
-    """Ends the refusal of a folder that holds only these."""
-    first = next((name for name in names if not is_paperwork(name)), None)
-    return f". {_reason_and_advice(first, extension(first))[1]}" if first else ""
+    """Ends the refusal of a folder that holds only these, with advice for each kind of file."""
+    advice = {_reason_and_advice(n, extension(n))[1]: None for n in names if not is_paperwork(n)}
+    return "".join(f". {text}" for text in advice)
 
 
 def _reason_and_advice(name: str, suffix: str) -> tuple[str, str]:
     if is_image(name):
         return "the shards are the data", "For these images, pass layout='folders' or 'flat'"
-    if suffix in UNSUPPORTED_IMAGE_EXTENSIONS:
+    if suffix in UNSUPPORTED_IMAGE_EXTENSIONS or suffix in _DRAWINGS:
         return f"they are none of {', '.join(sorted(IMAGE_EXTENSIONS))}", "Convert them to PNG"
     if suffix in _LISTS:
-        return "lists are not read unasked", "If one gives the images' labels, open that file"
+        return (
+            "lists and texts are not read unasked",
+            "If one gives the images' labels, open that file. Pass captions to with_columns",
+        )
+    if suffix in _ARRAYS:
+        return "such arrays are not read", "Load them yourself, for from_arrays or with_columns"
+    if suffix in _DATA_SETS:
+        return "such data sets are not read", "Load them with their library, for from_dataset"
     if suffix in _ANNOTATIONS:
         return (
             "annotations in these formats are not read",
@@ -63,4 +77,6 @@ def _reason_and_advice(name: str, suffix: str) -> tuple[str, str]:
         return "they are stored differently from the rest", "To read one, pass its own path"
     if suffix in _OTHER_ARCHIVES:
         return "such archives are not read", "Extract them"
-    return "they are not named as images are", "If they are images, list them in a manifest"
+    return "they are not named as images are", (
+        "If they are images, list them in a manifest. Other data needs from_arrays or from_dataset"
+    )

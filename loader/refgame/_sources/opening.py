@@ -17,7 +17,6 @@ from .._table.narrow import first_of_each_class, known_classes
 from .._table.table import Table
 from .._text import PathLike
 from .checking import unreadable
-from .conventions import NO_CLASS_COLUMN
 from .doubts import respelled_classes
 from .files import FileSource
 from .formats.array_files import ArrayFiles, holds_arrays
@@ -51,11 +50,10 @@ def open_source(
         return _open_arrays(root, image_column, class_column)
 
     one_of("layout", layout, LAYOUT_NAMES)
-    labels = NO_CLASS_COLUMN if class_column is False else class_column
     try:
         tree, path = locate(root, storage_options)
         with passing_faults(f"scan {path}"):
-            scan = cached_scan(cache, tree, path, layout, labels, image_column)
+            scan = cached_scan(cache, tree, path, layout, class_column, image_column)
     except (DataError, OptionError) as error:
         # A folder is first taken for one of images, whose cached scan then saves listing it.
         folder = os.path.expanduser(root)
@@ -102,6 +100,7 @@ def chosen_table(
         table = table.of_classes(known_classes(classes, table))
     if on_error == "skip" and source.making == "decoded":
         table = _without_bad_images(source, table, resources)
+    source.require_files(table)
     source.require_photos(table)
     doubt = respelled_classes(table)
     if doubt:

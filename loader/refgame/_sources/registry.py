@@ -3,10 +3,13 @@
 from importlib import import_module
 
 from .._errors import DataError
+from .._table.build import ONLY_CLASS
 from .conventions import NoImages
+from .doubts import doubt_files_beside
 from .files import FileSource
 from .formats.archived_folders import contents_of
 from .formats.interface import Contents, Format
+from .leftovers import advice_for
 from .scan import Findings, Scan
 
 # The modules in `formats` that have a `FORMAT`, in the order in which they are tried.
@@ -23,6 +26,13 @@ LAYOUT_NAMES = ("auto", *_BY_LAYOUT)
 
 
 def scan(path: str, layout: str, findings: Findings) -> Scan:
+    found = _scan(path, layout, findings)
+    if found.table.classes == (ONLY_CLASS,) and layout == "auto" and findings.class_column is None:
+        doubt_files_beside(path, found.findings.account)
+    return found
+
+
+def _scan(path: str, layout: str, findings: Findings) -> Scan:
     contents = contents_of(path, layout, findings)
     if layout != "auto":
         return _BY_LAYOUT[layout].scan(contents, findings)
@@ -45,6 +55,6 @@ def _why_unclaimed(contents: Contents) -> str:
         return contents.lack_of_images()
     return (
         f"{contents.path} is not a folder, a manifest (.csv, .txt), a .parquet, a .zip or a .tar "
-        "file: if it lists images, pass layout='manifest'. Files of arrays (.npy, .npz, .h5, .pt, "
-        ".safetensors) must be local, and outside any archive"
+        f"file, nor a local file of arrays outside any archive{advice_for(contents.names)}. "
+        "If it lists images, pass layout='manifest'"
     )

@@ -33,12 +33,18 @@ NAMES = {
         r"path|file_name",
         r"file|file_?(name|path)|image|img|photo|x",
         r"(image|img|photo)s?_?(file)?_?(path|name|id|bytes|data)?s?|jpe?g|png|webp|input"
-        r"|(feature|feat|embedding)s?|data",
+        r"|(feature|feat|embedding)s?|data|(image|img|photo)_(jpe?g|png|webp)",
+        r"input_(jpe?g|png|webp)|((image|img|photo|input)_)?(bmp|tiff?|gif|avif|hei[cf]|ppm)",
     ),
+    # In a list of files, these hold images even where their texts have no extension.
+    "path": (r"path|file_name", r"file|file_?(name|path)|image"),
+    "id": (r"(image|img|photo|file)_?(file)?_?(path|name|id)?s?", r"id"),
     "class": (
-        r"class(es)?|cls|labels?",
+        r"cls",
+        r"class(es)?|labels?",
         r"category",
         r"(class|label|category)_?(name|id|idx|index)|targets?|y",
+        r".*_cls|(cls|class|label|category)_(txt|text|json)|cls_(id|index)",
     ),
     "class names": (r"(list_)?classes|categories|(\w+_)?(class|label|target)_?names",),
     "instance": (r"instance",),
@@ -123,6 +129,14 @@ def named(role: str, names: Iterable[str]) -> list[str]:
     return []
 
 
+def class_aliases(files: Sequence[Sequence[str]]) -> dict[str, str]:
+    """One name for the class, where some files call it `label` and the others `class`."""
+    found = list({name: None for names in files for name in named("class", names)})
+    if not found or any(len(set(found) & set(names)) > 1 for names in files):
+        return {}
+    return dict.fromkeys(found, found[0])
+
+
 def is_like_a_class(name: str) -> bool:
     """Whether a field or a file of this name may hold labels."""
     return bool(_LIKE_A_CLASS.search(name))
@@ -158,11 +172,16 @@ def _plain(name: str) -> str:
     return re.sub(r"[-. ]", "_", name.lower().rpartition("/")[2])
 
 
-def _chosen(option: str, wanted: str, names: list[str], where: str) -> str:
-    """The field that an option names, exactly or else in another case."""
+def matching(wanted: str, names: Sequence[str]) -> list[str]:
+    """The fields that an option may mean: exactly, in another case, or as `mask` in `mask.png`."""
     if wanted in names:
-        return wanted
+        return [wanted]
     found = [name for name in names if name.lower() == wanted.lower()]
+    return found or [name for name in names if f".{wanted}.".lower() in f".{name}.".lower()]
+
+
+def _chosen(option: str, wanted: str, names: list[str], where: str) -> str:
+    found = matching(wanted, names)
     if len(found) != 1:
         raise DataError(
             f"{where} has no column {wanted!r}: {option} takes one of {some(names, 20) or 'none'}"
@@ -264,6 +283,26 @@ def with_class(roles: Roles, field: Field) -> Roles:
     return replace(roles, fields=roles.fields | {"class": field}, columns=columns)
 
 
+def refuse_unused_labels(roles: Roles) -> None:
+    """For a data set that is about to get no classes."""
+    if roles.options.class_column is not None:
+        return
+    columns = roles.columns
+    likely = list(filter(is_like_a_class, columns))
+    if likely:
+        raise DataError(
+            f"{roles.where}: no column is plainly the class, but {some(likely)} may be: "
+            f"name one with class_column, {_NO_CLASSES}"
+        )
+    flags = {name: _flags(field) for name, field in columns.items() if not field.is_costly}
+    marks = {name: marked for name, marked in flags.items() if marked is not None}
+    if len(marks) > 1 and (np.sum(list(marks.values()), axis=0) == 1).all():
+        raise DataError(
+            f"{roles.where} has a column for each class (one-hot): {some(marks)}. Add "
+            f"one column `class` with each row's class, {_NO_CLASSES}"
+        )
+
+
 @dataclass
 class _Values:
     """Reads and checks the fields that have a role. Each result has an entry for each row."""
@@ -308,7 +347,7 @@ class _Values:
         field = self.roles.fields.get("class")
         names, numbers = self._names("class") if field else Labels([""], splits)
         if not field or names == [""]:
-            self._refuse_unused_labels()
+            refuse_unused_labels(self.roles)
             return Labels([ONLY_CLASS], np.zeros(self.count, np.int64))
         if not self.roles.options.class_column:
             self._refuse_unlike_classes(field, Labels(names, numbers), splits)
@@ -353,25 +392,6 @@ class _Values:
             raise DataError(
                 f"{self._first(is_gap)}: the class is missing, though others in its split have "
                 f"one, so it would be {UNLABELLED!r}. {advice}, {_NO_CLASSES}"
-            )
-
-    def _refuse_unused_labels(self) -> None:
-        """For a data set that is about to get no classes."""
-        if self.roles.options.class_column is not None:
-            return
-        columns = self.roles.columns
-        likely = list(filter(is_like_a_class, columns))
-        if likely:
-            raise DataError(
-                f"{self.roles.where}: no column is plainly the class, but {some(likely)} may be: "
-                f"name one with class_column, {_NO_CLASSES}"
-            )
-        flags = {name: _flags(field) for name, field in columns.items() if not field.is_costly}
-        marks = {name: marked for name, marked in flags.items() if marked is not None}
-        if len(marks) > 1 and (np.sum(list(marks.values()), axis=0) == 1).all():
-            raise DataError(
-                f"{self.roles.where} has a column for each class (one-hot): {some(marks)}. Add "
-                f"one column `class` with each row's class, {_NO_CLASSES}"
             )
 
     def _names(self, role: str) -> Labels:
@@ -434,16 +454,15 @@ def _is_whole(name: str) -> bool:
 def _flags(field: Field) -> Any:
     """Which rows have a 1, if the field has only zeros and ones."""
     values = field.read()
-    if all(isinstance(value, str | int | float | np.number) for value in values):
+    if all(issubclass(kind, str | int | float | np.number) for kind in set(map(type, values))):
         distinct, numbers = _numbered(values)
-        names = list(map(_name_of, distinct))
-        if set(names) <= {"0", "1"}:
-            return np.array([name == "1" for name in names])[numbers]
+        if all(_name_of(value) in ("0", "1") for value in distinct):
+            return np.array([_name_of(value) == "1" for value in distinct])[numbers]
     return None
 
 
 def _distinct_names(class_names: Mapping[int, str]) -> dict[str, str]:
-    """By number, as a text. ImageNet has two classes called "crane", so a repeat is numbered."""
+    """By number. ImageNet has two classes called "crane", so a repeat is numbered."""
     names: dict[str, str] = {}
     taken = set()
     for number in sorted(class_names):

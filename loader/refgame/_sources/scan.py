@@ -1,20 +1,17 @@
 """What a scan of files finds."""
 
-import os
 import time
-from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
 from .._arrays import Ints
-from .._errors import DataError, some
 from .._runtime.stamps import Stamp
-from .._table.build import Place, build_table
 from .._table.table import Table, composed
 from .account import Account
+from .roles import Options
 from .storage.tree import LocalTree, Tree
 
 
@@ -26,12 +23,15 @@ class Findings:
     """Where the files are."""
     image_column: str | None = None
     """Which column or field holds the images, if the user has said."""
-    class_column: str | None = None
-    """Which holds the classes. `NO_CLASS_COLUMN` stands for none."""
+    class_column: str | Literal[False] | None = None
     began: int = field(default_factory=time.time_ns)
     watched: dict[str, Stamp] = field(default_factory=dict)
     """The scan holds for as long as these files and folders keep their stamps."""
     account: Account = field(default_factory=Account)
+
+    @property
+    def options(self) -> Options:
+        return Options(self.image_column, self.class_column)
 
     def anew(self) -> "Findings":
         """For scanning some of the same files again."""
@@ -58,30 +58,17 @@ class Scan:
     """The files that hold many images, from the root."""
     locations: Ints = field(default_factory=lambda: np.empty((0, 3), np.int64))
     """For each record, its shard and two numbers that find it there."""
-    metadata: tuple[str, ...] = ()
-    """The files beside the images that give their columns, from the root."""
+    sheets: tuple[str, ...] = ()
+    """The paths of the files whose rows give the columns."""
+    columns: tuple[str, ...] = ()
+    links: Ints = field(default_factory=lambda: np.empty((0, 2), np.int64))
+    """Pairs of a record and a row of the sheets that describes it."""
+    missing: tuple[int, ...] = ()
+    """The records whose files are listed, but are not there."""
     is_unpaired: bool = False
     """Whether sketches match photos by class alone."""
     pairing_advice: str = "add the photos"
     """What to do about a sketch without its photo."""
-
-
-def scan_listed(
-    layout: str,
-    folder: str,
-    places: dict[str, Place],
-    class_order: Callable[[str], Any],
-    findings: Findings,
-) -> Scan:
-    """From files by their absolute paths. The root is the folder, or rises to hold them all."""
-    impossible = [file for file in places if "\0" in file]
-    if impossible:
-        raise DataError(f"a file's name cannot hold a zero byte, as in {some(impossible)}")
-    root = findings.tree.common_folder([folder, *places])
-    start = len(os.path.join(root, ""))
-    keyed = ((file[start:].replace(os.sep, "/"), place) for file, place in places.items())
-    ordered = sorted(keyed, key=lambda pair: path_order(pair[0]))
-    return Scan(layout, root, build_table(ordered, class_order), findings)
 
 
 def path_order(key: str) -> str:

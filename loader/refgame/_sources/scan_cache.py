@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +21,8 @@ from .scan import Findings, Scan
 from .storage.tree import Tree
 
 # Raise this whenever a change to the scanners would give another table for the same files.
-_SCAN_REVISION = "2"
+_SCAN_REVISION = "3"
+_NAMES = ("shards", "sheets", "columns", "missing")
 
 
 def path_of(cache: CacheFolder, about: dict[str, str]) -> Path:
@@ -55,7 +56,7 @@ def cached_scan(
     tree: Tree,
     path: str,
     layout: str,
-    class_column: str | None,
+    class_column: str | Literal[False] | None,
     image_column: str | None = None,
 ) -> Scan:
     findings = Findings(tree, image_column, class_column)
@@ -66,7 +67,7 @@ def cached_scan(
         "data": path,
         "layout": layout,
         "revision": _SCAN_REVISION,
-        "class_column": class_column or "",
+        "class_column": repr(class_column),
         "image_column": image_column or "",
     }
     arrays = load(cache, about)
@@ -89,8 +90,7 @@ def _arrays_of(found: Scan) -> dict[str, NDArray[Any]]:
     facts = {
         "layout": found.layout,
         "root": found.root,
-        "shards": found.shards,
-        "metadata": found.metadata,
+        **{name: getattr(found, name) for name in _NAMES},
         "pairing": (found.is_unpaired, found.pairing_advice),
         "watched": {path: stamp[:3] for path, stamp in findings.watched.items()},
         "aliases": findings.tree.aliases,
@@ -98,7 +98,8 @@ def _arrays_of(found: Scan) -> dict[str, NDArray[Any]]:
         "account": asdict(findings.account),
     }
     text = np.frombuffer(json.dumps(facts).encode(), np.uint8)
-    return table_to_arrays(found.table) | {"facts": text, "locations": found.locations}
+    arrays = table_to_arrays(found.table)
+    return arrays | {"facts": text, "locations": found.locations, "links": found.links}
 
 
 def _scan_if_current(arrays: dict[str, NDArray[Any]], file: Path, options: Findings) -> Scan | None:
@@ -119,9 +120,9 @@ def _scan_if_current(arrays: dict[str, NDArray[Any]], file: Path, options: Findi
         root=facts["root"],
         table=table_from_arrays(arrays),
         findings=replace(options, watched=watched, account=Account.from_dict(facts["account"])),
-        shards=tuple(facts["shards"]),
         locations=arrays["locations"],
-        metadata=tuple(facts["metadata"]),
+        links=arrays["links"],
         is_unpaired=is_unpaired,
         pairing_advice=pairing_advice,
+        **{name: tuple(facts[name]) for name in _NAMES},
     )

@@ -118,6 +118,10 @@ class Source(ABC):
         """The sketches in a part of its table that should have a photo, and have none."""
         return np.zeros(len(table), bool)
 
+    def require_files(self, table: Table) -> None:
+        """Raises if a part of its table has files that are listed, but are not there."""
+        return
+
     def require_photos(self, table: Table) -> None:
         """Raises if there are `orphans`, and says how to mend that."""
         return

@@ -7,9 +7,9 @@ import tarfile
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 
-from ..._errors import DataError
+from ..._errors import DataError, some
 from ..._runtime.faults import passing_faults
 from ..._table.build import SPLIT_NAME
 from ..leftovers import account_for, is_paperwork
@@ -42,7 +42,7 @@ def contents_of(path: str, layout: str, findings: Findings) -> Contents:
     names = list_files(root, findings)
     while True:  # What an archive holds may be archives again.
         archives = _worth_opening(names, layout)
-        paths = [os.path.join(root, name) for name in archives]
+        paths = [findings.tree.describe(os.path.join(root, name)) for name in archives]
         if not archives or not _are_folders(paths, layout, findings):
             return Contents(path, layout, root, names)
         others = sorted(set(names) - set(archives))
@@ -51,8 +51,20 @@ def contents_of(path: str, layout: str, findings: Findings) -> Contents:
             root = _inside(paths[0], findings)
             names = list_files(root, findings)
         else:
-            inner = [key for name in archives for key in _mount(root, name, findings)]
-            names = sorted(others + inner, key=path_order)
+            inner = {name: _mount(root, name, findings) for name in archives}
+            _refuse_mixed(root, inner)
+            names = sorted(chain(others, *inner.values()), key=path_order)
+
+
+def _refuse_mixed(root: str, inner: dict[str, list[str]]) -> None:
+    """Archives of archives beside archives of images are neither classes nor splits alike."""
+    loose = [name for name, keys in inner.items() if any(map(is_image, keys))]
+    nested = [n for n, keys in inner.items() if n not in loose and any(map(archive_suffix, keys))]
+    if loose and nested:
+        raise DataError(
+            f"in {root}, {some(nested)} hold further archives, but {some(loose)} hold images: "
+            "open each by its own path"
+        )
 
 
 def tar_shards(names: Sequence[str]) -> list[str]:

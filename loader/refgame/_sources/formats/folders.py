@@ -4,9 +4,7 @@ import fnmatch
 import os
 import posixpath
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -14,15 +12,17 @@ import numpy as np
 
 from ..._errors import BackendError, DataError, OptionError, some
 from ..._runtime.faults import raise_if_passing
-from ..._table.build import ONLY_CLASS, SPLIT_NAME, Place, build_table
+from ..._table.build import ONLY_CLASS, Place, build_table
 from ..._table.narrow import without_photo
 from ..._table.table import PHOTO, SKETCH, Table
-from ..conventions import IMAGES_FOLDER, holds_splits, is_metadata, split_in
-from ..doubts import doubt_configurations, doubt_unused_labels
+from ..conventions import holds_splits, is_metadata, split_in
+from ..doubts import doubt_configurations, folder_doubts
+from ..roles import named
 from ..scan import Findings, Scan
-from ..storage.walk import IMAGE_EXTENSIONS, extension
+from ..storage.walk import extension
 from . import metadata
 from .interface import Contents, Format
+from .manifest import ListedImages
 
 _FLAGS = re.DOTALL | re.IGNORECASE
 _PAIRED = re.compile(r"(?:(.+)/)?([^/]+)_(img|ske)\.\w+", _FLAGS)
@@ -38,12 +38,6 @@ _VIEW_WORDS = [
         ("quick_?draw|drawing|doodle", SKETCH),
     )
 ]
-_SPLIT_OR_VIEW = re.compile(
-    r"(?<![a-z])(train|val|test|photo|sketch)(ing|id|idation|e?s|[ab])?(?![a-z])", re.I
-)
-_BATCH = re.compile(
-    r"(.*[-_ ])?(batch|part|chunk|shard|fold|split|set|vol|images?|imgs?|data)[-_ ]?\d+", re.I
-)
 
 
 class Layout(NamedTuple):
@@ -146,15 +140,19 @@ def _scan(contents: Contents, findings: Findings) -> Scan:
     if not contents.images:
         raise DataError(contents.lack_of_images())
     listings = tuple(filter(is_metadata, contents.others))
-    if contents.layout == "auto" and listings and (findings.class_column or findings.image_column):
+    has_options = findings.class_column is not None or bool(findings.image_column)
+    if contents.layout == "auto" and listings and has_options:
         return metadata.FORMAT.scan(contents, findings)
-    if findings.class_column is not None or findings.image_column:
+    if has_options:
         option = "image_column" if findings.class_column is None else "class_column"
         raise OptionError(
             f"{option} is for manifests and shards, but {contents.root} holds image files: "
             "open their list itself, or pass layout='flat' for no classes"
         )
-    scan = _scan_with_metadata(contents, listings, findings)
+    if listings:
+        scan = _scan_with_metadata(contents, listings, findings)
+    else:
+        scan = _scan_paths(contents.root, contents.images, contents.layout, findings)
     contents.account_for_others(scan.findings)
     return scan
 
@@ -163,24 +161,29 @@ def _scan_with_metadata(contents: Contents, listings: tuple[str, ...], findings:
     """Metadata files give the columns. Their classes win too, unless the paths show sketches."""
     root = contents.root
     is_auto = contents.layout == "auto"
+    has_classes = False
+    trial = findings.branch()
     try:
-        files = metadata.read_all(root, listings, findings)
-        has_classes = any(file.class_column(None) for file in files)
-        if is_auto and has_classes and not _has_sketches(contents.images):
-            scan = metadata.scan_listed_images(root, contents.images, files, findings.branch())
-            in_splits = list(filter(split_in, listings))
-            doubt_configurations(root, in_splits, "metadata", scan.findings.account)
-            return scan
+        sheets = metadata.read_all(contents, trial)
+        if is_auto and not _has_sketches(contents.images):
+            names = [name for name, field in sheets.fields.items() if field.class_names]
+            has_classes = bool(names or named("class", sheets.fields))
+        if has_classes:
+            doubt_configurations(root, list(filter(split_in, listings)), "metadata", trial.account)
+            return metadata.scan_items(contents, sheets, trial)
+        scan = _scan_paths(root, contents.images, contents.layout, trial)
+        return metadata.with_columns(scan, sheets, is_auto)
     except (DataError, BackendError) as error:
         raise_if_passing(error, f"scan {root}")
+        scan = _scan_paths(root, contents.images, contents.layout, findings)
+        if has_classes or (is_auto and len(scan.table.classes) == 1):
+            advice = f"To take no classes from the metadata, pass layout={scan.layout!r}"
+            raise type(error)(f"{error}. {advice}") from None
+        for name in listings:
+            findings.watch(os.path.join(root, name))
         advice = "Mend it, or open it by its own path"
         findings.account.leave_out(listings, f"{{}} cannot be used: {error}", advice)
-        files = []
-    if is_auto:
-        columns = {column: None for file in files for column in file.columns}
-        doubt_unused_labels(columns, f"the metadata in {root}", findings.account)
-    scan = _scan_paths(root, contents.images, contents.layout, findings)
-    return replace(scan, metadata=tuple(file.name for file in files))
+        return scan
 
 
 def _scan_paths(root: str, keys: Sequence[str], layout: str, findings: Findings) -> Scan:
@@ -272,73 +275,4 @@ def _stem(path: str) -> str:
     return name.rpartition(".")[0] if extension(name) else name
 
 
-def folder_doubts(root: str, table: Table, layout: str | None) -> Iterator[str]:
-    """Of classes that come from folders. `layout` is given if it was detected, not chosen."""
-    classes = table.classes
-    names = [posixpath.basename(name) for name in classes]
-    doubtful = [c for c, name in zip(classes, names, strict=True) if _SPLIT_OR_VIEW.search(name)]
-    is_most = len(doubtful) > max(1, len(classes) / 2)
-    repeated = _same_names_under_different_folders(classes)
-    if repeated:
-        message = (
-            f"{some(repeated)} count as different classes: if they are one, open a folder inside "
-            f"{root}, or describe the data in a manifest"
-        )
-        places = (_unpaired(f"{name}/") for name in classes)
-        if {place.view for place in places if place} == {PHOTO, SKETCH}:
-            message += ". If they are photos and sketches, pass layout='unpaired'"
-        yield message
-    if is_most:
-        yield (
-            f"{some(doubtful)} count as classes: if they are splits or views, open the folder "
-            "that holds train and val, pass layout='top_folders' if classes hold the splits, or "
-            "describe the data in a manifest"
-        )
-    if layout != "folders":
-        return
-    keep = "Pass layout='folders' if they are classes"
-    # One `train` among other names is likelier to be a vehicle.
-    splits = [name for name in classes if any(map(SPLIT_NAME.fullmatch, name.split("/")))]
-    splits = [name for name in splits if name.lower() != "train"]
-    if splits and not is_most and not repeated:
-        yield f"{some(splits)} count as classes, but name splits: open one inside {root}. {keep}"
-    plain = [
-        name
-        for name, last in zip(classes, names, strict=True)
-        if IMAGES_FOLDER.fullmatch(last) and (len(set(names)) == 1 or last not in IMAGE_EXTENSIONS)
-    ]
-    if plain:
-        yield (
-            f"{some(plain)} count as classes, but name kinds of file: pass layout='top_folders' "
-            f"if the folders above are the classes, or open a list of the labels. {keep}"
-        )
-    if len(classes) > 1 and (all(map(_BATCH.fullmatch, names)) or _number_their_files(table)):
-        yield (
-            f"{some(classes)} count as classes, but look like batch numbers: pass layout='flat', "
-            f"or open a list of the labels. {keep}"
-        )
-
-
-def _same_names_under_different_folders(classes: Sequence[str]) -> list[str]:
-    """As `photo/cat` and `sketch/cat`, where about every name comes at least twice."""
-    uses = Counter(map(posixpath.basename, classes))
-    if len(uses) == 1 or 2 * len(uses) > len(classes) + 1:
-        return []
-    ((name, count),) = uses.most_common(1)
-    return [path for path in classes if count > 1 and posixpath.basename(path) == name]
-
-
-def _number_their_files(table: Table) -> bool:
-    """As in `00001/000010007.jpg` or `02000/02017.png`."""
-
-    def belongs(key: str) -> bool:
-        folder, name = f"/{key}".split("/")[-2:]
-        start = folder.rstrip("0") if folder.endswith("000") else folder
-        stem = name.partition(".")[0]
-        is_numbered = len(folder) > 3 and folder.isdecimal() and stem.isdecimal()
-        return is_numbered and stem.startswith(start)
-
-    return all(map(belongs, table.keys))
-
-
-FORMAT = Format(tuple(LAYOUTS), _claims, _scan, metadata.DescribedImages)
+FORMAT = Format(tuple(LAYOUTS), _claims, _scan, ListedImages)

@@ -60,7 +60,30 @@ class Contents:
 
 
 class Format(NamedTuple):
-    """A way to keep a data set in files. `registry.FORMATS` lists them all."""
+    """A way to keep a data set in files. `registry.FORMATS` lists them all.
+
+    A format gives each file's rows as a `Sheet` of named fields, and leaves their roles to
+    `find_roles`. `Sheets.scan` then makes the table, or `scan_listed` if the rows name image files.
+
+    Example:
+        def read_toml(path, findings):
+            rows = tomllib.loads(findings.tree.read(path).decode())["image"]
+            paths = Field("path", lambda: [row["path"] for row in rows], holds_images=True)
+            labels = Field("label", lambda: [row.get("label") for row in rows])
+            return Sheet(path, len(rows), [paths, labels], range(len(rows)), "entry")
+
+        def scan(contents, findings):
+            findings.watch(contents.path)
+            sheets = Sheets([read_toml(contents.path, findings)])
+            roles = find_roles(sheets.fields.values(), findings.options, contents.path)
+            return scan_listed("toml", contents.root, sheets, roles, findings)
+
+        class TomlImages(ImageFiles):
+            def sheet(self, path):
+                return read_toml(path, self.scan.findings)
+
+        FORMAT = Format(("toml",), lambda found: found.path.endswith(".toml"), scan, TomlImages)
+    """
 
     layouts: tuple[str, ...]
     """The values of `layout` that choose it. Each of its scans carries one of them."""

@@ -3,47 +3,33 @@
 import io
 import json
 import os
-import re
-from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
-from itertools import chain
 from typing import IO, Any
 
 import numpy as np
 from PIL import Image
 
-from ..._arrays import Ints
 from ..._errors import BackendError, DataError, some
 from ..._runtime.files import nameless_file
 from ..._runtime.locks import Lock
-from ..._table.build import ONLY_CLASS, UNLABELLED, Place, build_table, numbers_first
-from ..._table.column_types import column_of_values
-from ..._table.columns import Column, ColumnReaders
-from ..._table.table import PHOTO, SKETCH, composed
-from ..conventions import (
-    NO_CLASS_COLUMN,
-    USUAL_CLASS_COLUMNS,
-    NoImages,
-    chosen_views,
-    distinct_names,
-    is_metadata,
-    splits_of,
-)
-from ..doubts import doubt_shard_names, doubt_unused_labels
+from ..._table.columns import Column
+from ..conventions import NoImages, is_metadata, splits_of
+from ..doubts import doubt_shard_names
 from ..files import FileSource, ImageFiles, Shards
 from ..leftovers import account_for
-from ..scan import Findings, Scan, scan_listed
+from ..listed import scan_listed, with_paths_marked
+from ..roles import Field, Options, find_roles, image_views, named
+from ..scan import Findings, Scan
+from ..sheets import Items, Sheet, Sheets
 from ..storage.archive import archive_stem, is_tar
 from ..storage.tree import Tree
-from ..storage.walk import extension
+from ..storage.walk import extension, is_image
 from .interface import Contents, Format
-
-_LIKE_A_CLASS = re.compile("class|label|category", re.IGNORECASE)
-_PHOTO_COLUMN = re.compile(r"(image|img|photo|jpe?g|png|webp)([_.]?(bytes|data))?", re.IGNORECASE)
 
 
 class ParquetShards(Shards):
@@ -65,8 +51,8 @@ class ParquetShards(Shards):
     def rescan(self, shard: str) -> Scan:
         return _scan_files(self.scan.root, [shard], self.scan.findings.anew())
 
-    def columns(self) -> ColumnReaders:
-        return _columns_of(self)
+    def sheet(self, path: str) -> Sheet:
+        return read_sheet(path, self.scan.findings)
 
     def read(self, record: int) -> bytes:
         shard, group, row = self.scan.locations[record].tolist()
@@ -103,8 +89,8 @@ class ParquetShards(Shards):
 class LinkedImages(ImageFiles):
     """Image files whose paths stand in Parquet files, in place of their bytes."""
 
-    def columns(self) -> ColumnReaders:
-        return _columns_of(self)
+    def sheet(self, path: str) -> Sheet:
+        return read_sheet(path, self.scan.findings)
 
 
 class _Spool:
@@ -159,6 +145,8 @@ def _opened(tree: Tree, path: str) -> Iterator[Any]:
     try:
         with tree.open(path) as raw, _parquet_file(raw) as file:
             yield file
+    except DataError:
+        raise
     except (OSError, ValueError, pyarrow.ArrowException) as error:
         raise DataError(f"cannot read {path}: {error}") from error
 
@@ -206,112 +194,118 @@ def _source(scan: Scan, path: str) -> FileSource:
 
 
 def _scan_files(root: str, shards: Sequence[str], findings: Findings) -> Scan:
-    class_column = findings.class_column
-    locations = array("q")
-    class_numbers: dict[str, int] = {}
-    linked: dict[str, Place] = {}
+    keys: list[str] = []
+    numbers = []  # Each item's shard, row group, row in that group, row among all, and view.
+    files: list[Sheet] = []
     without_images: dict[str, list[str]] = {}
-    unused_bytes: dict[str, None] = {}
-    beside_no_class: dict[str, None] = {}
-
-    def placed(number: int, shard: str, split: str) -> Iterator[tuple[str, Place]]:
-        """The images inside one file. Those that it only links to go to `linked`."""
+    unused: dict[str, None] = {}
+    is_linked = set()
+    count = 0
+    for number, (shard, split) in enumerate(zip(shards, splits_of(root, shards), strict=True)):
         path = os.path.join(root, shard)
         findings.watch(path)
         with _opened(findings.tree, path) as file:
-            schema = file.schema_arrow
-            views = _image_columns(file, findings.image_column)
+            views = _image_columns(file, findings.image_column, path)
             if not views:
-                without_images[shard] = schema.names
-                return
-            others = [column for column in schema if column.name not in views]
-            unused_bytes.update((column.name, None) for column in others if _has_bytes(column.type))
-            if not class_column and not _class_column_of(schema, None):
-                beside_no_class.update((column.name, None) for column in others)
-            classes = _classes(file, class_column, class_numbers)
-            links = _linked_files(file, views, findings.tree, os.path.dirname(path))
-            splits = [split] * len(classes)
-            if "split" in schema.names:
-                splits = list(map(str, file.read(["split"]).column(0).to_pylist()))
-            sizes = _group_sizes(file)
-        spots = ((group, row) for group, size in enumerate(sizes) for row in range(size))
-        for row, (spot, class_name) in enumerate(zip(spots, classes, strict=True)):
-            instance = f"{number} {row}" if len(views) > 1 else None
-            for column, view in views.items():
-                place = Place(class_name, instance, view, splits[row])
-                if not links:
-                    locations.extend((number, *spot))
-                    yield f"{shard}/{row}/{column}", place
-                elif links[column][row] in linked:
-                    raise DataError(f"{path}, row {row}: {links[column][row]} is listed twice")
-                else:
-                    linked[links[column][row]] = place
+                without_images[shard] = file.schema_arrow.names
+                continue
+            others = [column for column in file.schema_arrow if column.name not in views]
+            unused.update((column.name, None) for column in others if _has_bytes(column.type))
+            sheet = _sheet(file, path, findings.tree)._replace(split=split)
+            links = _links(file, views)
+            sizes = [file.metadata.row_group(at).num_rows for at in range(file.num_row_groups)]
+        files.append(sheet._replace(fields=links + sheet.fields))
+        if sheet.size:
+            is_linked.add(bool(links))
+        spots = [(group, row) for group, size in enumerate(sizes) for row in range(size)]
+        keys += [f"{shard}/{row}/{column}" for row in range(sheet.size) for column in views]
+        own = [(number, *s, n, view) for n, s in enumerate(spots, count) for view in views.values()]
+        numbers.append(np.array(own, np.int64).reshape(-1, 5))
+        count += sheet.size
 
-    def order(name: str) -> tuple[object, ...]:
-        return (class_numbers.get(name, len(class_numbers)), *numbers_first(name))
-
-    by_file = map(placed, range(len(shards)), shards, splits_of(root, shards))
-    table = build_table(chain.from_iterable(by_file), order)
-    if linked and len(table):
-        raise DataError(f"some Parquet files in {root} hold images, and others only their paths")
-    if len(without_images) == len(shards):
+    if not files:
         raise NoImages(
             f"cannot read {os.path.join(root, shards[0])}: it needs a column of images, as bytes "
             f"or {{bytes, path}}, but has {some(without_images[shards[0]], 20)}. Name one with "
-            "image_column. If it lists image files, call it metadata.parquet and open its folder"
+            "image_column. Pass features to from_arrays. If it lists image files, pass "
+            "layout='manifest'"
         )
+    if len(is_linked) != 1:
+        fault = "hold images in some, and only paths in others" if is_linked else "have no rows"
+        raise DataError(f"the Parquet files in {root} {fault}")
     account = findings.account
     account.leave_out(without_images, "they have no column of images", "Name one with image_column")
     advice = "To play on one that holds images, name it with image_column"
-    account.leave_out(unused_bytes, "their bytes are not the photo or a sketch", advice, "column")
-    doubt_unused_labels(beside_no_class, f"the Parquet files in {root}", account)
-    if linked:
-        return scan_listed("parquet", root, linked, order, findings)
-    if not len(table):
-        raise DataError(f"the Parquet files in {root} have no rows")
-    return Scan("parquet", root, table, findings, tuple(shards), np.array(locations).reshape(-1, 3))
+    account.leave_out(unused, "their bytes are not the photo or a sketch", advice, "column")
+    sheets = Sheets(files)
+    options = findings.options if True in is_linked else Options(None, findings.class_column)
+    roles = find_roles(sheets.fields.values(), options, f"the Parquet data in {root}")
+    if True in is_linked:
+        return scan_listed("parquet", root, sheets, roles, findings)
+    found = np.concatenate(numbers)
+    items = Items(keys, found[:, 3], found[:, 4], sheets.splits())
+    scan = sheets.scan("parquet", root, items, roles, findings)
+    return replace(scan, shards=tuple(shards), locations=found[:, :3].copy())
 
 
-def _group_sizes(file: Any) -> list[int]:
-    return [file.metadata.row_group(at).num_rows for at in range(file.num_row_groups)]
-
-
-def _image_columns(file: Any, chosen: str | None) -> dict[str, int]:
+def _image_columns(file: Any, chosen: str | None, path: str) -> dict[str, int]:
     """Each column to read, with its view. Empty if the file has no images."""
     schema = file.schema_arrow
     names = [column.name for column in schema if _is_image_struct(column.type)]
     plain = [column.name for column in schema if _is_bytes(column.type)]
-    if chosen and (names or plain):
-        views = chosen_views(chosen)
-        if views.keys() <= {*names, *plain}:
-            return views
-        raise ValueError(f"image_column must be among {some(names + plain)}; got {chosen!r}")
+    if chosen:
+        names += plain
     names = names or [name for name in plain if _holds_images(file, name)]
-    if not names:
-        return {}
-    sketches = [name for name in names if "sketch" in name.lower() and len(names) > 1]
-    photos = [name for name in names if name not in sketches]
-    if len(photos) > 1:
-        usual = [name for name in photos if name.lower() in ("image", "img", "photo")]
-        photos = usual or list(filter(_PHOTO_COLUMN.fullmatch, photos))
-    if len(photos) != 1:
-        raise ValueError(f"choose the photos among {some(names)} with image_column")
-    return {photos[0]: PHOTO} | dict.fromkeys(sketches, SKETCH)
+    fields = [Field(name, list, holds_images=True) for name in names]
+    return image_views(fields, chosen, path) if fields else {}
 
 
-def column_names(tree: Tree, path: str) -> list[str]:
+def read_sheet(path: str, findings: Findings) -> Sheet:
+    """Its columns but those of bytes. Any that name image files are marked."""
+    with _opened(findings.tree, path) as file:
+        sheet = _sheet(file, path, findings.tree)
+        texts = [column.name for column in file.schema_arrow if "string" in str(column.type)]
+        texts = [field.name for field in sheet.fields if field.name in texts]
+        batch = next(file.iter_batches(1, columns=texts, use_threads=False), None)
+    first = batch.to_pylist()[0] if texts and batch else {}
+    firsts = [first.get(field.name) for field in sheet.fields]
+    return sheet._replace(fields=with_paths_marked(sheet.fields, firsts))
+
+
+def _sheet(file: Any, path: str, tree: Tree) -> Sheet:
+    described = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
+    features = described.get("info", {}).get("features", {})
+    fields = []
+    for column in file.schema_arrow:
+        if not _has_bytes(column.type):
+            feature = features.get(column.name)
+            names = feature.get("names", ()) if isinstance(feature, dict) else ()
+            fields.append(
+                Field(
+                    column.name,
+                    partial(_values, tree, path, column.name),
+                    class_names=dict(enumerate(names)),
+                    # It would be read from each file, to find at best that it is one-hot.
+                    is_costly=not _pyarrow().types.is_integer(column.type),
+                )
+            )
+    return Sheet(path, file.metadata.num_rows, fields, range(file.metadata.num_rows), "row")
+
+
+def _values(tree: Tree, path: str, name: str) -> Any:
     with _opened(tree, path) as file:
-        return list(file.schema_arrow.names)
-
-
-def rows_of(tree: Tree, path: str) -> list[dict[str, Any]]:
-    with _opened(tree, path) as file:
-        names = [column.name for column in file.schema_arrow if not _has_bytes(column.type)]
-        return list(file.read(names, use_threads=False).to_pylist())
+        pieces = file.read([name], use_threads=False).column(0).chunks
+    arrays = [array for array in map(_plain_numbers, pieces) if array is not None]
+    if len(arrays) == len(pieces) and len({array.shape[1:] for array in arrays}) == 1:
+        return np.concatenate(arrays)
+    values = (value for piece in pieces for value in piece.to_pylist())
+    plain = (type(None), str, int, float, list, dict)  # Not dates or decimals.
+    return [value if isinstance(value, plain) else str(value) for value in values]
 
 
 def _has_bytes(kind: Any) -> bool:
-    return _is_bytes(kind) or any(_has_bytes(kind.field(at).type) for at in range(kind.num_fields))
+    inner = (kind.field(at).type for at in range(kind.num_fields))
+    return _is_bytes(kind) or _is_image_struct(kind) or any(map(_has_bytes, inner))
 
 
 def _is_bytes(kind: Any) -> bool:
@@ -325,7 +319,7 @@ def _is_image_struct(kind: Any) -> bool:
 
 def _holds_images(file: Any, column: str) -> bool:
     """Plain bytes may also be a hash or an embedding. A failed download leaves a gap."""
-    if _PHOTO_COLUMN.fullmatch(column):
+    if is_image(f"image.{column}") or named("path", [column.partition("_")[0]]):
         return True
     first = next(file.iter_batches(16, columns=[column], use_threads=False), None)
     for value in filter(None, first.column(0).to_pylist() if first else ()):
@@ -334,122 +328,18 @@ def _holds_images(file: Any, column: str) -> bool:
     return False
 
 
-def _linked_files(
-    file: Any, columns: Iterable[str], tree: Tree, folder: str
-) -> dict[str, list[str]] | None:
+def _links(file: Any, views: dict[str, int]) -> list[Field]:
     """Each column's paths, if the file leaves its images outside, as `to_parquet` may."""
-    first = next(file.iter_batches(1, columns=list(columns), use_threads=False), None)
+    first = next(file.iter_batches(1, columns=list(views), use_threads=False), None)
     if first is None or not all(map(_pyarrow().types.is_struct, first.schema.types)):
-        return None
+        return []
     if any((value or {}).get("bytes") for value in first.to_pylist()[0].values()):
-        return None
-    values = file.read(list(columns), use_threads=False).to_pydict()
+        return []
+    values = file.read(list(views), use_threads=False).to_pydict()
     if not all(value and value.get("path") for column in values.values() for value in column):
-        return None
-    return {
-        name: [tree.resolve(folder, value["path"]) for value in column]
-        for name, column in values.items()
-    }
-
-
-def _class_names(schema: Any) -> dict[str, list[str]]:
-    described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-    features = described.get("info", {}).get("features", {})
-    return {c: f["names"] for c, f in features.items() if isinstance(f, dict) and "names" in f}
-
-
-def _class_column_of(schema: Any, column: str | None) -> str | None:
-    if column == NO_CLASS_COLUMN:
-        return None
-    if column is None:
-        usual = [c for word in USUAL_CLASS_COLUMNS for c in schema.names if c.lower() == word]
-        alike = list(filter(_LIKE_A_CLASS.search, schema.names))
-        choices = usual[:1] or list(_class_names(schema)) or alike
-        if len(choices) > 1:
-            raise ValueError(f"choose among {some(choices)} with class_column")
-        if not choices:
-            return None
-        column = choices[0]
-    if column not in schema.names or _pyarrow().types.is_nested(schema.field(column).type):
-        raise ValueError(
-            f"it has no column {column!r} with one class in each row: name one of "
-            f"{some(schema.names, 20)} with class_column, or pass class_column=False"
-        )
-    return column
-
-
-def _classes(file: Any, column: str | None, class_numbers: dict[str, int]) -> list[str]:
-    """Each row's class. `class_numbers` learns the order of the data set's own names."""
-    column = _class_column_of(file.schema_arrow, column)
-    if column is None:
-        return [ONLY_CLASS] * int(file.metadata.num_rows)
-    names: dict[object, str] = {None: UNLABELLED, -1: UNLABELLED}
-    for number, name in enumerate(distinct_names(_class_names(file.schema_arrow).get(column, []))):
-        names[number] = name
-        class_numbers.setdefault(composed(name), number)
-    values = file.read([column], use_threads=False).column(0).to_pylist()
-    return [names.get(value) or str(value) for value in values]
-
-
-def _columns_of(source: FileSource) -> ColumnReaders:
-    findings = source.scan.findings
-    names = []
-    for path in _paths(source):
-        with source.as_scanned(path), _opened(source.tree, path) as file:
-            images = _image_columns(file, findings.image_column)
-            if images:
-                schema = file.schema_arrow
-                used = ("split", _class_column_of(schema, findings.class_column), *images)
-                names += [c.name for c in schema if c.name not in used and not _has_bytes(c.type)]
-    return {name: partial(_read_column, source, name) for name in names}
-
-
-def _paths(source: FileSource) -> list[str]:
-    scan = source.scan
-    if scan.shards:
-        return [os.path.join(scan.root, shard) for shard in scan.shards]
-    # A scan of files that only link to their images lists no shards, but has watched them.
-    watched = _files(list(scan.findings.watched))
-    return [path for path in watched if source.tree.kind(path) != "folder"]
-
-
-def _read_column(source: FileSource, name: str) -> Column:
-    """Joins the column of all files, and then takes each record's row from it."""
-    pieces = []
-    count = 0
-    group_starts: list[Ints] = []
-    row_of_file: dict[str, int] = {}
-    for path in _paths(source):
-        with source.as_scanned(path), _opened(source.tree, path) as file:
-            images = _image_columns(file, source.scan.findings.image_column)
-            sizes = _group_sizes(file) if images else []
-            group_starts.append(np.cumsum([count, *sizes]))
-            if not images:
-                continue
-            if name in file.schema_arrow.names:
-                pieces += file.read([name], use_threads=False).column(0).chunks
-            else:
-                pieces.append(_pyarrow().nulls(sum(sizes)))
-            if not source.scan.shards:
-                links = _linked_files(file, images, source.tree, os.path.dirname(path))
-                for files in (links or {}).values():
-                    row_of_file |= {linked: row for row, linked in enumerate(files, count)}
-            count += sum(sizes)
-    if source.scan.shards:
-        rows = [group_starts[at][group] + row for at, group, row in source.scan.locations.tolist()]
-    else:
-        rows = source.by_record(row_of_file, source.opened)
-    column: Column = _joined(name, [piece for piece in pieces if len(piece)])[rows]
-    return column
-
-
-def _joined(name: str, pieces: list[Any]) -> Column:
-    arrays = [array for array in map(_plain_numbers, pieces) if array is not None]
-    if len(arrays) == len(pieces) and len({(a.dtype, a.shape[1:]) for a in arrays}) == 1:
-        return np.concatenate(arrays)
-    values = (value for piece in pieces for value in piece.to_pylist())
-    plain = (type(None), str, int, float, list, dict)  # Not dates or decimals.
-    return column_of_values(name, [v if isinstance(v, plain) else str(v) for v in values])
+        return []
+    paths = {name: [value["path"] for value in column] for name, column in values.items()}
+    return [Field(name, paths[name].copy, holds_images=True) for name in paths]
 
 
 def _plain_numbers(piece: Any) -> Column | None:

@@ -93,6 +93,11 @@ def members_of(file: IO[bytes], path: str) -> Iterator[tarfile.TarInfo]:
         file.seek(tar.offset)
         if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
             raise ValueError("it is truncated or damaged")
+        if b"ustar" in file.read(_CHUNK_BYTES):
+            raise ValueError(
+                "another tar file follows its end, as when several are joined with `cat`: "
+                "keep them apart, or extract it with `tar --ignore-zeros`"
+            )
 
 
 def located_members(file: IO[bytes], path: str) -> Iterator[tarfile.TarInfo]:

@@ -35,8 +35,11 @@ _FORMULA = re.compile(r"\t|\s*[=+@-]")
 # start of a formula after `;` or a tab, where a spreadsheet in another locale begins a cell.
 _TO_ESCAPE = re.compile(r"[%\0\r\n\ufeff\ud800-\udfff]|(?<=[;\t])[=+@-]")
 _ESCAPE = re.compile(r"%([0-9A-F]{2})|%u([0-9A-F]{4})")
+_UNSIGNED = re.compile(r"0|[1-9][0-9]{0,19}")
 # What this reader or a spreadsheet could take for a number, a date, a truth value or a list.
-_NOT_PLAINLY_TEXT = re.compile(r"\s*(\[.*|true|false|[\d.,/:\s]*\d(e[-+]?\d+)?)\s*", re.IGNORECASE)
+_NOT_PLAINLY_TEXT = re.compile(
+    r"\s*(\[.*|true|false|nan|-?inf|[\d.,/:\s]*\d(e[-+]?\d+)?)\s*", re.IGNORECASE
+)
 
 
 def escaped(name: str) -> str:
@@ -94,6 +97,13 @@ def column_of(
             lists = as_column(name, list(map(json.loads, cells)), range(len(cells)))
             if not holds_texts(lists):
                 return lists
+    # Elsewhere these could be words or ids. Here, such texts have a mark.
+    if has_escapes and set(cells) <= {"nan", "inf", "-inf"}:
+        return np.array(list(map(float, cells)))
+    if has_escapes and all(map(_UNSIGNED.fullmatch, cells)):
+        numbers = list(map(int, cells))
+        if 2**63 <= max(numbers) < 2**64:
+            return np.array(numbers, np.uint64)
     column = column_of_cells(name, [cell.strip() for cell in cells], place, separator)
     if not holds_texts(column):
         return column

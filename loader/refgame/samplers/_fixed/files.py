@@ -15,7 +15,7 @@ from typing import NamedTuple
 from ..._errors import DataError
 from ..._sources.storage.walk import is_image
 from ..._table.columns import Column
-from ..._text import separator_of
+from ..._text import BadRow, rows_of, separator_of
 from .cells import POOL_COLUMNS, cells_of, column_of, escaped, free_names, unescaped
 from .written import CHECK_COLUMN, Seat, Written, pool_size, seated
 
@@ -90,7 +90,7 @@ def parse_games(lines: Iterable[str], source: str) -> Iterator[Written]:
     for number, line in enumerate(lines, start=1):
         try:
             game = parser.parse(line.replace("\ufeff", "").strip("\r\n"))
-        except (ValueError, csv.Error) as error:
+        except ValueError as error:
             raise DataError(f"{source}, line {number}: {error}") from None
         if game:
             yield game._replace(line=number)
@@ -179,7 +179,7 @@ class _LineParser:
     def _game(self, line: str) -> Written | None:
         # A line that fits the header is a game, even if its names read like a title or a header.
         if self._header and not line.lstrip().startswith("#"):
-            with suppress(ValueError, csv.Error):
+            with suppress(ValueError):
                 return _csv_game(line, self._header)
         if title := _TITLE.search(line):
             self._version = int(title[1])
@@ -202,7 +202,7 @@ def _splitters(line: str) -> Iterator[Split]:
     """The ways in which this line could be cut into fields. Names may hold any separator."""
 
     def by(separator: str) -> Split:
-        return lambda text: next(csv.reader([text], delimiter=separator, skipinitialspace=True))
+        return lambda text: next(rows_of([text], separator))[2]
 
     yield from (by(separator) for separator in _SEPARATORS if separator in line)
     yield lambda text: by(" ")(re.sub(r"[\t\xa0]", " ", text).strip())
@@ -224,7 +224,9 @@ def _header(line: str, version: int) -> _Header | None:
     if "target" not in line.lower():
         return None
     for split in _splitters(line):
-        written = [field.strip() for field in split(line)]
+        written: list[str] = []
+        with suppress(BadRow):
+            written = [field.strip() for field in split(line)]
         names = [name.lower() for name in written]
         if "sender" in names and "target" in names:
             break
@@ -305,7 +307,7 @@ def _csv_game(line: str, header: _Header) -> Written:
 def _pair_game(line: str) -> Written:
     for split in _splitters(line):
         fields: list[str] = []
-        with suppress(csv.Error):
+        with suppress(BadRow):
             fields = [field.strip() for field in split(line) if field.strip()]
         if len(fields) >= 4 and _POSITION.fullmatch(fields[-1]):
             *candidates, sender, target = fields
