@@ -6,7 +6,6 @@ the variables that are set here.
 
 import importlib.util
 import json
-import multiprocessing
 import os
 import sys
 import tempfile
@@ -96,12 +95,12 @@ def worker_app() -> "FastAPI":
     from .app import make_app
     from .connections import Connections
     from .settings import Settings
+    from .workers import take_rank
 
     settings = Settings.model_construct(**json.loads(os.environ[_SETTINGS_VARIABLE]))
     if settings.workers > 1:
-        # Workers then share the GPUs out as a node's ranks do. Their names end in their numbers.
-        number = int(multiprocessing.current_process().name.rpartition("-")[2])
-        os.environ["LOCAL_RANK"] = str((number - 1) % settings.workers)
+        # Workers then share the GPUs out as a node's ranks do.
+        os.environ["LOCAL_RANK"] = str(take_rank(settings.workers))
     # uvicorn's own handlers would wait for the end of a first start, which reads every file.
     with starting(settings.stop_timeout):
         stop_with_parent()

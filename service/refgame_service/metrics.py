@@ -5,6 +5,8 @@ import os
 import prometheus_client
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, multiprocess
 
+from .workers import forget_the_dead
+
 REQUESTS = Counter("refgame_requests", "Requests answered.", ["route", "status"])
 SECONDS = Histogram("refgame_request_seconds", "Time until a reply has been sent.", ["route"])
 BYTES_SENT = Counter("refgame_sent_bytes", "Bytes in replies' bodies.", ["route"])
@@ -17,6 +19,7 @@ BYTES_IN_FLIGHT = Gauge(
 def report() -> bytes:
     if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
         return prometheus_client.generate_latest()
+    forget_the_dead()
     registry = CollectorRegistry()
     multiprocess.MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
     return prometheus_client.generate_latest(registry)
