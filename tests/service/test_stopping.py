@@ -41,9 +41,9 @@ def root(tmp_path_factory):
     return root
 
 
-def slow_service(root, hangs):
+def slow_service(root, hangs, stop_timeout=1):
     flags = ["--threads=1", "--memory=0", "--cache-dir=none", "--pixels=8"]
-    flags += ["--stall-timeout=1", "--stop-timeout=1"]
+    flags += ["--stall-timeout=1", f"--stop-timeout={stop_timeout}"]
     return service(f"toy={root}", *flags, prelude=SLOW_DISK, HANGS=str(hangs))
 
 
@@ -123,10 +123,12 @@ def test_sigterm_ends_a_process_with_a_stuck_thread(root, tmp_path):
 
 def test_sigterm_ends_a_long_start(root, tmp_path):
     (tmp_path / "hang-__init__").touch()
-    with slow_service(root, tmp_path) as running:
-        eventually(lambda: "entered __init__" in running.log, 60)
+    # The start never ends, and nothing is ended by force for a day. So only the signal can do it.
+    with slow_service(root, tmp_path, stop_timeout=86_400) as running:
+        eventually(lambda: "entered __init__" in running.log, 120)
         running.process.terminate()
-        assert running.process.wait(20) == 0
+        eventually(lambda: running.process.poll() is not None, 120)
+        assert running.process.returncode == 0
 
 
 def test_workers_end_with_their_parent(root):
