@@ -18,6 +18,7 @@ SUITES = (
     *("drawing", "trainer", "disk", "scale", "sources", "service", "crowd", "launch"),
     *("packed", "original", "replicas", "second_run", "gil"),
     "records",
+    "flight",
 )
 ON_REQUEST = ("beyond_memory", "cuda")
 

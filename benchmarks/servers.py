@@ -1,4 +1,4 @@
-"""The service, and a raw socket to compare it with, each in a process of its own."""
+"""The service, and servers to compare it with, each in a process of its own."""
 
 import http.client
 import os
@@ -12,7 +12,8 @@ from pathlib import Path
 
 from .workload import BATCH_SIZE, CANDIDATES, ENDLESS, SIZE
 
-BATCH_BYTES = BATCH_SIZE * (1 + CANDIDATES) * 3 * SIZE * SIZE
+BATCH_ROWS = BATCH_SIZE * (1 + CANDIDATES)
+BATCH_BYTES = BATCH_ROWS * 3 * SIZE * SIZE
 _RAW_SERVER = f"""
 import socket, sys
 connection, _ = socket.create_server(("127.0.0.1", int(sys.argv[1]))).accept()
@@ -84,6 +85,16 @@ def bare_server() -> Iterator[socket.socket]:
     """Likewise, but it first copies random rows together and hashes them, in one thread."""
     with _listening(["-c", _BARE_SERVER]) as (connection, _), connection:
         yield connection
+
+
+@contextmanager
+def flight_server(items: int) -> Iterator[str]:
+    """The URL of an Arrow Flight server with so many rows."""
+    script = Path(__file__).with_name("peers") / "flight.py"
+    with _listening([str(script), str(items), str(BATCH_BYTES // BATCH_ROWS)]) as (connection, _):
+        port = connection.getpeername()[1]
+        connection.close()
+        yield f"grpc://127.0.0.1:{port}"
 
 
 class BatchRoute:

@@ -4,8 +4,8 @@ import asyncio
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 
-import anyio
 from fastapi import HTTPException
 from starlette.types import Receive
 
@@ -23,7 +23,7 @@ _LEAST_RESERVATION = 1 << 19
 class Capacity:
     """Admits requests, and runs their work on threads.
 
-    Only the event loop uses it, so it has no lock.
+    Only the event loop calls it, so it has no lock.
     """
 
     def __init__(self, settings: Settings, threads: int, most_replies: int) -> None:
@@ -31,14 +31,15 @@ class Capacity:
         self._most_replies = most_replies
         self._bytes = 0
         self._replies = 0
-        self._free_threads = anyio.Semaphore(threads)
-        self._pool = anyio.CapacityLimiter(threads)
+        self._threads = threads
+        self._pool = ThreadPoolExecutor(threads, "refgame-reply")
+        self._unfinished: set[Future[Body | None]] = set()
         self._last_start = 0.0
 
     def require_progress(self) -> None:
         """Raises a 503 if all threads are stuck."""
         busy_for = time.monotonic() - self._last_start
-        if not self._free_threads.value and busy_for > self._settings.stall_timeout:
+        if not self._has_idle_thread() and busy_for > self._settings.stall_timeout:
             raise busy(f"every thread has been on one request for {busy_for:.0f} s")
 
     def has_room(self, size: int) -> bool:
@@ -49,7 +50,7 @@ class Capacity:
     def has_spare(self, size: int) -> bool:
         """Whether a thread is idle, and half of the room would stay free."""
         return (
-            self._free_threads.value > 0
+            self._has_idle_thread()
             and 2 * (self._bytes + _reservation(size)) <= self._settings.max_in_flight
             and 2 * self._replies < self._most_replies
         )
@@ -71,16 +72,25 @@ class Capacity:
         self._replies -= 1
         BYTES_IN_FLIGHT.dec(_reservation(size))
 
-    async def run(self, build: Callable[[], Body], has_gone: threading.Event) -> Body | None:
-        """None once `has_gone` is set. Work that has begun keeps its thread until it stops."""
-        try:
-            async with self._free_threads:
-                self._last_start = time.monotonic()
-                return await anyio.to_thread.run_sync(
-                    unless_abandoned, build, has_gone, limiter=self._pool
-                )
-        finally:
-            has_gone.set()  # Stops the thread if the server has cancelled the request.
+    def submit(self, build: Callable[[], Body], has_gone: threading.Event) -> Future[Body | None]:
+        """An idle thread begins at once, without waiting for a turn of the event loop.
+
+        The result is None once `has_gone` is set.
+        """
+
+        def work() -> Body | None:
+            self._last_start = time.monotonic()
+            return unless_abandoned(build, has_gone)
+
+        if self._has_idle_thread():  # Until it has woken, it must not look stuck.
+            self._last_start = time.monotonic()
+        future = self._pool.submit(work)
+        self._unfinished.add(future)
+        future.add_done_callback(self._unfinished.discard)
+        return future
+
+    def _has_idle_thread(self) -> bool:
+        return len(self._unfinished) < self._threads
 
 
 class Building:
@@ -91,8 +101,8 @@ class Building:
         self._capacity = capacity
         self._size = size
         self._has_gone = threading.Event()
-        self._in_queue = anyio.CancelScope()
-        self.task = asyncio.create_task(self._run(build))
+        self._work = capacity.submit(build, self._has_gone)
+        self.task = asyncio.wrap_future(self._work)
 
     @property
     def has_failed(self) -> bool:
@@ -106,11 +116,13 @@ class Building:
                 pass
             self._abandon()
 
-        watcher = asyncio.create_task(watch_client())
-        try:
-            return await self.task
-        finally:
-            watcher.cancel()
+        if not self.task.done():
+            watcher = asyncio.create_task(watch_client())
+            try:
+                await asyncio.wait([self.task])
+            finally:
+                watcher.cancel()
+        return None if self.task.cancelled() else self.task.result()
 
     def close(self) -> None:
         """Work that has begun keeps its bytes until it stops."""
@@ -120,19 +132,15 @@ class Building:
         else:
             self.task.add_done_callback(lambda _: self._release())
 
-    async def _run(self, build: Callable[[], Body]) -> Body | None:
-        with self._in_queue:
-            return await self._capacity.run(build, self._has_gone)
-        return None
-
     def _abandon(self) -> None:
         self._has_gone.set()
-        self._in_queue.cancel()
+        self._work.cancel()  # Takes it out of the queue, if it is still there.
 
     def _release(self) -> None:
         if not self.task.cancelled():
             self.task.exception()  # asyncio logs an error that nobody has looked at.
-        del self.task  # An error's traceback leads back here, and such a cycle would keep buffers.
+        # An error's traceback leads back here, and such a cycle would keep buffers.
+        del self.task, self._work
         self._capacity.release(self._size)
 
 

@@ -15,6 +15,7 @@ from typing import Any, ClassVar, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
+from .direct_writes import with_direct_writes
 from .settings import Settings
 
 if sys.platform == "win32":
@@ -126,7 +127,7 @@ class LimitedProtocol(HttpToolsProtocol):
     """
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
+        super().connection_made(with_direct_writes(transport))
         self._all = Connections.current
         self._patience = self._all.settings.stall_timeout
         self._unanswered = 0  # Below 0 while the body of a refused request is still coming.

@@ -72,6 +72,8 @@ class Dataset:
         self._parts = parts = Parts(name, catalog, settings)
         self.columns = ServedColumns(catalog, self.data.root, settings.max_response)
         self._served = lru_cache(maxsize=64)(self._find_served)
+        self.batch_bytes = lru_cache(maxsize=256)(self._count_batch_bytes)
+        """The most that a batch's reply can take. It blocks only if the query has columns."""
         self._epoch_of = lru_cache(maxsize=16)(self._read_epoch)
 
         producers = {row_format(pixels): self.data.producer(pixels) for pixels in self._formats}
@@ -147,8 +149,7 @@ class Dataset:
         given = {name: getattr(query, name) for name in _OUTPUT_OPTIONS if getattr(query, name)}
         return replace(self.served(query), dtype=getattr(torch, query.dtype), **given)
 
-    def batch_bytes(self, query: BatchQuery) -> int:
-        """The most that the reply can take. It blocks only if the query has columns."""
+    def _count_batch_bytes(self, query: BatchQuery) -> int:
         pixels = self.pixels(query)
         games = query.batch_size
         image = INFO_BYTES + self.columns.most_bytes_per_image(query.columns)

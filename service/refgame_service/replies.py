@@ -18,7 +18,7 @@ from .dataset import Dataset
 from .schemas import STEPS_HEADER, Body, valid_text
 
 SAFETENSORS = "application/octet-stream"
-_PIECE = 1 << 20
+_PIECE = 4 << 20
 _SMALL_PIECE = 1 << 16
 _CLIENT_HAS_GONE = 499  # As nginx logs it. Only the metrics see it.
 _MOST_EPOCHS = 256
@@ -75,7 +75,7 @@ class Builder:
             return None, is_next
         return building, is_next
 
-    def _drop(self, epoch: Hashable) -> asyncio.Task[Body | None]:
+    def _drop(self, epoch: Hashable) -> asyncio.Future[Body | None]:
         building = self._pop(epoch)
         task = building.task
         building.close()
@@ -138,12 +138,14 @@ class LargeReply(Response):
         await send(
             {"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers}
         )
-        # uvicorn waits for a slow client only between two sends, and buffers the rest of each.
-        for piece in pieces:
-            for start in range(0, len(piece), _PIECE):
-                part = piece[start : start + _PIECE]
-                await send({"type": "http.response.body", "body": part, "more_body": True})
+        await _send_pieces(pieces[:1], send)
+        # Any earlier, and its thread would take the GIL while the client waits for our first bytes.
+        self._start_next(body)
+        await _send_pieces(pieces[1:], send)
         await send({"type": "http.response.body"})
+
+    def _start_next(self, body: Body) -> None:
+        """Starts on what the client will ask for next, if that is known."""
 
 
 class BatchReply(LargeReply):
@@ -167,10 +169,17 @@ class BatchReply(LargeReply):
         expected, self._is_in_order = self._builder.take(self._epoch, self._step)
         return expected or await super()._start()
 
-    async def _send(self, body: Body, scope: Scope, send: Send) -> None:
+    def _start_next(self, body: Body) -> None:
         if self._is_in_order and self._step + 1 < int(body.headers[STEPS_HEADER]):
             self._builder.expect(self._epoch, self._step + 1, self._size, self._build_next)
-        await super()._send(body, scope, send)
+
+
+async def _send_pieces(pieces: list[memoryview], send: Send) -> None:
+    # uvicorn waits for a slow client only between two sends, and buffers the rest of each.
+    for piece in pieces:
+        for start in range(0, len(piece), _PIECE):
+            part = piece[start : start + _PIECE]
+            await send({"type": "http.response.body", "body": part, "more_body": True})
 
 
 def _built(dataset: Dataset, build: Callable[[], Body]) -> Body:

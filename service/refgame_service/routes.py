@@ -4,17 +4,17 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Header, HTTPException, Path, Query, Response
+from fastapi import APIRouter, Depends, Header, HTTPException, Path, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from refgame._serving import row_format, some, wire
 
 from . import records
+from .batch_query import batch_parameters, read_batch_query
 from .dataset import INFO_BYTES, PREVIEW_GAMES, Dataset
 from .replies import SAFETENSORS, BatchReply, Builder, LargeReply
 from .schemas import (
     STEPS_HEADER,
-    BatchQuery,
     Body,
     ColumnQuery,
     DatasetInfo,
@@ -119,13 +119,15 @@ def make_router(datasets: Mapping[str, Dataset], builder: Builder) -> APIRouter:
             SAFETENSORS,
             {STEPS_HEADER: "The number of steps in the epoch"},
         ),
+        openapi_extra={"parameters": batch_parameters()},
     )
     async def batch(
         dataset: Named,
         step: Annotated[int, Path(ge=0, description="The step of the epoch")],
-        query: Annotated[BatchQuery, Query()],
+        request: Request,
     ) -> Response:
         """A whole batch, as a `GameLoader` with these options gives it."""
+        query = read_batch_query(request.scope["query_string"])
         if query.columns:  # Their sizes may have to be read from files.
             size = await run_in_threadpool(dataset.batch_bytes, query)
         else:
