@@ -20,7 +20,7 @@ from refgame_service.dataset import Dataset
 def delay(owner, name, seconds=0):
     method = getattr(owner, name)
     def delayed(*arguments):
-        print("entered", name, flush=True)
+        os.write(1, f"entered {name}\\n".encode())  # In one piece, as threads enter together.
         time.sleep(seconds)
         while os.path.exists(f"{os.environ['HANGS']}/hang-{name}"):
             time.sleep(0.02)
