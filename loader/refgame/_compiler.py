@@ -290,6 +290,22 @@ class Function:
         return result
 
     @contextmanager
+    def linked(self, first: Value, offset: int) -> Iterator[Value]:
+        """Loops over a linked list, whose nodes hold the next one's address, or 0, at `offset`."""
+        builder = self._builder
+        before, body = builder.block, builder.append_basic_block()
+        builder.branch(body)
+        builder.position_at_end(body)
+        node = Value(builder, builder.phi(I64))
+        yield node
+        following = (node + offset).load(I64)
+        node.raw.add_incoming(first.raw, before)
+        node.raw.add_incoming(following.raw, builder.block)
+        after = builder.append_basic_block()
+        builder.cbranch((following > 0).raw, body, after)
+        builder.position_at_end(after)
+
+    @contextmanager
     def when(self, condition: Value) -> Iterator[None]:
         with self._builder.if_then(condition.raw):
             yield

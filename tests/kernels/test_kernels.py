@@ -1,9 +1,14 @@
+from collections import deque
+
+import numpy as np
 import pytest
 import torch
 
 import refgame as rg
 from refgame._kernels.choose import checked, make_fast_kernel
 from refgame._kernels.devices.device import HOST
+from refgame._kernels.kernel import KernelInput
+from refgame._kernels.located import LocatedRows, RowBlock
 from refgame._kernels.reference import TorchKernel
 from support.kernels import (
     DTYPES,
@@ -48,6 +53,26 @@ def test_large_outputs_are_right_on_many_threads(dtype, channels_last):
     for shift in range(5):
         slots = torch.arange(200).roll(shift)
         assert torch.equal(run(kernel, rows, slots), expected[slots])
+
+
+def test_helpers_go_on_to_later_tensors_even_if_some_are_dropped():
+    """More jobs than one chain takes, of two kernels and with both kinds of stores."""
+    outputs = [rg.Pixels.opencv(128, dtype=torch.uint8), rg.Pixels.opencv(128)]
+    kernels = [make_fast_kernel(pixels, HOST, threads=3) for pixels in outputs]
+    kernels[0].share_helpers(kernels[1])
+    rows = random_rows(outputs[0], 49)
+    expected = [reference(rows, pixels) for pixels in outputs]
+    block = RowBlock(rows.flatten(1))
+    slots = np.stack([np.roll(np.arange(49), step) for step in range(150)])
+    given = KernelInput(HOST, LocatedRows(block.addresses(slots), [block]))
+    started = deque()
+    for step in range(150):
+        finish = kernels[step % 2].start(given, step, is_early=True)
+        if step % 7:
+            started.append((step, finish))
+        if len(started) > 3:
+            due, finish = started.popleft()
+            assert torch.equal(finish(), expected[due % 2][slots[due]])
 
 
 def test_offsets_reach_past_4_gib(device):

@@ -42,11 +42,14 @@ class Roster:
         self.items = items[np.lexsort((table.instances[items], table.labels[items]))]
         self.by_class = Runs.of(table.labels[self.items], len(table.classes))
         self.by_instance = Runs.of(table.instances[self.items], table.instance_count)
+        self._has_one_of_each = self.by_instance.length.max(initial=0) == 1
 
     def of_class(self, dice: Dice, labels: Ints) -> Ints:
         return self.items[self.by_class.pick(dice, labels)]
 
     def of_instance(self, dice: Dice, instances: Ints) -> Ints:
+        if self._has_one_of_each:
+            return self.items[self.by_instance.start[instances]]
         return self.items[self.by_instance.pick(dice, instances)]
 
 

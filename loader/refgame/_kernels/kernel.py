@@ -70,6 +70,14 @@ class Kernel(ABC):
         """Gives a call that finishes `run`. If it `is_early`, helpers have time to do the work."""
         return partial(self.run, given, step)
 
+    def share_helpers(self, other: "Kernel") -> None:
+        """Uses the other's threads, since two sets at once would be more than there are cores."""
+        return
+
+    def release(self) -> None:
+        """Lets go of its buffers and threads. It can still be used afterwards."""
+        self.buffers.clear()
+
     def steps_per_run(self, count: int) -> int:
         """How many steps of `count` rows each it would rather write at once."""
         return 1

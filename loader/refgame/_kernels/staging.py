@@ -44,12 +44,17 @@ class Stager:
 
     def start(self, given: KernelInput, step: int = 0, *, is_early: bool = False) -> Finish:
         if not given.has_host_rows:
-            return partial(self._launch, given, step)
+            return partial(self.launch, given, step)
         send = partial(self._send, given, step)
         staged = Ahead(send, self._helper).result if is_early else send
         return lambda: self._launch_staged(staged())
 
-    def _launch(self, given: KernelInput, step: int) -> torch.Tensor:
+    def release(self) -> None:
+        self._helper.stop()
+        self._copier.release()
+
+    def launch(self, given: KernelInput, step: int) -> torch.Tensor:
+        """The tensor of a step whose rows are all on the device."""
         # Its rows were all sent before they were located, so once for each stream is enough.
         stream = self.device.stream_id()
         if stream != given.readable_on:
@@ -62,7 +67,7 @@ class Stager:
 
     def _launch_staged(self, staged: _Staged) -> torch.Tensor:
         staged.given.upload.adopt(staged.arrays)
-        return self._launch(staged.given, 0)
+        return self.launch(staged.given, 0)
 
     def _send(self, given: KernelInput, step: int) -> _Staged:
         device = self.device

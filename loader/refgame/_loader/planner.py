@@ -24,7 +24,7 @@ from .schedule import Schedule
 # Dealing and uploading many batches at once spreads their fixed cost. A pass starts with a smaller
 # plan, so that its first batch comes soon.
 _IMAGES_IN_FIRST_PLAN = 16_384
-_IMAGES_PER_PLAN = 49_152
+_IMAGES_PER_PLAN = 32_768
 _MOST_STEPS_PER_PLAN = 256
 # Where each game takes a search, the trainer would wait for a large plan.
 _IMAGES_PER_SEARCHED_PLAN = 2048
@@ -58,6 +58,7 @@ class Planner(Dealing):
     ) -> None:
         super().__init__(catalog, dealer, seed, columns)
         self.gatherers = gatherers
+        gatherers[SENDER].kernel.share_helpers(gatherers[RECEIVER].kernel)
         self._kept = kept
         # A sampler is the user's code, which may count on running in the user's thread.
         self._helper = Workers(1, "refgame-deal") if isinstance(dealer, GameDealer) else None
@@ -87,10 +88,12 @@ class Planner(Dealing):
         while step < len(schedule):
             plan = next_plan()
             step += len(plan)
+            half = len(plan) // 2
             next_plan = partial(_Plan, self, schedule, epoch, step, most)
             for pending in plan.submit(slice(0, len(plan))):
                 # Half way, so that a pass that is soon abandoned pays for no second plan.
-                if self._helper and pending.place == len(plan) // 2 and step < len(schedule):
+                is_due = pending.place == half and step < len(schedule)
+                if is_due and self._helper and plan.has_time:
                     next_plan = Ahead(next_plan, self._helper).result
                 yield pending
 
@@ -114,6 +117,8 @@ class _Plan(Dealt):
         self.names = list(self.info)
         self.fields = Upload(self.device, self.target, *self.info.values())
         """The target, and then the entry of `info` for each of `names`."""
+        self.has_time = True
+        """Whether the trainer's steps are long. If not, a helper would only fight for the GIL."""
 
     def submit(self, places: slice) -> Iterator["PendingBatch"]:
         """Some of its batches. Each one's rows are requested as it is yielded."""
@@ -165,6 +170,7 @@ class PendingBatch(NamedTuple):
     candidates: Pending
 
     def start(self, has_time: bool) -> None:
+        self.plan.has_time = has_time
         self.candidates.start(has_time)
         self.sender.start(has_time)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import torch
@@ -17,7 +18,7 @@ from .._kernels.located import LocatedRows, RowType
 from .._kernels.staging import Stager
 from .._pixels import Pixels, for_kernel
 from .._runtime.buffers import BufferPool
-from .pending import Changed, Order, Pending, PendingTensor, parts_of
+from .pending import Changed, Order, Pending, PendingLaunch, PendingTensor, parts_of
 from .store import Store
 
 # Whoever takes just one batch of a pass should not pay for a run of them.
@@ -69,6 +70,7 @@ class Gatherer:
     def release(self) -> None:
         """Lets go of all memory but the rows that are kept. It can still be used afterwards."""
         self.store.release()
+        self.writer.release()
         self.device.drop_buffers()
 
     def _order(self, records: Ints, draws: Draws) -> Order:
@@ -99,14 +101,16 @@ class Gatherer:
         steps = len(order.records)
         if steps > 1:
             self.store.note_idle()
+        if isinstance(self.writer, Stager) and not any(block.is_on_host for block in rows.blocks):
+            given = KernelInput(self.device, rows, order.draws)
+            return (PendingLaunch(self.writer, given, step) for step in range(steps))
         per_run = self.kernel.steps_per_run(order.records[0].size)
         if not 1 < per_run <= steps - _STEPS_ALONE:
-            yield from _located(order, rows, steps)
-            return
+            return _located(order, rows, steps)
 
         runs = (steps - _STEPS_ALONE) // per_run
         alone = steps - runs * per_run
-        yield from _located(order, rows, alone)
+        first_steps = _located(order, rows, alone)
 
         def in_runs(array: NDArray[Any]) -> NDArray[Any]:
             return array[alone:].reshape(runs, per_run, *array.shape[1:])
@@ -114,7 +118,7 @@ class Gatherer:
         draws = None if order.draws is None else in_runs(order.draws)
         order = self._order(in_runs(order.records), draws)
         rows = LocatedRows(in_runs(rows.addresses), rows.blocks)
-        yield from parts_of(_located(order, rows, runs), per_run)
+        return chain(first_steps, parts_of(_located(order, rows, runs), per_run))
 
 
 def submit_together(wanted: Sequence[tuple[Gatherer, Ints, Draws]]) -> Iterator[list[Pending]]:

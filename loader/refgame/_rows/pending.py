@@ -1,6 +1,7 @@
 """Tensors that have been asked for: while their rows are found, and while they are written."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain, pairwise
 from typing import NamedTuple, Protocol
 
@@ -79,6 +80,16 @@ class PendingTensor:
             step = 0
         self._guard = given.guard
         return writer.start(given, step, is_early=is_early)
+
+
+class PendingLaunch:
+    """One step whose rows all lie on an accelerator, where nobody can change them."""
+
+    def __init__(self, stager: Stager, given: KernelInput, step: int) -> None:
+        self.result = partial(stager.launch, given, step)
+
+    def start(self, has_time: bool) -> None:
+        """There is nothing to do early."""
 
 
 class Changed(NamedTuple):

@@ -71,6 +71,10 @@ class BufferPool:
         tensor = torch.from_numpy(array)
         return tensor if tensor.dtype is dtype else tensor.view(dtype)
 
+    def clear(self) -> None:
+        """Drops the idle buffers. Those that are lent out now will not come back."""
+        self._idle = deque(maxlen=self._idle.maxlen)
+
     def _take(self, size: int) -> memoryview:
         """An idle buffer or a new one. Idle ones that are too small are dropped on the way."""
         try:

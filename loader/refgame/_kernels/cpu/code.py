@@ -4,7 +4,6 @@ It comes in two versions. *Streaming* stores go straight to memory, past the CPU
 faster for a large batch. Plain stores leave a small batch in the caches for the model.
 """
 
-import ctypes
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
@@ -23,11 +22,13 @@ from ..kernel import GRAY_WEIGHTS, Output, Scaling, exact_reciprocal
 from ..located import RowType
 from . import augment
 from .augment import CACHE_LINE, blur_room, resample_room
+from .jobs import FIELDS, offset_of
 from .packed import unpack_lines
 
-# How far ahead to prefetch, and the longest row that is prefetched whole. The CPU's own prefetcher
-# falls behind while our stores keep the memory busy.
-_BYTES_AHEAD, _LONGEST_ROW_AHEAD = 2048, 16_384
+# How far ahead to prefetch. The CPU's own prefetcher falls behind while the memory is busy.
+_BYTES_AHEAD = 2048
+# A row up to this long is soon over, so the next one is prefetched meanwhile.
+_LONGEST_ROW_AHEAD = 16_384
 # Threads take small rows several at a time, since each claim passes a cache line between them.
 # Within a claim, a thread also knows which row to fetch next, which pays in large outputs.
 _BYTES_PER_CLAIM, _BYTES_PER_STREAMED_CLAIM = 1 << 16, 1 << 19
@@ -40,19 +41,6 @@ Levels = dict[int, Value]
 """A strip's grey levels, by output channel."""
 Possible = NDArray[np.float32] | None
 """All 256 values that a level can have become, in a column for each channel. `None` if unknown."""
-
-
-class Job(ctypes.Structure):
-    """What the machine code is to write: `count` outputs, the i-th from the row at `addresses[i]`.
-
-    Any number of threads may run the code on one job. They count the outputs that they have
-    `claimed` and `finished` here, and each call returns `finished`.
-    """
-
-    _fields_ = [
-        (name, ctypes.c_int64)
-        for name in ("count", "out", "addresses", "draws", "claimed", "finished")
-    ]
 
 
 def can_stream(output: Output) -> bool:
@@ -82,17 +70,19 @@ def compile_kernel(output: Output, streaming: bool) -> Callable[..., int]:
 
 def _compile(output: Output, streaming: bool) -> Callable[..., int]:
     code = Function(arguments=2)
-    job = {name: code.arguments[0] + getattr(Job, name).offset for name, *_ in Job._fields_}
+    job = {name: code.arguments[0] + offset_of(name) for name in FIELDS}
     count, out, addresses = (job[name].load(I64) for name in ("count", "out", "addresses"))
     size = math.prod(output.shape) * output.dtype.itemsize
     most = max(1, (_BYTES_PER_STREAMED_CLAIM if streaming else _BYTES_PER_CLAIM) // size)
-    if isinstance(output, RowType):
+    order = _copied_parts(output)
+    if order:
         most += -most % _ROWS_AT_ONCE  # Up to the next multiple.
     with code.claiming(job["claimed"], count, most) as (first, claimed):
-        if isinstance(output, RowType):
+        if order:
             with code.each(claimed, _ROWS_AT_ONCE) as offset:
-                _copy_rows(code, size, addresses, out, first + offset, count - 1, streaming)
+                _copy_rows(code, size, order, addresses, out, first + offset, count - 1, streaming)
         else:
+            assert isinstance(output, Pixels)
             with code.each(claimed) as offset:
                 index = first + offset
                 row = (addresses + index * 8).load(I64)
@@ -108,6 +98,14 @@ def _compile(output: Output, streaming: bool) -> Callable[..., int]:
             code.finish_streaming()
         job["finished"].fetch_add(claimed)
     return code.compile(job["finished"].fetch_add(0))
+
+
+def _copied_parts(output: Output) -> Sequence[int]:
+    """If the output is a copy of the row's equal parts, their order in it. Otherwise nothing."""
+    if isinstance(output, RowType):
+        return [0]
+    is_plain = not (output.augment or output.packed) and _has_independent_planes(output)
+    return _stored_planes(output) if is_plain and output.dtype == torch.uint8 else []
 
 
 def _unpack(code: Function, pixels: Pixels, row: Value, draws: Value) -> Value:
@@ -143,9 +141,7 @@ def _stream_planes(
                 _write_strip(pixels, out, y * pixels.shape[2] + x, {channel: levels}, True)
         else:
             with code.each(area, lanes) as pixel:
-                # Near a plane's end, the prefetch moves on to the next plane.
-                ahead = pixel + _BYTES_AHEAD
-                (compiler.where(ahead > area - 1, following - area, plane) + ahead).prefetch()
+                _prefetch(plane, following, area, pixel + _BYTES_AHEAD)
                 _write_strip(pixels, out, pixel, {channel: (plane + pixel).load(U8, lanes)}, True)
 
 
@@ -174,6 +170,7 @@ def _write_image(
 def _copy_rows(
     code: Function,
     size: int,
+    order: Sequence[int],
     addresses: Value,
     out: Value,
     first: Value,
@@ -183,14 +180,24 @@ def _copy_rows(
     """Copies `_ROWS_AT_ONCE` rows together. Past the job's end, its last row is copied again."""
     indices = [minimum(first + n, last) for n in range(2 * _ROWS_AT_ONCE)]
     found = [(addresses + index * 8).load(I64) for index in indices]
-    rows, starts = found[:_ROWS_AT_ONCE], [out + index * size for index in indices[:_ROWS_AT_ONCE]]
-    aheads = [row + _BYTES_AHEAD for row in rows]
-    if size <= _LONGEST_ROW_AHEAD:  # A short row is soon over, so prefetch the next ones.
-        aheads = found[_ROWS_AT_ONCE:]
-    for at, lanes in code.strips(size, CACHE_LINE):
-        for row, start, ahead in zip(rows, starts, aheads, strict=True):
-            (ahead + at).prefetch()
-            (start + at).store((row + at).load(U8, lanes), streaming=streaming)
+    length = size // len(order)
+    distance = length if size <= _LONGEST_ROW_AHEAD else _BYTES_AHEAD
+    # For each row, where its parts lie, and then the first part of the row that takes its place.
+    sources = [
+        [*(row + part * length for part in order), next_row + order[0] * length]
+        for row, next_row in zip(found[:_ROWS_AT_ONCE], found[_ROWS_AT_ONCE:], strict=True)
+    ]
+    for place in range(len(order)):
+        for at, lanes in code.strips(length, CACHE_LINE):
+            for index, parts in zip(indices[:_ROWS_AT_ONCE], sources, strict=True):
+                _prefetch(parts[place], parts[place + 1], length, at + distance)
+                target = out + index * size + place * length + at
+                target.store((parts[place] + at).load(U8, lanes), streaming=streaming)
+
+
+def _prefetch(part: Value, following: Value, length: int, ahead: Value) -> None:
+    """The byte at `ahead`. Past the end of one part, that is in the following one."""
+    (compiler.where(ahead > length - 1, following - length, part) + ahead).prefetch()
 
 
 def _plain_strips(code: Function, pixels: Pixels, row: Value) -> Iterator[tuple[Value, Levels]]:
