@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._arrays import Ints
 from .._errors import OptionError, some
-from .dealer import Deal, copies_of_targets
+from .dealer import COPY_OF, Deal, copies_of_targets
 
 LOADERS_FIELDS = (
     "target",
@@ -41,6 +41,8 @@ def checked_deal(
     candidates = read.indices("candidates", deal.candidates, _CANDIDATE_AXES[is_pool], item_count)
     target = read.indices("target", deal.target, (1,), candidates.shape[-1] + 1)
     info = {name: read.texts_or_numbers(name, values) for name, values in deal.info.items()}
+    if COPY_OF in info:
+        info[COPY_OF] = read.indices(COPY_OF, deal.info[COPY_OF], (1,), 2**63)
     if candidates.ndim == 2:  # A shared pool.
         if "correct" not in info:
             info["correct"] = copies_of_targets(candidates[:, None], target)

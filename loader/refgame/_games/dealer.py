@@ -21,6 +21,9 @@ from .other_instance import StandIns
 from .pools import pooled
 from .weighted_cast import WeightedCast
 
+COPY_OF = "copy_of"
+"""In a deal's `info`, the number by which each game's texts and crops are drawn, if not its own."""
+
 
 class Deal(NamedTuple):
     """Games as item numbers, which is what a sampler returns. Each array has an entry for each.
@@ -39,7 +42,10 @@ class Deal(NamedTuple):
     target: Ints
     """The right position, or the number of candidates if none is right."""
     info: Mapping[str, NDArray[Any]] = {}
-    """More for the batch's `info`: numbers, which become tensors, or texts, which become lists."""
+    """More for the batch's `info`: numbers, which become tensors, or texts, which become lists.
+
+    Games with the same number as `"copy_of"` get the same texts and crops.
+    """
 
 
 class Dealer(Protocol):

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from .._games.dealer import Dealer
+from .._games.dealer import COPY_OF, Dealer
 from .._games.dice import Dice
 from .._table.columns import Column, holds_several_texts, holds_texts
 from .catalog import Catalog, table_of
@@ -30,7 +30,7 @@ class Dealt:
         deal = dealing.dealer.deal(epoch, steps.numbers)
         self._dealing = dealing
         self._epoch = epoch
-        self._numbers = steps.numbers
+        self._numbers = deal.info.get(COPY_OF, steps.numbers)
         self.items = (deal.sender, deal.candidates)
         """What each side sees."""
         self.target = deal.target

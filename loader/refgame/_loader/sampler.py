@@ -71,13 +71,62 @@ def bind(
 ) -> Dealer:
     """`games` is the length of an epoch, if the user has chosen one."""
     seed = whole("seed", seed, 0, 2**64 - 1)
-    most = len(game) if isinstance(game, Sized) else None
+    most = most_games(game)
     games = most if games is None else count("games", whole("games", games, 1, most))
     if isinstance(game, Game):
         return GameDealer(table_of(catalog), game, seed, games, catalog.columns)
-    if isinstance(game, type) or not isinstance(game, Sampler):
-        raise OptionError(f"game must be a Game, FixedGames or a sampler with `deal`; got {game!r}")
+    require_game(game)
     return _SamplerDealer(game, catalog, seed, games, searches or Searches())
+
+
+def require_game(game: object) -> None:
+    if isinstance(game, type) or not isinstance(game, Game | Sampler):
+        raise OptionError(f"game must be a Game, FixedGames or a sampler with `deal`; got {game!r}")
+
+
+def most_games(game: Game | Sampler) -> int | None:
+    """How many games there are, if they have an end.
+
+    A sampler that wraps others cannot have a `len` for only some of them, so it has `most_games`.
+    """
+    if isinstance(game, Sized):
+        return len(game)
+    return getattr(game, "most_games", None)
+
+
+def games_per_pool(sampler: Game | Sampler) -> int | None:
+    size = getattr(sampler, "games_per_pool", None)
+    return None if size is None else whole("games_per_pool", size, 2)
+
+
+def epoch_length(sampler: Sampler, catalog: Catalog) -> int:
+    """The default of a loader's `games`."""
+    most = most_games(sampler)
+    if most is not None:
+        return most
+    if hasattr(sampler, "epoch_length"):
+        return count("epoch_length", sampler.epoch_length(catalog))
+    senders = len(items_of_view(table_of(catalog), "sender", None))
+    size = games_per_pool(sampler) or 1
+    return max(1, senders // size) * size
+
+
+def ask(
+    sampler: Sampler, catalog: Catalog, seed: int, epoch: int, numbers: Ints, is_pool: bool | None
+) -> Deal:
+    """A sampler's checked games. `numbers` and each array begin with `[batches, games]`."""
+    method = f"{type(sampler).__name__}.deal"
+
+    def answer_for(batches: Ints) -> Deal:
+        answer = sampler.deal(catalog, seed, epoch, batches.flatten())
+        return checked_deal(method, answer, batches, len(catalog), is_pool)
+
+    if not is_pool or hasattr(sampler.deal, "deals_many_pools"):
+        return answer_for(numbers)
+    pools = [answer_for(batch[None]) for batch in numbers]
+    senders, candidates, targets, infos = zip(*pools, strict=True)
+    info = {name: np.concatenate([own[name] for own in infos]) for name in infos[0]}
+    return Deal(np.concatenate(senders), np.concatenate(candidates), np.concatenate(targets), info)
 
 
 def rules_of(dealer: Dealer) -> Rules:
@@ -110,10 +159,9 @@ class _SamplerDealer:
         self._catalog = catalog
         self._seed = seed
         self.is_fixed = bool(getattr(sampler, "is_fixed", False))
-        size = getattr(sampler, "games_per_pool", None)
-        self.games_per_pool = None if size is None else whole("games_per_pool", size, 2)
-        fewest = self.games_per_pool or 1
-        self.games = games or self._epoch_length()
+        self.games_per_pool = size = games_per_pool(sampler)
+        fewest = size or 1
+        self.games = games or epoch_length(sampler, catalog)
         require_full_pools("games", self.games, fewest)
 
         first = self._ask(0, np.arange(fewest)[None], is_pool=True if size else None)
@@ -128,32 +176,16 @@ class _SamplerDealer:
         return self._description
 
     def deal(self, epoch: int, numbers: Ints) -> Deal:
-        if not self.is_pool or hasattr(self._sampler.deal, "deals_many_pools"):
-            return self._ask(epoch, numbers, self.is_pool)
-        pools = [self._ask(epoch, batch[None], is_pool=True) for batch in numbers]
-        senders, candidates, targets, infos = zip(*pools, strict=True)
-        info = {name: np.concatenate([own[name] for own in infos]) for name in infos[0]}
-        return Deal(
-            np.concatenate(senders), np.concatenate(candidates), np.concatenate(targets), info
-        )
+        return self._ask(epoch, numbers, self.is_pool)
 
     def _ask(self, epoch: int, numbers: Ints, is_pool: bool | None) -> Deal:
         with self._searches.in_use():
-            answer = self._sampler.deal(self._catalog, self._seed, epoch, numbers.flatten())
-        method = f"{type(self._sampler).__name__}.deal"
-        return checked_deal(method, answer, numbers, len(self._catalog), is_pool)
-
-    def _epoch_length(self) -> int:
-        if hasattr(self._sampler, "epoch_length"):
-            return count("epoch_length", self._sampler.epoch_length(self._catalog))
-        senders = len(items_of_view(table_of(self._catalog), "sender", None))
-        size = self.games_per_pool or 1
-        return max(1, senders // size) * size
+            return ask(self._sampler, self._catalog, self._seed, epoch, numbers, is_pool)
 
     @cached_property
     def _description(self) -> str:
         """A sampler is known by its games: all that it holds, or else the first few."""
-        known = self.games if isinstance(self._sampler, Sized) else min(self.games, _GAMES_COMPARED)
+        known = self.games if most_games(self._sampler) else min(self.games, _GAMES_COMPARED)
         # Pools that take any size are dealt as pairs, so that the batch size does not matter.
         size = self.games_per_pool or (min(2, known) if self.is_pool else known)
         deal = self.deal(0, np.arange(max(1, known // size) * size).reshape(-1, size))

@@ -4,6 +4,7 @@ from .._games.dice import Dice
 from .._loader.sampler import Sampler
 from ._distractors import AcrossSplits, HardDistractors, MixedDistractors
 from ._pools import Pools
+from ._runs import Repeat, Rounds
 from ._targets import AbsentTarget, SenderSeesAll, SeveralTargets
 from ._variant import deal
 
@@ -14,6 +15,8 @@ __all__ = [
     "HardDistractors",
     "MixedDistractors",
     "Pools",
+    "Repeat",
+    "Rounds",
     "Sampler",
     "SenderSeesAll",
     "SeveralTargets",

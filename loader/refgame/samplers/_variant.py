@@ -14,7 +14,9 @@ from .._games.cast import Cast, matches
 from .._games.dealer import Deal, GameDealer, may_have_several_answers, shuffled
 from .._games.dice import Dice
 from .._games.game import Game
+from .._games.pools import whole_pools
 from .._loader.catalog import Catalog, table_of
+from .._loader.sampler import Sampler, ask, games_per_pool, most_games, require_game
 from .._options import as_array, count, instance_of, whole
 from .._table.columns import Column
 from .._table.table import Table
@@ -88,23 +90,49 @@ class Variant:
 
 
 def deal(
-    game: Game, catalog: Catalog, seed: int, epoch: int, numbers: Ints, *, games: int | None = None
+    game: Game | Sampler,
+    catalog: Catalog,
+    seed: int,
+    epoch: int,
+    numbers: Ints,
+    *,
+    games: int | None = None,
 ) -> Deal:
     """The games with these numbers that a loader of `game` plays, for a sampler to build on.
 
-    `games` is that loader's, by default one for each sender. With a shared pool, `numbers` are one
-    batch. The arrays are the caller's to change.
+    `game` is a `Game`, `FixedGames` or a sampler. `games` is that loader's, and changes only a
+    `Game`'s games. With a shared pool, `numbers` are one batch, or whole pools if those have a
+    size. The arrays are the caller's to change.
     """
-    instance_of("game", game, Game)
+    require_game(game)
     instance_of("catalog", catalog, Catalog)
+    seed = whole("seed", seed, 0, 2**64 - 1)
     numbers = as_array("numbers", numbers)
     if numbers.ndim != 1 or not numbers.size or numbers.dtype.kind not in "iu" or numbers.min() < 0:
         raise OptionError(f"numbers must be one or more whole numbers from 0 up; got {numbers!r}")
-    dealer = dealer_for(catalog, game, whole("seed", seed, 0, 2**64 - 1))
-    dealer.games = len(dealer.cast.senders.items) if games is None else count("games", games)
-    epoch = whole("epoch", epoch, 0, (2**63 - 1 - int(numbers.max())) // dealer.games)
-    sender, candidates, target, info = dealer.deal(epoch, numbers.astype(np.int64)[None])
-    return Deal(sender[0], candidates[0], target[0], {name: info[name][0] for name in info})
+    numbers = numbers.astype(np.int64)
+    if isinstance(game, Game):
+        dealer = dealer_for(catalog, game, seed)
+        dealer.games = len(dealer.cast.senders.items) if games is None else count("games", games)
+        epoch = whole("epoch", epoch, 0, (2**63 - 1 - int(numbers.max())) // dealer.games)
+        return _joined(dealer.deal(epoch, numbers[None]))
+
+    most = most_games(game)
+    if most is not None and numbers.max() >= most:
+        raise OptionError(f"there are only {most:,} games; got the number {numbers.max()}")
+    epoch = whole("epoch", epoch, 0)
+    size = games_per_pool(game)
+    if size is None:
+        return _joined(ask(game, catalog, seed, epoch, numbers[None], is_pool=None))
+    whole_pools(numbers, size)  # Refuses a part of a pool.
+    return _joined(ask(game, catalog, seed, epoch, numbers.reshape(-1, size), is_pool=True))
+
+
+def _joined(batches: Deal) -> Deal:
+    """From arrays that begin with `[batches, games]` to those that begin with `[games]`."""
+    sender, candidates, target = map(np.concatenate, batches[:3])
+    info = {name: np.concatenate(values) for name, values in batches.info.items()}
+    return Deal(sender, candidates, target, info)
 
 
 def dealer_for(catalog: Catalog, game: Game, seed: int) -> GameDealer:
