@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from .._errors import DataError
 from .._table.build import SPLIT_NAME
@@ -19,16 +19,6 @@ class NoImages(DataError):
 
 def is_metadata(path: str) -> bool:
     return path.endswith(_METADATA_FILES) and posixpath.basename(path) in _METADATA_FILES
-
-
-def distinct_names(names: Iterable[str]) -> list[str]:
-    """Class names by number. ImageNet has two called "crane", so a repeat gets its number."""
-    first_number: dict[str, int] = {}
-    distinct = []
-    for number, name in enumerate(names):
-        is_first = first_number.setdefault(name, number) == number
-        distinct.append(name if is_first else f"{name} ({number})")
-    return distinct
 
 
 def holds_splits(keys: Sequence[str]) -> bool:

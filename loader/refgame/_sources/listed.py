@@ -1,6 +1,7 @@
 """Finds the image files that a list names, and holds the list against them."""
 
 import os
+import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -48,8 +49,8 @@ def scan_listed(
     """The root is `folder`, or rises to hold all files. `split_of` reads a split off a key."""
     finder = Finder(findings)
     mentions = finder.mentions(sheets, roles, may_search=layout == "manifest")
-    root = findings.tree.common_folder([folder, *finder.folders.values()])
-    start = len(os.path.join(root, ""))
+    root = findings.tree.common_folder([folder, *finder.folders.values()]).replace(os.sep, "/")
+    start = len(posixpath.join(root, ""))
     photos = [mention.file for mention in mentions if mention.view == PHOTO]
     first_rows = _first_rows(photos, sheets, roles)
     firsts: dict[str, Mention] = {}
@@ -61,13 +62,13 @@ def scan_listed(
                 "instances or views. To take only one column of images, name it with image_column"
             )
 
-    files = sorted(firsts, key=lambda file: path_order(file.replace(os.sep, "/")))
-    keys = [file[start:].replace(os.sep, "/") for file in files]
+    files = sorted(firsts, key=path_order)
+    keys = [file[start:] for file in files]
     rows = np.array([first_rows[firsts[file].row] for file in files])
     views = np.array([firsts[file].view for file in files])
     splits = sheets.splits()
     if split_of:
-        own = (split_of(file[start:].replace(os.sep, "/")) for file in photos)
+        own = (split_of(file[start:]) for file in photos)
         splits = [one or other for one, other in zip(own, splits, strict=True)]
     scan = sheets.scan(layout, root, Items(keys, rows, views, splits), roles, findings)
     if len(finder.missing) == len(files):
@@ -127,7 +128,7 @@ class Finder:
         row = 0
         try:
             for sheet in sheets.sheets:
-                folder = os.path.dirname(sheet.path)
+                folder = posixpath.dirname(sheet.path)
                 if may_search:
                     folder = self._start_of(sheet.path, columns[0][0][:_ROWS_TO_LOOK_AT])
                 for _ in range(sheet.size):
@@ -147,12 +148,12 @@ class Finder:
             raise ValueError(f"{written!r} is a URL: download the images, and list their paths")
         above, slash, name = written.replace("\\", "/").rpartition("/")
         if (start, above + slash) not in self.folders:
-            folder = self._tree.resolve(start, above + slash or ".")
+            folder = self._tree.resolve(start, above + slash or ".").replace(os.sep, "/")
             self.folders[start, above + slash] = self._as_on_disk(folder)
         folder = self.folders[start, above + slash]
         if name in self._listed(folder) and name.isascii() and is_image(name):
-            return os.path.join(folder, name)
-        path = self._as_on_disk(os.path.join(folder, name))
+            return posixpath.join(folder, name)
+        path = self._as_on_disk(posixpath.join(folder, name))
         found = [] if is_image(name) else self._with_extensions(folder, name)
         is_listed = composed(name) in self._listed(folder)
         if (is_listed or not found) and self._tree.kind(path) == "file":
@@ -174,10 +175,10 @@ class Finder:
         def is_in(folder: str, path: object) -> bool:
             return bool(path) and trial._find(folder, path) not in trial.missing
 
-        folder, name = os.path.split(listing)
+        folder, name = posixpath.split(listing)
         if any(is_in(folder, path) for path in written):
             return folder
-        above = os.path.dirname(folder)
+        above = posixpath.dirname(folder)
         choices = [*self._inside(folder), above, *filter(_is_for_images, self._inside(above))]
         counts = {inner: sum(is_in(inner, path) for path in written) for inner in choices}
         most = max(counts.values())
@@ -186,7 +187,7 @@ class Finder:
         best = [inner for inner, count in counts.items() if count == most]
         # `train.csv` lists `train` or `train_images`, where `test` may have the same names.
         words = _words(name.rpartition(".")[0])
-        alike = [inner for inner in best if words & _words(os.path.basename(inner))]
+        alike = [inner for inner in best if words & _words(posixpath.basename(inner))]
         best = alike or list(filter(_is_for_images, best)) or best
         if len(best) > 1:
             raise ValueError(f"its files are in each of {some(best)}: put one before each path")
@@ -194,7 +195,7 @@ class Finder:
 
     def _inside(self, folder: str) -> list[str]:
         names = sorted(name for name in self._listed(folder).values() if not is_litter(name))
-        paths = (os.path.join(folder, name) for name in names if not is_image(name))
+        paths = (posixpath.join(folder, name) for name in names if not is_image(name))
         return [path for path in paths if self._tree.kind(path) == "folder"]
 
     def _with_extensions(self, folder: str, stem: str) -> list[str]:
@@ -202,14 +203,16 @@ class Finder:
             self._stems[folder] = defaultdict(list)
             for name in sorted(filter(is_image, self._listed(folder).values())):
                 self._stems[folder][composed(name).rpartition(".")[0]].append(name)
-        return [os.path.join(folder, name) for name in self._stems[folder].get(composed(stem), ())]
+        return [
+            posixpath.join(folder, name) for name in self._stems[folder].get(composed(stem), ())
+        ]
 
     def _as_on_disk(self, path: str) -> str:
         if path.isascii() or self._tree.kind(path):
             return path
-        folder, name = os.path.split(path)
+        folder, name = posixpath.split(path)
         folder = self._as_on_disk(folder)
-        return os.path.join(folder, self._listed(folder).get(composed(name), name))
+        return posixpath.join(folder, self._listed(folder).get(composed(name), name))
 
     def _listed(self, folder: str) -> dict[str, str]:
         """A folder's names as they are on disk, by their composed forms."""
@@ -224,7 +227,7 @@ class Finder:
 
 
 def _is_for_images(folder: str) -> bool:
-    return bool(IMAGES_FOLDER.fullmatch(os.path.basename(folder)))
+    return bool(IMAGES_FOLDER.fullmatch(posixpath.basename(folder)))
 
 
 def _words(name: str) -> set[str]:

@@ -1,6 +1,5 @@
 """The `metadata.csv`, `.jsonl` or `.parquet` files that Hugging Face keeps beside images."""
 
-import os
 import posixpath
 from dataclasses import replace
 
@@ -36,7 +35,7 @@ def _scan(contents: Contents, findings: Findings) -> Scan:
 def read_all(contents: Contents, findings: Findings) -> Sheets:
     files = []
     for name in filter(is_metadata, contents.others):
-        sheet = read_list(os.path.join(contents.root, name), findings)
+        sheet = read_list(posixpath.join(contents.root, name), findings)
         files.append(sheet._replace(split=split_in(posixpath.dirname(name))))
     if not files:
         raise DataError(f"{contents.root} holds no metadata.csv, .jsonl or .parquet")
@@ -78,9 +77,9 @@ def with_columns(scan: Scan, sheets: Sheets, is_detected: bool) -> Scan:
         refuse_unused_labels(roles)
     finder = Finder(scan.findings)
     mentions = finder.mentions(sheets, roles)
-    record_of = {os.path.join(scan.root, *k.split("/")): n for n, k in enumerate(scan.table.keys)}
+    record_of = {posixpath.join(scan.root, key): n for n, key in enumerate(scan.table.keys)}
     links = [(record_of[file], row) for file, row, _ in mentions if file in record_of]
-    absent = [os.path.relpath(file, scan.root) for file in sorted(finder.missing)]
+    absent = [posixpath.relpath(file, scan.root) for file in sorted(finder.missing)]
     if not links:
         raise DataError(
             f"{roles.where} lists {some(absent, 3)}, but the images are {some(scan.table.keys, 3)}"
