@@ -86,7 +86,7 @@ def test_other_ways_to_store_an_array(tmp_path):
     short = torch.tensor(FEATURES).bfloat16()
     for name in ("a.pt", "a.safetensors"):
         assert torch.equal(rg.Catalog.open(save(tmp_path / name, x=short)).load(), short)
-    torch.save((list(short), list("ab" * 10)), tmp_path / "pair.pt")
+    torch.save((short, list("ab" * 10)), tmp_path / "pair.pt")
     pair = rg.Catalog.open(tmp_path / "pair.pt")
     assert (pair.classes, pair.labels.tolist()) == (["a", "b"], [0, 1] * 10)
     assert torch.equal(pair.load(), short)
@@ -152,7 +152,9 @@ NUMBERS = list(map(str, LABELS))
 @pytest.mark.parametrize(
     "saved",
     [
+        list(ROWS),
         list(ROWS.split(8)),
+        list(ROWS.split(12)),
         list(ROWS.split(10)),
         list(ROWS.split(2)),
         {"features": list(ROWS.split(10)), "labels": list(TENSOR.split(10))},
@@ -174,15 +176,6 @@ def test_batches_and_other_pieces_are_not_chosen_among(tmp_path, saved):
     torch.save(saved, tmp_path / "a.pt")
     with pytest.raises(rg.DataError, match=r"concatenate.*from_arrays"):
         rg.Catalog.open(tmp_path / "a.pt")
-
-
-@pytest.mark.parametrize("count", [3, 20])
-def test_a_list_of_single_items_is_stacked(tmp_path, count):
-    saved = {"features": list(ROWS[:count]), "labels": list(TENSOR[:count])}
-    torch.save(saved, tmp_path / "a.pt")
-    catalog = rg.Catalog.open(tmp_path / "a.pt")
-    assert torch.equal(catalog.load(), ROWS[:count])
-    assert classes_of(catalog) == NUMBERS[:count]
 
 
 @pytest.mark.parametrize("names", [range(4), ["ant", "bee"], ["features", "features_1"]])

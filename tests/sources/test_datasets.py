@@ -138,11 +138,9 @@ def test_a_picture_that_may_have_been_turned_is_refused(tmp_path):
 @pytest.mark.parametrize("convert", [np.asarray, torch.tensor, lambda image: image.astype(int)])
 def test_zeros_and_ones_are_not_silently_black(convert):
     items = [(convert(np.eye(24, dtype=np.uint8)), label) for label in range(3)]
-    with pytest.warns(rg.RefgameWarning, match="only 0 and 1"):
-        catalog = rg.Catalog.from_dataset(items)
-    with pytest.raises(rg.OptionError, match="all but black"):
-        catalog.load(PIXELS)
-    white = rg.Catalog.from_dataset(items, image=lambda item: np.asarray(item[0]).astype(bool))
+    with pytest.raises(rg.DataError, match="only 0 and 1.*image > 0"):
+        rg.Catalog.from_dataset(items)
+    white = rg.Catalog.from_dataset(items, image=lambda item: item[0] > 0)
     assert torch.equal(white.load(PIXELS)[0, 0], torch.eye(24))
 
 

@@ -5,84 +5,65 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Ints
 from .._errors import OptionError, some
 from .._options import as_array
 from .._table.column_values import by_key
 from .._table.table import VIEWS, Table
+from .roles import Field, Options, find_roles, table_of
 
 
 def array_table(
     count: int, labels: Any = None, views: Any = None, instances: Any = None, keys: Any = None
 ) -> Table:
-    names = tuple(map(str, range(count))) if keys is None else _keys(keys, count)
+    names = list(map(str, range(count) if keys is None else _plain("keys", keys, count)))
+    repeated = [key for key, uses in Counter(names).items() if uses > 1]
+    if repeated:
+        raise OptionError(f"keys must differ, but {some(repeated)} stand more than once")
 
-    def matched(name: str, given: Any) -> Any:
+    def values(option: str, given: Any) -> list[Any]:
         # Without keys, a series goes by position, as its data does.
-        return given if keys is None and hasattr(given, "iloc") else by_key(name, given, names)
+        if keys is not None or not hasattr(given, "iloc"):
+            given = by_key(option, given, names)
+        return _plain(option, given, count)
 
-    labels = np.zeros(count) if labels is None else matched("labels", labels)
-    views = matched("views", views)
-    instances = matched("instances", instances)
-    classes, label_numbers = _numbered("labels", labels, count)
-    instance_numbers = np.arange(count)
+    fields = [_numbered("class", [0] * count if labels is None else values("labels", labels))]
     if instances is not None:
-        # As in a manifest, a name counts within its class. Numbers rise with the first item.
-        _, name_numbers = _numbered("instances", instances, count)
-        pairs = name_numbers * len(classes) + label_numbers
-        _, firsts, groups = np.unique(pairs, return_index=True, return_inverse=True)
-        instance_numbers = np.unique(firsts[groups], return_inverse=True)[1]
-    return Table(
-        keys=names,
-        classes=classes,
-        split_names=("",),
-        splits=np.zeros(count, np.int64),
-        records=np.arange(count),
-        labels=label_numbers,
-        instances=instance_numbers,
-        views=(np.zeros(count) if views is None else _views(views, count)).astype(np.uint8),
-    )
+        fields.append(_numbered("instance", values("instances", instances)))
+    if views is not None:
+        spellings = {**dict(enumerate(VIEWS)), **dict(zip(VIEWS, VIEWS, strict=True))}
+        own = values("views", views)
+        unknown = set(own) - set(spellings)
+        if unknown:
+            raise OptionError(f"views must be 'photo' or 'sketch', or 0 or 1; got {some(unknown)}")
+        fields.append(Field("view", lambda: [spellings[view] for view in own]))
+    return table_of(names, find_roles(fields, Options(class_column="class"), "the arrays"))
 
 
-def _numbered(name: str, given: Any, count: int) -> tuple[tuple[str, ...], Ints]:
-    """The distinct values in rising order as texts, and each item's number among them."""
+def _numbered(role: str, values: list[Any]) -> Field:
+    """In rising order. Each value is a name as it stands, even -1 or "none"."""
+    number_of = {value: number for number, value in enumerate(sorted(set(values)))}
+    names = dict(enumerate(map(str, number_of)))
+    return Field(role, lambda: [number_of[value] for value in values], class_names=names)
+
+
+def _plain(option: str, given: Any, count: int) -> list[Any]:
+    """A whole number or a text for each item."""
     is_texts = isinstance(given, list | tuple) and all(isinstance(one, str) for one in given)
     # NumPy's own text types would drop a zero byte at a name's end.
-    values = np.array(given, object) if is_texts else as_array(name, given)
+    values = np.array(given, object) if is_texts else as_array(option, given)
     if values.shape != (count,):
         raise OptionError(
-            f"{name} must have shape [{count}], as data has its items along its first axis; "
+            f"{option} must have shape [{count}], as data has its items along its first axis; "
             f"got {list(values.shape)}"
         )
     if values.dtype.kind == "f" and np.isfinite(values).all() and (values % 1 == 0).all():
         values = values.astype(np.int64)
-    if values.dtype.kind in "biu":
-        distinct, numbers = np.unique(values, return_inverse=True)
-        return tuple(map(str, distinct.tolist())), numbers
     # HDF5 gives its texts as bytes.
-    texts = [
+    own = [
         v.decode(errors="surrogateescape") if isinstance(v, bytes) else v for v in values.tolist()
     ]
-    if not all(isinstance(text, str) for text in texts):
+    if values.dtype.kind not in "biu" and not all(isinstance(text, str) for text in own):
         raise OptionError(
-            f"{name} must be whole numbers or names, none missing; got {values.dtype}"
+            f"{option} must be whole numbers or names, none missing; got {values.dtype}"
         )
-    number_of = {text: number for number, text in enumerate(sorted(set(texts)))}
-    return tuple(map(str, number_of)), np.array([number_of[text] for text in texts])
-
-
-def _views(given: Any, count: int) -> Ints:
-    names, numbers = _numbered("views", given, count)
-    known = {spelling: n for n, view in enumerate(VIEWS) for spelling in (view, str(n))}
-    if unknown := [name for name in names if name not in known]:
-        raise OptionError(f"views must be 'photo' or 'sketch', or 0 or 1; got {some(unknown)}")
-    return np.array([known[name] for name in names])[numbers]
-
-
-def _keys(given: Any, count: int) -> tuple[str, ...]:
-    names, numbers = _numbered("keys", given, count)
-    keys = tuple(names[number] for number in numbers.tolist())
-    if len(names) < count:
-        repeated = [key for key, uses in Counter(keys).items() if uses > 1]
-        raise OptionError(f"keys must differ, but {some(repeated)} stand more than once")
-    return keys
+    return own

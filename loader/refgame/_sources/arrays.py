@@ -67,7 +67,7 @@ class ArraySource(Source):
             sample = np.unique(np.linspace(0, array.shape[0] - 1, _IMAGES_SAMPLED).astype(np.int64))
             self.has_two_levels = self.dtype == torch.uint8 and self.data[sample].max() == 1
             if self.has_two_levels:
-                warn_of_two_levels()
+                warn(f"{_TWO_LEVELS}: if 1 is white, pass data.astype(bool)")
 
     def read(self, records: Ints) -> NDArray[Any]:
         """Of sorted records. Images come as uint8 `[N, H, W, 1 or 3]`."""
@@ -85,8 +85,14 @@ class ArraySource(Source):
 
     def require(self, pixels: Pixels, decoder: DecoderName) -> None:
         super().require(pixels, decoder)
-        if self.has_two_levels:
-            require_contrast(pixels)
+        if not self.has_two_levels or pixels.dtype == torch.uint8:
+            return
+        std = 1 if pixels.std is None else np.abs(pixels.std).min()
+        if pixels.max_value / 255 / std < _LEAST_CONTRAST:
+            raise OptionError(
+                f"{_TWO_LEVELS}: if 1 is white, pass data.astype(bool), or keep the values with "
+                "Pixels(max_value=255)"
+            )
 
     def digests_of(self, records: Ints) -> list[int]:
         rows = self.read(records)
@@ -104,20 +110,6 @@ class ArraySource(Source):
         if self.holds_images or self.is_mapped or not isinstance(data, np.ndarray):
             return None
         return ArrayTier(data) if data.flags.c_contiguous and data.dtype.isnative else None
-
-
-def warn_of_two_levels() -> None:
-    warn(f"{_TWO_LEVELS}: if 1 is white, give them as bool, with astype(bool)")
-
-
-def require_contrast(pixels: Pixels) -> None:
-    """For uint8 images that hold only 0 and 1."""
-    std = 1 if pixels.std is None else np.abs(pixels.std).min()
-    if pixels.dtype != torch.uint8 and pixels.max_value / 255 / std < _LEAST_CONTRAST:
-        raise OptionError(
-            f"{_TWO_LEVELS}: if 1 is white, give them as bool, with astype(bool). Or keep the "
-            "values with Pixels(max_value=255)"
-        )
 
 
 class _Hdf5Rows:

@@ -437,10 +437,13 @@ def _single_values(values: Any) -> list[Any] | None:
     return None
 
 
+def _text_of(value: object) -> str:
+    """HDF5 gives its texts as bytes."""
+    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
+
+
 def _name_of(value: object) -> str:
-    if isinstance(value, bytes):  # As HDF5 gives its texts.
-        value = value.decode(errors="surrogateescape")
-    name = "" if value is None else str(value)
+    name = "" if value is None else _text_of(value)
     if name.lower() in GAPS:
         return ""
     # A data frame writes the whole numbers of a column with gaps as `3.0`.
@@ -466,7 +469,7 @@ def _distinct_names(class_names: Mapping[int, str]) -> dict[str, str]:
     names: dict[str, str] = {}
     taken = set()
     for number in sorted(class_names):
-        name = composed(str(class_names[number]))
+        name = composed(_text_of(class_names[number]))
         names[str(number)] = f"{name} ({number})" if name in taken else name
         taken.add(name)
     return names

@@ -19,11 +19,11 @@ from ..._runtime.stamps import Stamp, Version, file_version, stamp_of
 from ..._table.column_values import as_column
 from ..._table.columns import Column, ColumnReaders
 from ..arrays import ArraySource
-from ..roles import Options, is_like_a_class, named, table_of
+from ..roles import Options, named, table_of
 from ..source import Pinned
 from ..storage.tree import LocalTree
 from ..storage.walk import extension
-from .array_fields import JOIN_THEM, ArrayFields, split_and_stem
+from .array_fields import JOIN_THEM, ArrayFields, may_be_labels, split_and_stem
 from .array_readers import READERS, Stored
 
 _MOST_FILES = 100
@@ -193,29 +193,25 @@ class ArrayFiles(ArraySource):
         wanted = options.class_column
         if len(self._arrays) != 1 or wanted is False:
             return options
-        (own,) = self._arrays
-        beside = {file: stem for file, stem in self._beside(path) if extension(file) in READERS}
+        (rows,) = self._arrays
+        beside = self._beside(path)
         if wanted:
-            files = [
-                file for file in self._files() if wanted in (file, _stem(file), beside.get(file))
-            ]
+            files = [f for f in self._files() if wanted in (f, _stem(f), beside.get(f))]
         else:
             files = [file for file, stem in beside.items() if named("class", [stem])]
-        files = [file for file in files if extension(file) == extension(path)] or files
-        for file in files:
+        files = [file for file in files if extension(file) in READERS]
+        for file in [file for file in files if extension(file) == extension(path)] or files:
             # It belongs to the split that the rows' array has, whatever the file is called.
-            name = f"{split_and_stem(own)[0]}/{split_and_stem(_stem(file))[1]}".lstrip("/")
+            name = f"{split_and_stem(rows)[0]}/{split_and_stem(_stem(file))[1]}".lstrip("/")
             self._list(os.path.join(self.root, file), name)
-        if wanted and files:
-            wanted = list(self._arrays)[-1] if len(self._arrays) == 2 else wanted
-        return Options(options.image_column or (own if files else None), wanted)
+            options = Options(options.image_column or rows, wanted and name)
+        return options
 
-    def _beside(self, path: str) -> Iterator[tuple[str, str]]:
+    def _beside(self, path: str) -> dict[str, str]:
         """The other files of the same split, each with the rest of its name."""
-        for file in self._files():
-            split, stem = split_and_stem(_stem(file))
-            if split == split_and_stem(_stem(path))[0]:
-                yield file, stem
+        own_split, _ = split_and_stem(_stem(path))
+        found = {file: split_and_stem(_stem(file)) for file in self._files()}
+        return {file: stem for file, (split, stem) in found.items() if split == own_split}
 
     def _piece(self, name: str) -> ArraySource:
         try:
@@ -235,9 +231,7 @@ class ArrayFiles(ArraySource):
             )
         if "class" in fields.roles.fields or options.class_column is False:
             return
-        files = [
-            f for f, stem in self._beside(path) if is_like_a_class(stem) or named("class", [stem])
-        ]
+        files = [file for file, stem in self._beside(path).items() if may_be_labels(stem)]
         if files or fields.columns:
             self.notes.append(
                 f"{path} gets one class. If one of {some([*files, *fields.columns])} has its "

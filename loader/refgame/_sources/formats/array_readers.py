@@ -19,8 +19,6 @@ from ..arrays import require_hdf5_sources
 
 # A zip member's own header, which ends with the lengths of the two texts that follow it.
 _ZIP_HEADER = struct.Struct("<26xHH")
-# A longer list in a .pt file holds items, and a shorter one arrays such as `(rows, labels)`.
-_MOST_IN_A_TUPLE = 8
 
 
 class Stored(NamedTuple):
@@ -32,8 +30,6 @@ class Stored(NamedTuple):
     """Gives an array, a tensor or an HDF5 data set."""
     is_elsewhere: bool = False
     """Whether the file only points to it, so that it can change while the file does not."""
-    may_be_batches: bool = False
-    """Whether it is a list of tensors that could each be one item or several."""
 
     @property
     def is_single(self) -> bool:
@@ -130,14 +126,10 @@ def _torch(path: str) -> Iterator[tuple[str, Stored]]:
     try:  # Files from before torch 1.6 are no zips, and cannot be mapped.
         saved = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
     except pickle.UnpicklingError as error:
-        if "not in the zipfile format" in str(error):
-            raise ValueError(
-                "it is damaged, or in the format from before torch 1.6, which this torch no longer "
-                "reads safely. If you trust it, load it with weights_only=False and save it again"
-            ) from error
         raise ValueError(
-            "it is damaged, or holds more than tensors, lists and dicts, and loading that could "
-            "run code. If you trust it, load it yourself and use Catalog.from_arrays"
+            "it is damaged, or in the format from before torch 1.6, or holds more than tensors, "
+            "lists and dicts, so that loading it could run code. If you trust it, load it with "
+            "weights_only=False and use Catalog.from_arrays"
         ) from error
     return _flattened("", saved)
 
@@ -153,27 +145,20 @@ def _flattened(name: str, saved: Any) -> Iterator[tuple[str, Stored]]:
         yield name, Stored()
     elif all(isinstance(one, int | float) for one in saved):
         yield name, Stored.of(np.array(saved))
+    elif _is_rows_and_labels(saved):
+        yield from _flattened(name, dict(zip(("data", "labels"), saved, strict=True)))
     elif all(isinstance(one, str | int | float) for one in saved):
         yield name, Stored.of(np.fromiter(saved, object))
-    elif _are_alike(saved):
-        shape = tuple(saved[0].shape)
-        is_even = all(one.shape == shape for one in saved)
-        is_image = len(shape) == 3 and saved[0].dtype == torch.uint8 and 3 in shape[::2]
-        is_item = len(shape) < 2 or shape[0] == 1 or is_image
-        stack = partial(torch.stack, list(saved))
-        stored = Stored((len(saved), *shape), True, stack, may_be_batches=not is_item)
-        yield name, stored if is_even else Stored.of(np.fromiter(saved, object))
-    elif len(saved) <= _MOST_IN_A_TUPLE:
-        yield from _flattened(name, dict(enumerate(saved)))
-    else:
-        yield name, Stored.of(np.fromiter(saved, object))
+    else:  # A list of tensors may be of batches as well as of items.
+        yield name, Stored()
 
 
-def _are_alike(saved: Sequence[Any]) -> bool:
-    """Whether they are tensors that differ at most in length, unlike `(rows, labels)`."""
-    if len(saved) < 2 or not all(isinstance(one, torch.Tensor) for one in saved):
+def _is_rows_and_labels(saved: Sequence[Any]) -> bool:
+    """Unlike two batches, which differ at most in length."""
+    if len(saved) != 2 or not isinstance(saved[0], torch.Tensor):
         return False
-    return len({(one.dtype, one.ndim, one.shape[1:]) for one in saved}) == 1
+    rows, labels = saved
+    return not isinstance(labels, torch.Tensor) or labels.shape[1:] != rows.shape[1:]
 
 
 def _safetensors(path: str) -> Iterator[tuple[str, Stored]]:

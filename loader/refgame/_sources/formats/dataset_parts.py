@@ -102,16 +102,19 @@ class Part:
             except DataError as error:
                 raise DataError(f"{self.describe(at)}: {error}") from None
 
-    def has_two_levels(self) -> bool:
-        """Whether its images are arrays of whole numbers that seem to hold only 0 and 1."""
+    def require_contrast(self) -> None:
         brightest = 0
         for at in self.samples():
             with suppress(OSError), passing_faults(f"read {self.describe(at)}"), INDEXING:
                 image = _pick(self.item(at), self.image)
                 if "int" not in str(getattr(image, "dtype", "")) or image.max() > 1:
-                    return False
+                    return
                 brightest = max(brightest, int(image.max()))
-        return brightest == 1
+        if brightest:
+            raise DataError(
+                f"the images of {self.title} seem to hold only 0 and 1, which is all but black out "
+                "of 255. If 1 is white, let the data set or image= give `image > 0`"
+            )
 
     def read(self, at: int) -> ImageFile:
         file, label = self.draw(at)

@@ -18,15 +18,12 @@ from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, Subset
 
 from ..._arrays import Ints
 from ..._errors import OptionError, warn
-from ..._images.choose import DecoderName
-from ..._pixels import Pixels
 from ..._runtime.faults import passing_faults
 from ..._runtime.stamps import Version
 from ..._table.column_types import column_of_values
 from ..._table.column_values import as_column
 from ..._table.columns import Column, ColumnReaders
 from ..._table.table import Table
-from ..arrays import require_contrast, warn_of_two_levels
 from ..roles import Field, table_of
 from ..source import ImageSource
 from .dataset_libraries import FolderPart, part_of
@@ -68,15 +65,13 @@ class DatasetSource(ImageSource):
                     digests.append(digest)
                     if has_drawn:
                         self._drawing.append(part)
+                    part.require_contrast()
                     part.find_labels()
                     self._parts.append(part)
                     splits += [split] * len(part)
                     places += own_places.tolist()
-            if not self._parts:
-                raise OptionError("the data set has no items")
-            self._has_two_levels = all(part.has_two_levels() for part in self._parts)
-        if self._has_two_levels:
-            warn_of_two_levels()
+        if not self._parts:
+            raise OptionError("the data set has no items")
         self._starts = [0, *accumulate(map(len, self._parts))]
         split_numbers = {split: number for number, split in enumerate(by_split)}
         self._order = np.lexsort((places, [split_numbers[split] for split in splits]))
@@ -105,11 +100,6 @@ class DatasetSource(ImageSource):
     def describe(self, record: int) -> str:
         part, at = self._find(record)
         return part.describe(at)
-
-    def require(self, pixels: Pixels, decoder: DecoderName) -> None:
-        super().require(pixels, decoder)
-        if self._has_two_levels:
-            require_contrast(pixels)
 
     def columns(self) -> ColumnReaders:
         return {name: partial(self._column, name) for name in self._columns}
