@@ -138,7 +138,7 @@ def test_a_picture_that_may_have_been_turned_is_refused(tmp_path):
 @pytest.mark.parametrize("convert", [np.asarray, torch.tensor, lambda image: image.astype(int)])
 def test_zeros_and_ones_are_not_silently_black(convert):
     items = [(convert(np.eye(24, dtype=np.uint8)), label) for label in range(3)]
-    with pytest.raises(rg.DataError, match="only 0 and 1.*image > 0"):
+    with pytest.raises(rg.DataError, match=r"only 0 and 1.*image > 0"):
         rg.Catalog.from_dataset(items)
     white = rg.Catalog.from_dataset(items, image=lambda item: item[0] > 0)
     assert torch.equal(white.load(PIXELS)[0, 0], torch.eye(24))

@@ -30,7 +30,7 @@ def array_table(
     if instances is not None:
         fields.append(_numbered("instance", values("instances", instances)))
     if views is not None:
-        spellings = {**dict(enumerate(VIEWS)), **dict(zip(VIEWS, VIEWS, strict=True))}
+        spellings = {name: view for n, view in enumerate(VIEWS) for name in (n, str(n), view)}
         own = values("views", views)
         unknown = set(own) - set(spellings)
         if unknown:
