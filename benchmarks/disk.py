@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import redirect_stderr, redirect_stdout
 from io import StringIO
 from pathlib import Path
-from statistics import median
 
 from refgame._cli.main import main
 
@@ -39,15 +38,10 @@ def run(setting: Setting) -> Iterator[Figure]:
 
     tenth = setting.open(root, memory=_DECODED_BYTES // 10, cache_dir=...)
     in_memory = warmed(setting, setting.open(root, memory=_DECODED_BYTES))
-    loader = setting.loader(tenth)
-    for _ in loader:
-        pass
-    first = loader.stats.wait_seconds / len(loader)
     on_disk = warmed(setting, tenth)
     times = race({"memory": in_memory, "disk": on_disk}, setting.rounds)
     check_pixels(on_disk.batch, root, tenth)
     yield speedup("a tenth's budget / all in memory", times["disk"], times["memory"])
-    yield speedup("the same in a run's first epoch", [first], [median(times["memory"])])
 
 
 def _first_batch(setting: Setting, root: Path) -> float:
