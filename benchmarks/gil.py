@@ -67,16 +67,16 @@ def _figures(name: str, costs: list[Cost]) -> Iterator[Figure]:
 
 def _play(root: Path, cache: Path) -> Cost:
     setting = Setting(root, cache, torch.device("cpu"), rounds=1)
+    with setting.loader(setting.open(cache_dir=cache)) as loader:
+        loader.batch(0)  # It imports and compiles.
     loader = setting.loader(setting.open(cache_dir=cache))
-    batches = iter(loader)
-    next(batches)  # It imports and compiles.
-    images = len(loader.catalog) - loader.stats.decoded - loader.stats.from_disk
+    images = len(loader.catalog)
 
     clock = ctypes.CDLL(os.environ["LD_PRELOAD"])
     clock.learn_drop()
     ctypes.PyDLL(os.environ["LD_PRELOAD"]).learn_take()
     began = time.process_time()
-    for _ in batches:
+    for _ in loader:
         pass
     cpu = (time.process_time() - began) * 1e6
     held_ns, drops = (ctypes.c_long.in_dll(clock, name).value for name in ("held_ns", "drops"))
