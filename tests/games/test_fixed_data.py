@@ -128,13 +128,16 @@ def test_checked_games_can_be_edited_and_played_on_the_whole(tmp_path):
         rg.FixedGames.read(tmp_path / "games.csv", images(SHIFTED, None))
 
 
-def test_version_3_opens_unchecked_and_version_4_is_pinned(tmp_path):
+def test_version_3_opens_unchecked_and_the_check_is_pinned(tmp_path):
     catalog = rg.Catalog.from_arrays(np.arange(3, dtype=np.float32))
     text = "# refgame fixed games - version {}\nsender,target,candidate_0,candidate_1{}\n"
     (tmp_path / "games.csv").write_text(text.format(3, "") + "2,1,0,2\n")
     rg.FixedGames.read(tmp_path / "games.csv", catalog).write(tmp_path / "games.csv")
-    expected = text.format(4, ",data_check") + '"2",1,"0","2","xbdb77b652223cf90"\n'
-    assert (tmp_path / "games.csv").read_text() == expected
+    checked = text + '"2",1,"0","2","xbdb77b652223cf90"\n'
+    assert (tmp_path / "games.csv").read_text() == checked.format(5, ",data_check")
+    (tmp_path / "games.csv").write_text(checked.format(4, ",data_check"))
+    with pytest.raises(rg.DataError, match="other data"):
+        rg.FixedGames.read(tmp_path / "games.csv", rg.Catalog.from_arrays(np.ones(3, np.float32)))
 
 
 def test_games_on_named_keys_go_with_any_data_that_has_them():

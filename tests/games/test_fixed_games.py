@@ -14,7 +14,7 @@ sender,target,candidate_0,candidate_1,candidate_2
 "é/2_ske.jpg",1,"a/1_img.jpg","é/1_img.jpg","c/1_img.jpg"
 "c/1_ske.jpg",0,"c/2_img.jpg","a/2_img.jpg","é/1_img.jpg"
 """
-VERSION_3 = VERSION_1.replace("version 1", "version 3")
+VERSION_5 = VERSION_1.replace("version 1", "version 5")
 GAMES = [
     ("é/2_ske.jpg", 1, ["a/1_img.jpg", "é/1_img.jpg", "c/1_img.jpg"]),
     ("c/1_ske.jpg", 0, ["c/2_img.jpg", "a/2_img.jpg", "é/1_img.jpg"]),
@@ -40,7 +40,7 @@ def played(catalog, games, /, **options):
     ]
 
 
-@pytest.mark.parametrize("text", [PAIRS, VERSION_3], ids=["pairs", "csv"])
+@pytest.mark.parametrize("text", [PAIRS, VERSION_5], ids=["pairs", "csv"])
 @pytest.mark.parametrize("title", ["", "Test games, 01/02/2024\n"])
 @pytest.mark.parametrize("form", AS_SAVED)
 def test_games_are_read_as_people_save_them(accented, tmp_path, text, title, form):
@@ -72,7 +72,7 @@ def test_an_unknown_class_is_named_with_its_line(accented, tmp_path):
         (PAIRS.replace("a/2", "a/3").encode(), "line 2: the catalog has no 'a/3_img.jpg'"),
         (f"{PAIRS}the end".encode(), "line 3: a line needs"),
         (f"#{PAIRS}".encode(), "line 1: the catalog has no '#a/1_img.jpg'"),
-        (VERSION_1.replace("version 1", "version 5").encode(), "needs a newer refgame"),
+        (VERSION_1.replace("version 1", "version 6").encode(), "needs a newer refgame"),
         (VERSION_1.replace("_0", "_3").encode(), "line 2: the header needs candidate_0"),
         (VERSION_1.replace("candidate_2", "last").encode(), "line 3: 'c/1_img.jpg' is in a column"),
         (VERSION_1.replace(",0,", ",0,0,").encode(), "line 4: it has 6 fields"),
@@ -92,13 +92,13 @@ def test_each_version_is_read_and_the_newest_is_written(accented, tmp_path, vers
     games = rg.FixedGames.read(tmp_path / "games.csv", catalog)
     assert played(catalog, games) == GAMES
     games.write(tmp_path / "games.csv")
-    assert (tmp_path / "games.csv").read_bytes() == VERSION_3.encode()
+    assert (tmp_path / "games.csv").read_bytes() == VERSION_5.encode()
 
 
 def test_the_written_bytes_are_pinned(accented, tmp_path):
     (tmp_path / "pairs").write_bytes(PAIRS.encode())
     rg.FixedGames.read(tmp_path / "pairs", rg.Catalog.open(accented)).write(tmp_path / "games.csv")
-    assert (tmp_path / "games.csv").read_bytes() == VERSION_3.encode()
+    assert (tmp_path / "games.csv").read_bytes() == VERSION_5.encode()
 
 
 @pytest.mark.parametrize("rules", [{}, {"match": "class", "distractors": "any"}])

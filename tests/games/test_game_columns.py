@@ -81,7 +81,6 @@ def test_a_files_columns_never_stand_in_for_the_loaders_own(tmp_path):
         ({"target": [0, 1, 3]}, "from 0 to 1, or 2 for none"),
         ({"correct": [1, 0, 1]}, "must be a mask"),
         ({"said": ["a", "b"]}, "2 values for 3 games"),
-        ({"said": [["a"], [], []]}, "needs one text"),
         ({"valid": [1, 2, 3]}, "cannot be called 'valid'"),
     ],
 )

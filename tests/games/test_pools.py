@@ -15,7 +15,7 @@ ONE_CLASS = samplers.Pools(rg.Game(5, distractors="same_class"))
 SIMILAR = samplers.Pools(samplers.HardDistractors(rg.Game(5, distractors="any"), VECTORS))
 BY_CLASS = rg.Game(match="class", distractors="batch")
 FIXED = rg.FixedGames.sample(CATALOG, BY_CLASS, 35, games_per_pool=5)
-FILE = """# refgame fixed games - version 3
+FILE = """# refgame fixed games - version 5
 sender,target,pool,position,candidate,also_correct,said
 "0/0-1",1,0,0,"1/0-0","","round"
 "1/0-1",0,0,1,"0/0-0","1","'=flat"

@@ -220,3 +220,20 @@ def test_a_bad_sampler_is_refused_at_construction(make, message):
 def test_splits_need_the_catalog_that_they_came_from():
     with pytest.raises(rg.OptionError, match="the one that was split"):
         rg.GameLoader(TEST, SAMPLERS["splits"], 4)
+
+
+def test_the_right_images_can_come_first():
+    usual = deal(SAMPLERS["concept"])
+    first = deal(samplers.SeveralTargets(rg.Game(4), 2, shared=False, shuffle=False))
+    assert (first.info["correct"] == [True, True, False, False]).all()
+    assert np.array_equal(first.sender[:, :2].ravel(), usual.sender[usual.info["sender_mask"]])
+    assert np.array_equal(first.candidates[:, :2].ravel(), usual.candidates[usual.info["correct"]])
+
+
+def test_several_lineups_can_join_into_one_pool():
+    game = rg.Game(3, distractors="same_class")
+    alone = deal(samplers.Pools(game, shuffle=False), 24)
+    batch = rg.GameLoader(CATALOG, samplers.Pools(game, per_batch=4), 12).batch(1, epoch=1)
+    assert np.array_equal(batch.info["sender_index"], alone.sender[12:])
+    assert np.array_equal(batch.info["candidate_index"][batch.target], alone.candidates[12:])
+    assert batch.info["correct"].shape == (12, 12)

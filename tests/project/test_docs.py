@@ -103,6 +103,7 @@ def test_the_examples_run(page, beside_the_demo_set, request):
         check_recipes(**names)
     if page.name == "workloads.md":
         check_recorded_games(**names)
+        check_triplets(**names)
 
 
 def check_the_agents_communicate(on_pixels, on_features, **_):
@@ -132,6 +133,12 @@ def check_recorded_games(sets, described_set, coloured, context, recorded, speak
     for images, chat in zip(speaker_images, recorded.info["chat"], strict=True):
         first = stand_ins.NUMBERS.index(int(chat.split()[0]))
         assert (images[:, 0, 0, 0] // 20).tolist() == stand_ins.NUMBERS[first : first + 10]
+
+
+def check_triplets(features, triplets, val_triplets, **_):
+    held_out = triplets[(triplets % 3 == 0).all(axis=1)]
+    vectors = torch.from_numpy((features - features.mean()) / features.std())
+    assert torch.equal(val_triplets.batch(0).candidates, vectors[held_out])
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -15,6 +15,7 @@ def write_all():
     _imagecode(Path("imagecode"))
     _kilogram(Path("kilogram"))
     _cogen(Path("cogen"))
+    _things(Path("things"))
     images = np.zeros((12, 64, 64), np.uint8)
     images[range(12), 0, NUMBERS] = 1
     factors = np.array([[0, n % 3, 0, 0, n, 0] for n in NUMBERS])
@@ -94,3 +95,12 @@ def _cogen(root):
         for first in range(3)
     }
     _write(root / "seed_train.json", [json.dumps({"game": rounds})])
+
+
+def _things(root):
+    (root / "triplets").mkdir(parents=True)
+    random = np.random.default_rng(0)
+    np.save(root / "features.npy", random.normal(size=(30, 8)).astype(np.float32))
+    for name, count in (("train_90", 450), ("test_10", 50)):
+        triplets = [random.choice(30, 3, replace=False) for _ in range(count)]
+        np.save(root / "triplets" / f"{name}.npy", triplets)

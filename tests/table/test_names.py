@@ -123,7 +123,7 @@ def test_fixed_games_keep_any_name_and_hold_no_formula(tmp_path):
     games.write(path := tmp_path / "games.csv")
     assert dealt(rg.FixedGames.read(path, catalog), catalog) == dealt(games, catalog)
     lines = path.read_text("utf-8").split("\n")
-    assert lines[0].endswith("version 3")
+    assert lines[0].endswith("version 5")
     for separator in ",;\t":
         cells = [cell for row in csv.reader(lines, delimiter=separator) for cell in row]
         assert not [cell for cell in cells if cell.lstrip().startswith(tuple("=+-@"))]
@@ -134,9 +134,12 @@ def test_fixed_games_keep_any_name_and_hold_no_formula(tmp_path):
     assert len(rg.FixedGames.read(path, catalog)) == len(rows) - 3
 
 
-@given(st.lists(NAMES | st.just("refgame fixed games version 9"), min_size=3, max_size=3))
+A_TITLE = "refgame fixed games version 9"
+
+
+@given(st.lists(NAMES.filter(bool) | st.just(A_TITLE), min_size=3, max_size=3))
 def test_a_written_game_reads_back(tmp_path_factory, names):
-    game = Written(names[0], names[1:], 1, [], line=3)
+    game = Written(names[0], names[1:], 1, [], line=3, version=5)
     (path := tmp_path_factory.getbasetemp() / "game.csv").write_bytes(to_csv([game]).encode())
     assert list(parse_games(read_lines(path), "game.csv")) == [game]
 

@@ -1,6 +1,7 @@
 """Checks what a sampler deals, since the loader reads memory by those numbers."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -56,6 +57,16 @@ def checked_deal(
     return Deal(sender, candidates, target, info)
 
 
+def _are_lists_of_texts(values: Any, games: int) -> bool:
+    """Whether each game has a list of texts. The lists may differ in length."""
+    is_object_array = isinstance(values, np.ndarray) and values.dtype == object and values.ndim == 1
+    if not (is_object_array or isinstance(values, list | tuple)) or len(values) != games:
+        return False
+    if not all(isinstance(texts, list | tuple) for texts in values):
+        return False
+    return all(isinstance(text, str) for texts in values for text in texts)
+
+
 class _FieldReader(NamedTuple):
     """Turns `[games, ...]` into `[batches, games in a batch, ...]`, or refuses it."""
 
@@ -72,6 +83,9 @@ class _FieldReader(NamedTuple):
         return array.reshape(*self.games.shape, *array.shape[1:])
 
     def texts_or_numbers(self, name: str, values: ArrayLike) -> NDArray[Any]:
+        if _are_lists_of_texts(values, self.games.size):
+            lists = (list(texts) for texts in cast(Sequence[Any], values))
+            return np.fromiter(lists, object, self.games.size).reshape(self.games.shape)
         if np.asarray(values).dtype.kind in "OUT":
             texts = np.array(values, object)
             is_texts = all(isinstance(text, str) for text in texts.flat)
@@ -81,6 +95,8 @@ class _FieldReader(NamedTuple):
 
     def indices(self, name: str, values: ArrayLike, axes: tuple[int, ...], limit: int) -> Ints:
         array = self.numbers(name, values)
+        if name == "sender" and array.shape[2:] == (0,):
+            return array.astype(np.int64)
         if array.ndim - 1 not in axes or not array.size or array.dtype.kind not in "iu":
             raise OptionError(
                 f"{self.method} must give {name} as integers with {' or '.join(map(str, axes))} "

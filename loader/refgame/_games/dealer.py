@@ -36,7 +36,7 @@ class Deal(NamedTuple):
     """
 
     sender: Ints
-    """One item for each game, or a row of them."""
+    """One item for each game, or a row of them, which is empty if the sender sees none."""
     candidates: Ints
     """A row of items for each game, or one item if the batch shares a pool."""
     target: Ints

@@ -21,7 +21,7 @@ class Batch(NamedTuple):
     """
 
     sender: torch.Tensor
-    """`[B, C, H, W]`."""
+    """`[B, C, H, W]`, or `[B, S, C, H, W]` if it sees S images. S may be 0."""
     target: torch.Tensor
     """`[B]` int64: the right candidate's position."""
     candidates: torch.Tensor

@@ -125,6 +125,11 @@ class _Plan(Dealt):
         sender, receiver = self._planner.gatherers
         rows = [numbers[places] for numbers in self._rows]
         draws = [None if drawn is None else drawn[places] for drawn in self._draws]
+        if not rows[SENDER].size:
+            each = receiver.submit_each(rows[RECEIVER], draws[RECEIVER])
+            for place, pending in enumerate(each, places.start):
+                yield PendingBatch(self, place, None, pending)
+            return
         tensors: Iterator[Sequence[Pending]]
         if sender.store is receiver.store and sender.store.should_fill_together(rows[RECEIVER]):
             tensors = submit_together(list(zip((sender, receiver), rows, draws, strict=True)))
@@ -148,6 +153,8 @@ class _Plan(Dealt):
     def _rows_of(self, side: int) -> Ints:
         """What to ask a player's store for."""
         records: Ints = self._planner.table.records[self.items[side]]
+        if not records.size:
+            return records
 
         def draw_seeds() -> Ints:
             return crop_seeds(self.dice("augment", side), side).reshape(records.shape)
@@ -156,7 +163,7 @@ class _Plan(Dealt):
 
     def _draws_of(self, side: int) -> Draws:
         pixels = self._planner.gatherers[side].kernel.output
-        if isinstance(pixels, Pixels) and pixels.augment:
+        if isinstance(pixels, Pixels) and pixels.augment and self.items[side].size:
             return draw_params(pixels, self.dice("augment", side))
         return None
 
@@ -166,13 +173,15 @@ class PendingBatch(NamedTuple):
 
     plan: _Plan
     place: int
-    sender: Pending
+    sender: Pending | None
+    """`None` if the sender sees no image."""
     candidates: Pending
 
     def start(self, has_time: bool) -> None:
         self.plan.has_time = has_time
         self.candidates.start(has_time)
-        self.sender.start(has_time)
+        if self.sender is not None:
+            self.sender.start(has_time)
 
     def result(self) -> Batch:
         plan, place, sender, candidates = self
@@ -180,4 +189,8 @@ class PendingBatch(NamedTuple):
         info = dict(zip(plan.names, fields, strict=True))
         if plan.has_columns:
             info |= plan.uploaded_columns(place)
+        if sender is None:
+            images = candidates.result()
+            image_shape = images.shape[info["candidate_index"].ndim :]
+            return Batch(images.new_empty(len(target), 0, *image_shape), target, images, info)
         return Batch(sender.result(), target, candidates.result(), info)

@@ -76,7 +76,7 @@ def get_batch_pairs(opt: Any, pair_list: Iterable[str]) -> NamedTensors:
     """Up to `opt.batch_size` pair lines, padded with zeros, and the senders' names."""
     batch_size, size = _sizes(opt)
     games = _first_games(opt, pair_list, "pair_list", fill=False)
-    names = [game.sender for game in games]
+    names = _sketches_of(games)
     if len(games) == batch_size:
         return (*_load(opt, games), names)
     device = device_of(opt)
@@ -119,7 +119,13 @@ def _first_games(opt: Any, lines: Iterable[str], source: str, *, fill: bool) -> 
 def _load(opt: Any, games: list[Written]) -> Tensors:
     device = device_of(opt)
     sender, receiver = library_at(opt.data_root).load(
-        [game.sender for game in games], [game.candidates for game in games], device
+        _sketches_of(games), [game.candidates for game in games], device
     )
     targets = device_at(device).upload(np.array([game.target for game in games], np.int64))
     return targets, sender, receiver
+
+
+def _sketches_of(games: Sequence[Written]) -> list[str]:
+    if any(len(game.senders) != 1 or game.unshown for game in games):
+        raise DataError("the scripts need games with one sender's image, and no empty places")
+    return [game.senders[0] for game in games]

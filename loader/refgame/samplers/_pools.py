@@ -10,7 +10,7 @@ from .._games.game import Game
 from .._games.pools import pooled, whole_pools
 from .._loader.catalog import Catalog
 from .._loader.sampler import deals_many_pools
-from .._options import one_of
+from .._options import count, one_of
 from ._distractors import HardDistractors, MixedDistractors
 from ._variant import OWN_LINEUPS, Variant
 
@@ -19,11 +19,14 @@ class Pools(Variant):
     """Each batch is one game's K candidates as a shared pool, with a sender for each of them.
 
     `Pools(Game(32, distractors="same_class"))` gives pools of one class, and
-    `Pools(HardDistractors(...))` pools of similar images. The loader's `batch_size` must be K.
+    `Pools(HardDistractors(...))` pools of similar images. The loader's `batch_size` must be K,
+    times `per_batch`.
 
     Args:
         game: A `Game`, `HardDistractors` or `MixedDistractors`, which chooses the candidates.
         shuffle: `False` leaves the pool in the senders' order, so that the diagonal is right.
+        per_batch: How many such line-ups join to make a batch's pool. Their senders come one
+            line-up after another. An image that is in two of them is marked in `info["correct"]`.
 
     Example:
         catalog = rg.Catalog.open("refgame-demo/data")
@@ -33,7 +36,11 @@ class Pools(Variant):
     """
 
     def __init__(
-        self, game: Game | HardDistractors | MixedDistractors, *, shuffle: bool = True
+        self,
+        game: Game | HardDistractors | MixedDistractors,
+        *,
+        shuffle: bool = True,
+        per_batch: int = 1,
     ) -> None:
         if not isinstance(game, Game | HardDistractors | MixedDistractors):
             raise OptionError(
@@ -44,7 +51,7 @@ class Pools(Variant):
         one_of("shuffle", shuffle, (False, True))
         self._sampler = None if isinstance(game, Game) else game
         self.shuffle = shuffle
-        self.games_per_pool = rules.candidates
+        self.games_per_pool = rules.candidates * count("per_batch", per_batch)
 
     def epoch_length(self, catalog: Catalog) -> int:
         return max(1, super().epoch_length(catalog) // self.games_per_pool) * self.games_per_pool
@@ -53,8 +60,9 @@ class Pools(Variant):
     def deal(self, catalog: Catalog, seed: int, epoch: int, numbers: Ints) -> Deal:
         size = self.games_per_pool
         cast = self._cast(catalog, seed)
-        # Pool n is the line-up of game n.
-        pool_numbers = whole_pools(numbers, size)
+        whole_pools(numbers, size)  # Refuses a part of a pool.
+        # Line-up n is that of game n.
+        pool_numbers = whole_pools(numbers, self.game.candidates)
         if type(self._sampler) is HardDistractors:  # A subclass may have its own `deal`.
             members = self._sampler._candidates(catalog, seed, epoch, pool_numbers)
         elif self._sampler:
@@ -65,8 +73,8 @@ class Pools(Variant):
             _, members = self._play(catalog, seed, epoch, pool_numbers, draw=draw)
         dice = self._dice(seed, epoch, numbers).fork("pool")
         # A line-up's own order may tell which member it was built around, so it is shuffled.
-        order = np.argsort(dice.fork("games").bits.reshape(-1, size), axis=1, kind="stable")
-        targets = np.take_along_axis(members, order, axis=1)
+        order = np.argsort(dice.fork("games").bits.reshape(members.shape), axis=1, kind="stable")
+        targets = np.take_along_axis(members, order, axis=1).reshape(-1, size)
         senders = cast.senders_of(dice.fork("sender"), targets.ravel())
         pools, target = pooled(dice, targets, self.shuffle)
         right = matches(cast.table, self.game.match, senders.reshape(-1, size, 1), pools[:, None])

@@ -85,7 +85,7 @@ class Rounds(_Runs):
     image for it. `info` has `context`, the line-up's number, and `round`, both from 0.
 
     Only a `Game` tells what the sender sees for a new target. So with fixed games or a sampler of
-    your own, the sender must see the target itself. Their columns are left out.
+    your own, the sender must see the target itself, or nothing. Their columns are left out.
 
     Example:
         catalog = rg.Catalog.open("refgame-demo/data")
@@ -120,6 +120,8 @@ class Rounds(_Runs):
         if "shown" in original.info:
             info["shown"] = is_shown
         rules = self.game.game if isinstance(self.game, Variant) else self.game
+        if not original.sender.size:
+            return Deal(original.sender, candidates, target, info)
         if not isinstance(rules, Game):
             _require_sight_of_targets(original)
             if "correct" in original.info:

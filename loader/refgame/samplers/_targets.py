@@ -77,7 +77,8 @@ class SeveralTargets(Variant):
 
     `info["sender_mask"]` and `info["correct"]` mark those for each player, and `target` is the
     receiver's first. With `shared`, both see the same images, in different orders. Without it,
-    they have none in common.
+    they have none in common. `shuffle=False` puts the right images first, so it is only for
+    receivers that score each candidate without knowing its place.
 
     The distractors also come in sets of `targets` from one class, so K must be a multiple of that.
     With `distractors="other_class"` they come one by one, and a repeated class shows the targets.
@@ -89,13 +90,19 @@ class SeveralTargets(Variant):
         assert batch.info["correct"].sum() == 8 * 2
     """
 
-    def __init__(self, game: Game, targets: int, *, shared: bool = True) -> None:
+    shuffle = True  # For pickles from before this option.
+
+    def __init__(
+        self, game: Game, targets: int, *, shared: bool = True, shuffle: bool = True
+    ) -> None:
         super().__init__(game, "classes", "other_class")
         if game.sender not in (None, game.receiver):
             raise OptionError("in SeveralTargets, both players see the receiver's view")
         one_of("shared", shared, (False, True))
+        one_of("shuffle", shuffle, (False, True))
         self.targets = whole("targets", targets, 2, game.candidates - 1)
         self.shared = shared
+        self.shuffle = shuffle
 
     def deal(self, catalog: Catalog, seed: int, epoch: int, numbers: Ints) -> Deal:
         dice = self._dice(seed, epoch, numbers)
@@ -106,6 +113,9 @@ class SeveralTargets(Variant):
             own = slice(None) if self.shared else slice(player, None, 2)
             images = np.column_stack([right[:, own], wrong[:, own]])
             order = dice.fork(player).order(self.game.candidates)
+            if not self.shuffle:
+                right_first = np.argsort(order >= self.targets, axis=1, kind="stable")
+                order = np.take_along_axis(order, right_first, axis=1)
             return np.take_along_axis(images, order, axis=1), order < self.targets
 
         sender, sender_mask = seen_by(0)

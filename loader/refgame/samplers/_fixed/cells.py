@@ -18,9 +18,10 @@ from ..._sources.storage.walk import is_image
 from ..._table.column_types import column_of_cells
 from ..._table.column_values import as_column
 from ..._table.columns import Column, holds_several_texts, holds_texts, text_column
-from .written import CHECK_COLUMN
+from .written import CHECK_COLUMN, Written
 
 POOL_COLUMNS = ("pool", "position", "candidate")
+SENDER_COLUMN = re.compile(r"sender[ _-]?(\d+)", re.IGNORECASE)
 # The names that the file or a batch's `info` has its own use for.
 _TAKEN = re.compile(
     "|".join(
@@ -62,16 +63,18 @@ def unescaped(cell: str) -> str:
     return _ESCAPE.sub(from_hex, cell.removeprefix("'"))
 
 
-def checked_columns(given: Mapping[str, Any], games: int, in_pools: bool) -> dict[str, Column]:
+def checked_columns(given: Mapping[str, Any], games: Sequence[Written]) -> dict[str, Column]:
     """The user's columns. Any that a file could not hold are refused."""
     columns = {}
     for name, values in given.items():
-        column = as_column(name, values, range(games), "game")
-        is_taken = _TAKEN.fullmatch(name) or (in_pools and name.lower() in POOL_COLUMNS)
+        column = as_column(name, values, range(len(games)), "game")
+        is_taken = _TAKEN.fullmatch(name) or (games[0].seat and name.lower() in POOL_COLUMNS)
+        if isinstance(games[0].sender, list) and SENDER_COLUMN.fullmatch(name):
+            is_taken = True
         if is_taken or name != name.strip() or not name:
             raise OptionError(f"a column of games cannot be called {name!r}")
-        if holds_several_texts(column) or column.dtype.kind == "c":
-            raise OptionError(f"column {name!r} needs one text, or real numbers, for each game")
+        if column.dtype.kind == "c":
+            raise OptionError(f"column {name!r} needs texts or real numbers for each game")
         columns[name] = column
     return columns
 
@@ -110,7 +113,22 @@ def column_of(
     return text_column(list(map(unescaped, cells)) if has_escapes else cells)
 
 
+def lists_of_texts(cells: Sequence[str]) -> Column | None:
+    """The column, if each of these cells with escapes holds such a list."""
+    if not all(cell.startswith("[") for cell in cells):
+        return None
+    try:
+        lists = [json.loads(unescaped(cell)) for cell in cells]
+    except (ValueError, RecursionError):
+        return None
+    if not all(isinstance(text, str) for texts in lists for text in texts):
+        return None
+    return text_column(list(map(tuple, lists)))
+
+
 def cells_of(column: Column) -> list[object]:
+    if holds_several_texts(column):
+        return [escaped(json.dumps(texts, ensure_ascii=False)) for texts in column]
     if holds_texts(column):
         return [_escaped_text(text) for text in column]
     values: list[object] = column.tolist()

@@ -18,7 +18,7 @@ from .written import CHECK_COLUMN, Written
 def checked(games: Sequence[Written], items: Ints, catalog: Catalog, source: str) -> list[Written]:
     """The games, each with its check if it needs one. Those that are of other data are refused.
 
-    `items` has a row for each game: its sender, and then its candidates.
+    `items` has a row for each game: its senders, and then its candidates, with -1 for the unshown.
     """
     needs_checks = opened_of(catalog).source.keys_are_positions
     if not needs_checks and not any(game.check for game in games):
@@ -38,11 +38,14 @@ def checked(games: Sequence[Written], items: Ints, catalog: Catalog, source: str
 def _checks(items: Ints, catalog: Catalog) -> list[str]:
     """Files rely on this formula."""
     opened = opened_of(catalog)
-    records, places = np.unique(table_of(catalog).records[items], return_inverse=True)
+    is_shown = items >= 0
+    records, places = np.unique(table_of(catalog).records[items[is_shown]], return_inverse=True)
     chunks = in_parallel(opened.source.digests_of, records, opened.stores.threads)
-    digests = np.array([digest for _, chunk in chunks for digest in chunk], np.uint64)
+    distinct = np.array([digest for _, chunk in chunks for digest in chunk], np.uint64)
+    digests = np.zeros(items.shape, np.uint64)
+    digests[is_shown] = distinct[places]
     dice = Dice.seeded(0)
-    for column in digests[places.reshape(items.shape)].T:
+    for column in digests.T:
         dice = dice.fork(column)
     # The letter keeps a spreadsheet from taking it for a number.
     return [f"x{bits:016x}" for bits in dice.bits.tolist()]

@@ -1,6 +1,7 @@
-"""Files of games. CSV is written as version 3 or 4, and all versions and pair files are read.
+"""Files of games. CSV is written as version 5, and all versions and pair files are read.
 
-Version 2 added escapes, version 3 shared pools, and version 4 checks of the data.
+Version 2 added escapes, version 3 shared pools, and version 4 checks of the data. Version 5 added
+any number of images for the sender, empty places and lists of texts.
 `docs/fixed_games.md` gives the formats.
 """
 
@@ -16,11 +17,19 @@ from ..._errors import DataError
 from ..._sources.storage.walk import is_image
 from ..._table.columns import Column
 from ..._text import BadRow, rows_of, separator_of
-from .cells import POOL_COLUMNS, cells_of, column_of, escaped, free_names, unescaped
-from .written import CHECK_COLUMN, Seat, Written, pool_size, seated
+from .cells import (
+    POOL_COLUMNS,
+    SENDER_COLUMN,
+    cells_of,
+    column_of,
+    escaped,
+    free_names,
+    lists_of_texts,
+    unescaped,
+)
+from .written import CHECK_COLUMN, Seat, Written, pool_size, seated, without_empty_places
 
-_VERSION = 4
-_VERSION_WITHOUT_CHECKS = 3  # Older releases can read these too.
+_VERSION = 5
 _CHECK = re.compile(r"x[0-9a-f]{16}")
 _TITLE = re.compile(r"refgame fixed games\W+version (\d+)")
 _CANDIDATE_COLUMN = re.compile(r"candidate[ _-]?(\d+)")
@@ -38,7 +47,7 @@ class _Header(NamedTuple):
     split: Split
     separator: str
     width: int
-    sender: int
+    sender: int | list[int]
     target: int
     also_correct: int | None
     check: int | None
@@ -50,12 +59,16 @@ class _Header(NamedTuple):
 
 
 def to_csv(games: Sequence[Written], columns: Mapping[str, Column] = {}) -> str:
+    first = games[0]
+    header = [f"sender_{place}" for place in range(len(first.senders))]
+    if isinstance(first.sender, str):
+        header = ["sender"]
     size = pool_size(games)
     if size:
-        header = ["sender", "target", *POOL_COLUMNS]
+        header += ["target", *POOL_COLUMNS]
     else:
-        size = len(games[0].candidates)
-        header = ["sender", "target", *(f"candidate_{place}" for place in range(size))]
+        size = first.places
+        header += ["target", *(f"candidate_{place}" for place in range(size))]
     has_also_correct = any(game.correct for game in games)
     if has_also_correct:
         header.append("also_correct")
@@ -63,19 +76,20 @@ def to_csv(games: Sequence[Written], columns: Mapping[str, Column] = {}) -> str:
     if has_checks:
         header.append(CHECK_COLUMN)
     header += map(escaped, columns)
-    version = _VERSION if has_checks else _VERSION_WITHOUT_CHECKS
 
     text = io.StringIO()
-    text.write(f"# refgame fixed games - version {version}\n")
+    text.write(f"# refgame fixed games - version {_VERSION}\n")
     csv.writer(text, lineterminator="\n").writerow(header)
     # Quotes keep a name that starts with `#` from reading as a comment.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    names = {name for game in games for name in (game.sender, *game.candidates)}
+    names = {name for game in games for name in (*game.senders, *game.candidates)}
     spelled = {name: escaped(name) for name in names}
     for game, *cells in zip(games, *map(cells_of, columns.values()), strict=True):
-        row = [spelled[game.sender], _NO_TARGET if game.target == size else game.target]
+        row: list[object] = [spelled[name] for name in game.senders]
+        row.append(_NO_TARGET if game.target == size else game.target)
         row += game.seat or ()
         row += [spelled[name] for name in game.candidates]
+        row += [""] * game.unshown
         if has_also_correct:
             row.append(" ".join(map(str, game.correct)))
         if has_checks:
@@ -99,6 +113,7 @@ def parse_games(lines: Iterable[str], source: str) -> Iterator[Written]:
 def parse_columns(games: Sequence[Written], source: str) -> dict[str, Column]:
     """The user's own columns, from the games of one file."""
     has_escapes = any(game.has_escapes for game in games)
+    may_have_lists = all(game.version >= 5 for game in games)
 
     def cell(game: Written, name: str) -> str:
         text = game.cells.get(name, "")
@@ -111,7 +126,10 @@ def parse_columns(games: Sequence[Written], source: str) -> dict[str, Column]:
     columns = {}
     for name in dict.fromkeys(name for game in games for name in game.cells):
         cells = [cell(game, name) for game in games]
-        columns[name] = column_of(name, cells, place, games[0].separator, has_escapes)
+        column = lists_of_texts(cells) if may_have_lists else None
+        if column is None:
+            column = column_of(name, cells, place, games[0].separator, has_escapes)
+        columns[name] = column
     return columns
 
 
@@ -156,6 +174,7 @@ class _LineParser:
         self._version = 1
         self._header: _Header | None = None
         self._size: int | None = None
+        self._senders: int | None = None
 
     def parse(self, line: str) -> Written | None:
         """The line's game, or `None` for a title, a header, a comment or a blank."""
@@ -163,12 +182,19 @@ class _LineParser:
         if game is None:
             return None
         if self._header and self._version > 1:
+            senders = list(map(unescaped, game.senders))
             game = game._replace(
-                sender=unescaped(game.sender),
+                sender=senders[0] if isinstance(game.sender, str) else senders,
                 candidates=list(map(unescaped, game.candidates)),
-                has_escapes=bool(game.cells),
+                version=self._version,
             )
-        size = len(game.candidates)
+        if self._version >= 5 and not game.seat:
+            game = without_empty_places(game)
+        if self._size is None:
+            self._senders = _sender_count(game)
+        if _sender_count(game) != self._senders:
+            raise ValueError("its sender has other columns than in earlier lines")
+        size = game.places
         self._size = self._size or size
         if (self._size == 1) != bool(game.seat):
             raise ValueError("shared pools and games with their own candidates cannot be mixed")
@@ -196,6 +222,10 @@ class _LineParser:
         if self._size is None and _is_title(line):
             return None
         return _pair_game(line)
+
+
+def _sender_count(game: Written) -> int | None:
+    return None if isinstance(game.sender, str) else len(game.sender)
 
 
 def _splitters(line: str) -> Iterator[Split]:
@@ -228,7 +258,9 @@ def _header(line: str, version: int) -> _Header | None:
         with suppress(BadRow):
             written = [field.strip() for field in split(line)]
         names = [name.lower() for name in written]
-        if "sender" in names and "target" in names:
+        # From version 5 on, games need no column called sender.
+        has_candidates = "candidate" in names or any(map(_CANDIDATE_COLUMN.fullmatch, names))
+        if "target" in names and ("sender" in names or (version >= 5 and has_candidates)):
             break
     else:
         return None
@@ -240,14 +272,15 @@ def _header(line: str, version: int) -> _Header | None:
     also_correct = field_of.get("also_correct")
     # In versions 2 and 3, that name can only be the user's. A file with no title may have lost it.
     check = None if version in (2, 3) else field_of.get(CHECK_COLUMN)
-    used = {field_of["sender"], field_of["target"], also_correct, check, *seat, *candidates}
+    senders = [field_of["sender"]] if "sender" in names else _sender_fields(names)
+    used = {*senders, field_of["target"], also_correct, check, *seat, *candidates}
     others = [at for at, name in enumerate(names) if name and at not in used]
     other_names = [unescaped(written[at]) if version > 1 else written[at] for at in others]
     return _Header(
         split=split,
         separator=separator_of(line),
         width=len(names),
-        sender=field_of["sender"],
+        sender=field_of.get("sender", senders),
         target=field_of["target"],
         also_correct=also_correct,
         check=check,
@@ -255,6 +288,14 @@ def _header(line: str, version: int) -> _Header | None:
         seat=seat,
         others=dict(zip(free_names(other_names), others, strict=True)),
     )
+
+
+def _sender_fields(names: list[str]) -> list[int]:
+    found = enumerate(map(SENDER_COLUMN.fullmatch, names))
+    numbered = sorted((int(match[1]), at) for at, match in found if match)
+    if [place for place, _ in numbered] != list(range(len(numbered))):
+        raise ValueError("the header needs sender, or sender_0, sender_1 and so on, each once")
+    return [at for _, at in numbered]
 
 
 def _candidate_fields(names: list[str]) -> tuple[list[int], list[int]]:
@@ -275,7 +316,9 @@ def _candidate_fields(names: list[str]) -> tuple[list[int], list[int]]:
 
 def _csv_game(line: str, header: _Header) -> Written:
     fields = header.split(line)
-    needed = {header.sender, header.target, *header.candidates, *header.seat}
+    sender = header.sender
+    senders = [sender] if isinstance(sender, int) else sender
+    needed = {*senders, header.target, *header.candidates, *header.seat}
     if len(fields) <= max(needed) or any(field.strip() for field in fields[header.width :]):
         raise ValueError(f"it has {len(fields)} fields, but the header has {header.width}")
     fields += [""] * header.width  # Empty cells at a line's end may have been left out.
@@ -293,7 +336,7 @@ def _csv_game(line: str, header: _Header) -> Written:
     if check and not _CHECK.fullmatch(check):
         raise ValueError(f"{CHECK_COLUMN} must be as refgame wrote it, or empty; got {check!r}")
     return Written(
-        sender=fields[header.sender],
+        sender=fields[sender] if isinstance(sender, int) else [fields[at] for at in sender],
         candidates=[fields[at] for at in header.candidates],
         target=target,
         correct=[_position(field, size) for field in also_correct],

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -22,10 +23,11 @@ from ..._runtime.limits import require_memory
 from ..._table.columns import Column
 from ..._table.table import KeyIndex
 from ..._text import PathLike, read_lines
-from .cells import checked_columns
+from .cells import checked_columns, free_names
 from .checks import checked
 from .files import in_pool_order, parse_columns, parse_games, to_csv
-from .written import Written, games_of_arrays, pool_size
+from .shuffled import Shuffled
+from .written import Written, games_of_arrays, pool_size, seated
 
 _NOT_UTF_8 = re.compile(r"[\udc80-\udcff]")
 # The memory that one image of a game takes, in integers, lists and text.
@@ -49,7 +51,7 @@ class FixedGames:
     is_fixed = True
     """Tells a loader to draw the same of an item's texts in every epoch."""
     columns: Mapping[str, Column] = {}
-    """Numbers or a text for each game, which come with a batch's `info`."""
+    """Numbers, a text or a list of texts for each game, which come with a batch's `info`."""
 
     def __init__(self, games: list[Written], catalog: Catalog, source: str) -> None:
         self._games = games
@@ -92,16 +94,16 @@ class FixedGames:
 
         Args:
             catalog: The data set.
-            sender: `[n]` item numbers or keys.
-            candidates: `[n, K]` item numbers or keys.
+            sender: `[n]` item numbers or keys, `[n, S]` for several images, or `None` for none.
+            candidates: `[n, K]` item numbers or keys. A short game ends with -1, or with `""`.
             target: `[n]` right positions. K means that none is right.
             correct: A mask `[n, K]` of further right positions.
-            columns: Numbers of one shape, or a text, for each game.
+            columns: Numbers of one shape, a text or a list of texts, for each game.
         """
         instance_of("catalog", catalog, Catalog)
         games = games_of_arrays(catalog.keys, sender, candidates, target, correct)
         fixed = cls(games, catalog, "the given games")
-        fixed.columns = checked_columns(columns, len(games), bool(fixed.games_per_pool))
+        fixed.columns = checked_columns(columns, games)
         return fixed
 
     @classmethod
@@ -116,7 +118,8 @@ class FixedGames:
     ) -> Self:
         """Draws n games, independently of those that any loader plays, even with the same seed.
 
-        A shared pool that takes any batch size needs one, as `games_per_pool`.
+        A shared pool that takes any batch size needs one, as `games_per_pool`. What a sampler adds
+        to `info` becomes columns.
         """
         instance_of("catalog", catalog, Catalog)
         n = count("n", n)
@@ -135,8 +138,6 @@ class FixedGames:
         needed = dealer.images_per_game * _BYTES_PER_NAME + 4 * (size or 0)
         require_memory(n * needed, f"a list of {n:,} games")
         deal = dealer.deal(0, np.arange(n).reshape(-1, size or n))
-        if deal.sender.ndim != 2:
-            raise OptionError("only games with one sender's image can be fixed")
         batches = slice(None) if dealer.is_pool else 0  # Other games were dealt as one batch.
         correct = deal.info["correct"][batches].astype(bool) if "correct" in deal.info else None
         games = games_of_arrays(
@@ -146,7 +147,38 @@ class FixedGames:
             deal.target[batches],
             correct,
         )
-        return cls(games, catalog, "the sampled games")
+        fixed = cls(games, catalog, "the sampled games")
+        # The games themselves say what is right, and which places are empty.
+        known = {"correct", *fixed._found[1].info}
+        info = {name: np.concatenate(deal.info[name]) for name in deal.info if name not in known}
+        columns = dict(zip(free_names(list(info)), info.values(), strict=True))
+        fixed.columns = checked_columns(columns, games)
+        return fixed
+
+    def shuffled(self) -> Shuffled:
+        """A sampler that plays these games in a new order each epoch. Pools stay whole.
+
+        Each game keeps its texts. `info["copy_of"]` is its number in this list.
+        """
+        return Shuffled(self)
+
+    def restricted_to(self, catalog: Catalog) -> Self:
+        """The games whose images are all in this catalog, such as a split. Pools stay whole."""
+        instance_of("catalog", catalog, Catalog)
+        keys, found = self._found
+        own_keys = set(catalog.keys)
+        items = np.column_stack([found.sender, found.candidates])
+        is_inside = np.array([key in own_keys for key in keys])[items] | (items < 0)
+        size = self.games_per_pool or 1
+        is_kept = is_inside.reshape(len(self) // size, -1).all(axis=1).repeat(size)
+        games = list(compress(self._games, is_kept))
+        if not games:
+            raise DataError(f"none of {self._source} has all of its images in {catalog!r}")
+        if self.games_per_pool:
+            games = seated(games, size)
+        fixed = type(self)(games, catalog, self._source)
+        fixed.columns = {name: values[is_kept] for name, values in self.columns.items()}
+        return fixed
 
     @property
     def games_per_pool(self) -> int | None:
@@ -176,14 +208,15 @@ class FixedGames:
     def __repr__(self) -> str:
         if self.games_per_pool:
             return f"<FixedGames: {len(self):,} games in pools of {self.games_per_pool}>"
-        return f"<FixedGames: {len(self):,} games of {len(self._games[0].candidates)} candidates>"
+        return f"<FixedGames: {len(self):,} games of {self._games[0].places} candidates>"
 
     def _find(self, catalog: Catalog) -> Deal:
         """All the games, as numbers of this catalog's items."""
         items = np.array(self._item_numbers(catalog.keys))
         self._games = games = checked(self._games, items, catalog, self._source)
-        sender = items[:, 0]
-        candidates = items[:, 1:]
+        sender, candidates = np.hsplit(items, [len(games[0].senders)])
+        if isinstance(games[0].sender, str):
+            sender = sender[:, 0]
         target = np.array([game.target for game in games])
 
         size = self.games_per_pool
@@ -198,10 +231,14 @@ class FixedGames:
             row[game.correct] = True
         has_several = correct.sum() > np.count_nonzero(target < correct.shape[1])
         info = {"correct": correct} if size or has_several else {}
+        if any(game.unshown for game in games):
+            if "" in catalog.keys:
+                raise DataError("an item's key is empty, so it reads as an empty place: name it")
+            info["shown"] = candidates >= 0
         return Deal(sender, candidates, target, info)
 
     def _item_numbers(self, keys: Sequence[str]) -> list[list[int]]:
-        """For each game, its sender and then its candidates."""
+        """For each game, its senders and then its candidates, with -1 for the unshown."""
         index = KeyIndex(keys)
 
         def find(name: str, game: Written) -> int:
@@ -214,5 +251,6 @@ class FixedGames:
             raise DataError(f"{place}: the catalog has no {name!r}; its keys are like {keys[0]!r}")
 
         return [
-            [find(name, game) for name in (game.sender, *game.candidates)] for game in self._games
+            [find(name, game) for name in (*game.senders, *game.candidates)] + [-1] * game.unshown
+            for game in self._games
         ]

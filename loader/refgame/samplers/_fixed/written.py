@@ -22,12 +22,15 @@ class Seat(NamedTuple):
 class Written(NamedTuple):
     """One game, by the names of its images."""
 
-    sender: str
+    sender: str | list[str]
+    """One image, or a list of any number."""
     candidates: list[str]
-    """In a shared pool, only the one that stands at the game's own position."""
+    """Those that are shown. In a shared pool, only the one at the game's own position."""
     target: int
     correct: list[int]
     """The other right positions, if any."""
+    unshown: int = 0
+    """The empty places after its candidates."""
     seat: Seat | None = None
     check: str = ""
     """A hash of its images, where their keys are only positions."""
@@ -36,7 +39,19 @@ class Written(NamedTuple):
     cells: Mapping[str, str] = {}
     """What it has in the user's own columns, as the file spells it."""
     separator: str = ","
-    has_escapes: bool = False
+    version: int = 1
+
+    @property
+    def senders(self) -> list[str]:
+        return [self.sender] if isinstance(self.sender, str) else self.sender
+
+    @property
+    def places(self) -> int:
+        return len(self.candidates) + self.unshown
+
+    @property
+    def has_escapes(self) -> bool:
+        return self.version > 1 and bool(self.cells)
 
     def place_in(self, source: str) -> str:
         return f"{source}, line {self.line}" if self.line else source
@@ -56,15 +71,17 @@ def games_of_arrays(
     keys: Sequence[str], sender: Any, candidates: Any, target: Any, correct: Any
 ) -> list[Written]:
     """Checks and converts the arguments of `FixedGames.from_arrays`."""
+    target = as_array("target", target)
+    if sender is None:
+        sender = np.empty((*target.shape, 0), np.int64)
     sender = _names("sender", sender, keys)
     candidates = _names("candidates", candidates, keys)
-    target = as_array("target", target)
     has_rows = candidates.ndim == 2 and len(candidates) > 0 and candidates.shape[1] > 1
     fits_rows = target.shape in (candidates.shape[:1], candidates.shape)
-    if not (has_rows and fits_rows and sender.shape == target.shape):
+    if not (has_rows and fits_rows and target.shape in (sender.shape, sender.shape[:-1])):
         raise OptionError(
-            "sender, candidates and target need the shapes [n], [n, K] and [n], with K at least 2, "
-            "or all [pools, B] for shared pools; "
+            "sender, candidates and target need the shapes [n] or [n, S], [n, K] and [n], with K "
+            "at least 2, or all [pools, B] for shared pools; "
             f"got {list(sender.shape)}, {list(candidates.shape)} and {list(target.shape)}"
         )
     size = candidates.shape[1]
@@ -85,18 +102,40 @@ def games_of_arrays(
     also_correct = correct & (np.arange(size) != target[..., None])
     positions = [np.flatnonzero(row).tolist() for row in also_correct.reshape(-1, size)]
     lineups = candidates.reshape(target.size, -1).tolist()
-    games = list(map(Written, sender.ravel().tolist(), lineups, targets, positions))
-    return seated(games, size) if target.ndim == 2 else games
+    senders = sender.reshape(target.size, *sender.shape[target.ndim :]).tolist()
+    games = list(map(Written, senders, lineups, targets, positions))
+    if target.ndim == 2:
+        return seated(games, size)
+    try:
+        return list(map(without_empty_places, games))
+    except ValueError as error:
+        raise OptionError(str(error)) from None
+
+
+def without_empty_places(game: Written) -> Written:
+    """Counts the candidates that have no name as unshown."""
+    if all(game.candidates):
+        return game
+    shown = game.candidates[: game.candidates.index("")]
+    if len(shown) < 2 or any(game.candidates[len(shown) :]):
+        raise ValueError("a game needs two or more candidates, and any empty places after them")
+    if any(len(shown) <= place < game.places for place in (game.target, *game.correct)):
+        raise ValueError("an empty place cannot be right")
+    return game._replace(candidates=shown, unshown=game.places - len(shown))
 
 
 def _names(argument: str, given: Any, keys: Sequence[str]) -> Column:
-    """An array of keys, from keys or item numbers of any shape."""
+    """An array of keys, from keys or item numbers of any shape. A candidate of -1 gets no name."""
     array = as_array(argument, given)
     if array.dtype.kind in "OUT":
         names = np.array(given, object)
         if all(isinstance(name, str) for name in names.flat):
             return names
     elif array.dtype != bool:
-        items = item_numbers(argument, array, len(keys))
-        return np.array(keys, object)[items.ravel()].reshape(items.shape)
+        names = np.full(array.shape, "", object)
+        is_shown = array != -1 if argument == "candidates" else np.ones(array.shape, bool)
+        if is_shown.any():
+            items = item_numbers(argument, array[is_shown], len(keys))
+            names[is_shown] = np.array(keys, object)[items]
+        return names
     raise OptionError(f"{argument} must be item numbers or keys; got {array.dtype}")
