@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TORCH := torch==2.13.0
 
-.PHONY: demo test bench bench-guard bench-peers gpu-report soak fuzz lint format
+.PHONY: demo test bench bench-guard bench-peers gpu-report soak fuzz images manifests lint format
 
 demo: .venv/.core
 	$(BIN)/refgame demo
@@ -32,6 +32,14 @@ gpu-report: .venv/.core
 
 bench-peers: .venv-peers/.ready
 	.venv-peers/bin/python -m benchmarks $(ARGS)
+
+# Builds both images with buildah, and fetches a batch from the CPU's.
+images:
+	docker/check_images.sh $(ARGS)
+
+# Needs etcd, kube-apiserver and kubectl, such as conda-forge's.
+manifests:
+	docker/check_manifests.sh
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

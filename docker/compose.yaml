@@ -1,4 +1,4 @@
-# Two replicas behind nginx:
+# Two replicas that add up, on the ports 8001 and 8002, and nginx for plain HTTP on 8080:
 #   REFGAME_DATA=/path/to/images REFGAME_TOKEN=secret docker compose -f docker/compose.yaml up
 x-replica: &replica
   build:
@@ -16,8 +16,12 @@ x-replica: &replica
   stop_grace_period: 30s
 
 services:
-  replica-1: *replica
-  replica-2: *replica
+  replica-1:
+    <<: *replica
+    ports: ["8001:8000"]
+  replica-2:
+    <<: *replica
+    ports: ["8002:8000"]
   nginx:
     image: nginxinc/nginx-unprivileged:1.28-alpine
     ports: ["8080:8080"]

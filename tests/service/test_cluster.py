@@ -14,6 +14,9 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
+from refgame._cli.main import main
+from refgame._options import byte_count
+from refgame._runtime.threads import in_parallel
 from refgame_service.settings import read_settings
 from support.helpers import free_port
 from support.serving import eventually, nginx
@@ -92,9 +95,59 @@ def test_nginx_follows_a_replica_to_its_new_address(cluster):
     eventually(lambda: answers(proxy) == {(200, "127.0.0.3 /a%2Fb?c=d")})
 
 
+def manifests(name):
+    """The first of each kind."""
+    listed = list(yaml.safe_load_all((DOCKER / name).read_text()))
+    return {one["kind"]: one for one in reversed(listed)}
+
+
+def container_of(workload):
+    (container,) = workload["spec"]["template"]["spec"]["containers"]
+    return container, {entry["name"]: entry.get("value") for entry in container["env"]}
+
+
+def test_each_replica_has_an_address_of_its_own():
+    found = manifests("kubernetes.yaml")
+    assert found["StatefulSet"]["spec"]["serviceName"] == found["Service"]["metadata"]["name"]
+    assert found["Service"]["spec"]["clusterIP"] == "None"
+    services = yaml.safe_load((DOCKER / "compose.yaml").read_text())["services"]
+    ports = [service["ports"][0].partition(":")[0] for service in services.values()]
+    assert len(set(ports)) == len(services)
+
+
+def test_each_cache_fits_its_volume():
+    replicas = manifests("kubernetes.yaml")["StatefulSet"]
+    building = manifests("kubernetes-cache.yaml")
+    for workload, claim in [
+        (replicas, replicas["spec"]["volumeClaimTemplates"][0]),
+        (building["Job"], building["PersistentVolumeClaim"]),
+    ]:
+        limit = byte_count("limit", container_of(workload)[1]["REFGAME_CACHE_LIMIT"])
+        volume = byte_count("volume", claim["spec"]["resources"]["requests"]["storage"] + "B")
+        assert 0.9 * volume < limit < volume
+
+
+def test_the_jobs_pods_begin_at_different_images(paired_root, monkeypatch):
+    job = manifests("kubernetes-cache.yaml")["Job"]
+    container, variables = container_of(job)
+    pods = job["spec"]["completions"]
+    arguments = [str(paired_root) if word == "/data" else word for word in container["args"]]
+    firsts = []
+
+    def noting_the_first(work, records, threads):
+        firsts.append(records[0])
+        return in_parallel(work, records, threads)
+
+    monkeypatch.setattr("refgame._cli.cache.in_parallel", noting_the_first)
+    monkeypatch.setenv("WORLD_SIZE", variables["WORLD_SIZE"])
+    for index in range(pods):
+        monkeypatch.setenv("RANK", str(index))
+        assert main(arguments) == 0
+    assert firsts == [60 * index // pods for index in range(pods)]
+
+
 def test_the_files_agree_with_each_other_and_with_the_service():
-    pod = next(yaml.safe_load_all((DOCKER / "kubernetes.yaml").read_text()))
-    pod = pod["spec"]["template"]["spec"]
+    pod = manifests("kubernetes.yaml")["StatefulSet"]["spec"]["template"]["spec"]
     (container,), to_stop = pod["containers"], read_settings([]).stop_timeout + 3
     start = container["startupProbe"]
     for image in DOCKER.glob("Dockerfile.*"):
