@@ -77,9 +77,9 @@ def test_an_older_files_cells_mean_what_they_did(tmp_path):
 
 def test_empty_places_come_last_and_are_marked(tmp_path):
     lineups = [[0, 1, -1], [3, 4, 5]]
-    games = through_a_file(FixedGames.from_arrays(CATALOG, [0, 5], lineups, [0, 2]), tmp_path)
+    games = through_a_file(FixedGames.from_arrays(CATALOG, lineups, lineups, [0, 2]), tmp_path)
     dealt = games.deal(CATALOG, 0, 0, np.arange(2))
-    assert dealt.candidates.tolist() == lineups
+    assert dealt.sender.tolist() == dealt.candidates.tolist() == lineups
     assert dealt.info["shown"].tolist() == [[True, True, False], [True] * 3]
     for lineup, target in (([0, -1, 1], 0), ([0, 1, -1], 2)):
         with pytest.raises(rg.OptionError, match="empty place"):

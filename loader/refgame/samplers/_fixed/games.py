@@ -231,7 +231,7 @@ class FixedGames:
             row[game.correct] = True
         has_several = correct.sum() > np.count_nonzero(target < correct.shape[1])
         info = {"correct": correct} if size or has_several else {}
-        if any(game.unshown for game in games):
+        if (items < 0).any():
             if "" in catalog.keys:
                 raise DataError("an item's key is empty, so it reads as an empty place: name it")
             info["shown"] = candidates >= 0
@@ -242,6 +242,8 @@ class FixedGames:
         index = KeyIndex(keys)
 
         def find(name: str, game: Written) -> int:
+            if not name and isinstance(game.sender, list):
+                return -1
             item = index.find(name)
             if item is not None:
                 return item

@@ -23,7 +23,7 @@ class Written(NamedTuple):
     """One game, by the names of its images."""
 
     sender: str | list[str]
-    """One image, or a list of any number."""
+    """One image, or a list of any number, which may end with empty names for empty places."""
     candidates: list[str]
     """Those that are shown. In a shared pool, only the one at the game's own position."""
     target: int
@@ -74,8 +74,9 @@ def games_of_arrays(
     target = as_array("target", target)
     if sender is None:
         sender = np.empty((*target.shape, 0), np.int64)
-    sender = _names("sender", sender, keys)
-    candidates = _names("candidates", candidates, keys)
+    is_in_rows = as_array("sender", sender).ndim == 2 and target.ndim == 1
+    sender = _names("sender", sender, keys, has_empty_places=is_in_rows)
+    candidates = _names("candidates", candidates, keys, has_empty_places=target.ndim == 1)
     has_rows = candidates.ndim == 2 and len(candidates) > 0 and candidates.shape[1] > 1
     fits_rows = target.shape in (candidates.shape[:1], candidates.shape)
     if not (has_rows and fits_rows and target.shape in (sender.shape, sender.shape[:-1])):
@@ -114,6 +115,10 @@ def games_of_arrays(
 
 def without_empty_places(game: Written) -> Written:
     """Counts the candidates that have no name as unshown."""
+    if isinstance(game.sender, list) and "" in game.sender:
+        first_empty = game.sender.index("")
+        if first_empty == 0 or any(game.sender[first_empty:]):
+            raise ValueError("a sender's empty places must come after one or more images")
     if all(game.candidates):
         return game
     shown = game.candidates[: game.candidates.index("")]
@@ -124,8 +129,8 @@ def without_empty_places(game: Written) -> Written:
     return game._replace(candidates=shown, unshown=game.places - len(shown))
 
 
-def _names(argument: str, given: Any, keys: Sequence[str]) -> Column:
-    """An array of keys, from keys or item numbers of any shape. A candidate of -1 gets no name."""
+def _names(argument: str, given: Any, keys: Sequence[str], has_empty_places: bool) -> Column:
+    """An array of keys, from keys or item numbers of any shape. An empty place has no name."""
     array = as_array(argument, given)
     if array.dtype.kind in "OUT":
         names = np.array(given, object)
@@ -133,7 +138,7 @@ def _names(argument: str, given: Any, keys: Sequence[str]) -> Column:
             return names
     elif array.dtype != bool:
         names = np.full(array.shape, "", object)
-        is_shown = array != -1 if argument == "candidates" else np.ones(array.shape, bool)
+        is_shown = array != -1 if has_empty_places else np.ones(array.shape, bool)
         if is_shown.any():
             items = item_numbers(argument, array[is_shown], len(keys))
             names[is_shown] = np.array(keys, object)[items]
