@@ -61,7 +61,6 @@ def write(root, files):
         (SRUN, Launch("srun", 6, 11, 2, 4), 0),
         (f"{SRUN} RANK=6 WORLD_SIZE=11", Launch("srun", 6, 11, 2, 4), 2),
         (f"{SRUN} SLURM_NODEID=2 SLURM_PROCID=10", Launch("srun", 10, 11, 2, 3), 0),
-        (f"{SRUN} SLURM_PTY_PORT=4000", Launch(), 0),
         (f"{ONE_TASK_A_NODE} {TORCHRUN}", Launch("torchrun", 6, 8, 2, 4), 2),
         (f"{ONE_TASK_A_NODE} {LIGHTNING}", Launch(OTHER, 0, 8, 2, 8), 2),
         (f"{ONE_TASK_A_NODE} {OPEN_MPI}", Launch("Open MPI", 6, 8, 2, 4), 0),
@@ -79,6 +78,17 @@ def test_each_launcher_is_read(launched, monkeypatch, variables, launch, gpu):
     for name, value in answers.items():
         monkeypatch.setattr(torch.accelerator, name, lambda value=value, **_: value)
     assert (find_launch(), find_device(None).index) == (launch, gpu)
+
+
+@pytest.mark.parametrize("has_terminal", [True, False])
+def test_an_srun_inside_a_shell_from_srun_has_all_of_its_tasks(launched, has_terminal):
+    ours, theirs = os.openpty() if has_terminal else reversed(os.pipe())
+    with subprocess.Popen(["cat"], stdin=theirs, stderr=subprocess.DEVNULL) as task:
+        launched(f"{SRUN} SLURM_PTY_PORT=4000 SLURM_TASK_PID={task.pid}")
+        found = find_launch()
+        os.close(ours)
+        os.close(theirs)
+    assert found == (Launch() if has_terminal else Launch("srun", 6, 11, 2, 4))
 
 
 def test_a_garbled_variable_is_named(launched):

@@ -119,7 +119,7 @@ def _cluster_launch() -> Launch | None:
     for name, variables in _CLUSTER_LAUNCHERS.items():
         if not os.environ.get(variables.local_tasks):
             continue
-        if name == SRUN and "SLURM_PTY_PORT" in os.environ:
+        if name == SRUN and _is_in_srun_shell():
             return None  # `srun --pty` gives a shell to one task, and the others sit idle.
         local_tasks = (
             _step_tasks() if name == SRUN else environment_number(variables.local_tasks, 1)
@@ -132,6 +132,14 @@ def _cluster_launch() -> Launch | None:
             max(1, local_tasks),
         )
     return None
+
+
+def _is_in_srun_shell() -> bool:
+    """The tasks of an srun inside such a shell inherit its variable, but not its terminal."""
+    if "SLURM_PTY_PORT" not in os.environ:
+        return False
+    task = environment_number("SLURM_TASK_PID", os.getpid())
+    return os.path.realpath(f"/proc/{task}/fd/0").startswith("/dev/pts/")
 
 
 def _step_tasks() -> int:
