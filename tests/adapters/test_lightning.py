@@ -3,6 +3,8 @@ import pytest
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 
+import refgame as rg
+from refgame.adapters import as_dataloader
 from support.playing import games_of, make
 
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning", "ignore:.*LeafSpec")
@@ -25,7 +27,7 @@ class Recorder(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), 0.1)
 
 
-def fit(catalog, validate, saver=None, resume=None, **limits):
+def fit(catalog, validate, saver=None, resume=None, wrap=lambda loader: loader, **limits):
     model, quiet = Recorder(), {"enable_progress_bar": False, "enable_model_summary": False}
     trainer = lightning.Trainer(
         accelerator="cpu",
@@ -36,7 +38,8 @@ def fit(catalog, validate, saver=None, resume=None, **limits):
         **quiet,
         **limits,
     )
-    trainer.fit(model, make(catalog, 8), make(catalog, 8) if validate else None, ckpt_path=resume)
+    validation = make(catalog, 8) if validate else None
+    trainer.fit(model, wrap(make(catalog, 8)), validation, ckpt_path=resume)
     return model.played
 
 
@@ -63,3 +66,37 @@ def test_short_epochs_skip_none_and_resume(catalog, tmp_path, steps):
     assert list(played.values()) == list(map(games_of, batches))
     resumed = fit(catalog, True, resume=tmp_path / f"step={steps}.ckpt", limit_train_batches=steps)
     assert list(resumed.values()) == list(played.values())[steps:]
+
+
+def test_overfitting_plays_the_same_batches_in_each_epoch(catalog):
+    played = fit(catalog, False, wrap=as_dataloader, overfit_batches=2)
+    loader = make(catalog, 8)
+    assert list(played.values()) == [games_of(loader.batch(step)) for step in (0, 1)] * 3
+
+
+def test_records_are_new_in_each_epoch_and_after_a_resume(catalog, tmp_path):
+    games = rg.GameDataset(catalog, rg.Game(3), games=4, images=None)
+
+    class OnRecords(Recorder):
+        def train_dataloader(self):
+            games.set_epoch(self.current_epoch)
+            return torch.utils.data.DataLoader(games, 4, collate_fn=list)
+
+        def training_step(self, records):
+            self.played[self.current_epoch] = records
+            return self.weight * 1
+
+    played = {}
+    for epochs, resume in [(2, None), (4, tmp_path / "last.ckpt")]:
+        trainer = lightning.Trainer(
+            accelerator="cpu",
+            max_epochs=epochs,
+            barebones=True,
+            reload_dataloaders_every_n_epochs=1,
+        )
+        trainer.fit(model := OnRecords(), ckpt_path=resume)
+        trainer.save_checkpoint(tmp_path / "last.ckpt")
+        played |= model.played
+    for epoch in range(4):
+        games.set_epoch(epoch)
+        assert played[epoch] == list(games)

@@ -33,12 +33,6 @@ class EpochIterator:
         self._position, self._prepare = position, prepare
         self._pass: _Pass | None = None
         self._step, self._is_over, self._left_at = 0, False, time.perf_counter()
-        self.games_in_short_step = 0
-        """Once it is over, all ranks' real games in its last step, or 0 if that was full."""
-
-    @property
-    def is_over(self) -> bool:
-        return self._is_over
 
     def close(self) -> None:
         self._is_over, self._pass = True, None
@@ -91,7 +85,6 @@ class EpochIterator:
         games_done = current.schedule.done_after(self._step - 1)
         self._position.advance(current.began, self._step, games_done, is_last)
         if is_last:
-            self.games_in_short_step = current.schedule.games_in_short_step
             self.close()
 
 

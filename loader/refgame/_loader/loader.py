@@ -188,14 +188,8 @@ class GameLoader:
         return len(self._schedule)
 
     def __iter__(self) -> Iterator[Batch]:
-        return self._iterate()
-
-    def _iterate(self, pads_last_ranks: bool = False) -> EpochIterator:
         warn_of_doubtful_rank(self._rank, self._world_size)
-        batches = EpochIterator(
-            self._position,
-            lambda: (self._planner, replace(self._schedule, pads_last_ranks=pads_last_ranks)),
-        )
+        batches = EpochIterator(self._position, lambda: (self._planner, self._schedule))
         self._passes.add(batches)
         return batches
 

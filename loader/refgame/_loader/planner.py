@@ -19,7 +19,7 @@ from .batch import Batch
 from .catalog import Catalog
 from .dealt import Dealing, Dealt
 from .players import RECEIVER, SENDER, SIDES, crop_seeds
-from .schedule import Schedule
+from .schedule import Schedule, Steps
 
 # Dealing and uploading many batches at once spreads their fixed cost. A pass starts with a smaller
 # plan, so that its first batch comes soon.
@@ -38,7 +38,7 @@ KeptPlans = Callable[["Planner", Schedule, int, int, int], "_Plan"]
 
 def kept_plans() -> KeptPlans:
     """A memory of the last few plans, which any number of planners and threads may share."""
-    return lru_cache(_MOST_KEPT_PLANS)(_Plan)
+    return lru_cache(_MOST_KEPT_PLANS)(Planner._plan)
 
 
 class Planner(Dealing):
@@ -73,8 +73,12 @@ class Planner(Dealing):
             plan = self._kept(self, schedule, epoch, step - place, together)
         else:
             place = 0
-            plan = _Plan(self, schedule, epoch, step, 1)
+            plan = self._plan(schedule, epoch, step, 1)
         return next(plan.submit(slice(place, place + 1))).result()
+
+    def batch_of(self, epoch: int, steps: Steps) -> Batch:
+        """One batch of any of an epoch's games."""
+        return next(_Plan(self, epoch, steps).submit(slice(0, 1))).result()
 
     def batches(self, schedule: Schedule, epoch: int, step: int) -> Iterator["PendingBatch"]:
         """From `step` to the epoch's end. Each one's rows are requested as it is yielded."""
@@ -84,18 +88,21 @@ class Planner(Dealing):
         else:
             first = self._steps_in(schedule, _IMAGES_IN_FIRST_PLAN, _MOST_STEPS_PER_PLAN)
             most = self._steps_in(schedule, _IMAGES_PER_PLAN, _MOST_STEPS_PER_PLAN)
-        next_plan: Callable[[], _Plan] = partial(_Plan, self, schedule, epoch, step, first)
+        next_plan: Callable[[], _Plan] = partial(self._plan, schedule, epoch, step, first)
         while step < len(schedule):
             plan = next_plan()
             step += len(plan)
             half = len(plan) // 2
-            next_plan = partial(_Plan, self, schedule, epoch, step, most)
+            next_plan = partial(self._plan, schedule, epoch, step, most)
             for pending in plan.submit(slice(0, len(plan))):
                 # Half way, so that a pass that is soon abandoned pays for no second plan.
                 is_due = pending.place == half and step < len(schedule)
                 if is_due and self._helper and plan.has_time:
                     next_plan = Ahead(next_plan, self._helper).result
                 yield pending
+
+    def _plan(self, schedule: Schedule, epoch: int, first: int, most: int) -> "_Plan":
+        return _Plan(self, epoch, schedule.steps(first, most))
 
     def _steps_in(self, schedule: Schedule, images: int, most: int) -> int:
         """How many steps have about so many images together."""
@@ -104,12 +111,10 @@ class Planner(Dealing):
 
 
 class _Plan(Dealt):
-    """The integers of up to `most` batches in a row, from the step `first` on."""
+    """The integers of some batches."""
 
-    def __init__(
-        self, planner: Planner, schedule: Schedule, epoch: int, first: int, most: int
-    ) -> None:
-        super().__init__(planner, epoch, schedule.steps(first, most))
+    def __init__(self, planner: Planner, epoch: int, steps: Steps) -> None:
+        super().__init__(planner, epoch, steps)
         self._planner = planner
         self._rows = [self._rows_of(side) for side in SIDES]
         self._draws = [self._draws_of(side) for side in SIDES]

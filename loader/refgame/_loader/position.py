@@ -57,7 +57,7 @@ class Position:
     games_done: int = 0
     """What all ranks have received of this epoch, in the latest pass."""
     is_loaded: bool = False
-    """Whether it still stands where a loaded state put it."""
+    """Whether it stands where a loaded state put it, and no epoch has been set since."""
     loads: int = 0
     """How often a state was loaded. An open pass starts over from each new one."""
     moves: int = 0
@@ -78,10 +78,13 @@ class Position:
     def set_epoch(self, epoch: int) -> None:
         epoch = self.checked_epoch(epoch)
         if epoch != self.epoch:
-            was_saved_at_its_end = self.is_loaded and self.epoch == epoch + 1 and self.start == 0
-            self._move_to(epoch, self.games if was_saved_at_its_end else 0)
+            self._move_to(epoch, self.games if self.was_saved_at_end_of(epoch) else 0)
             self.moves += 1
+        self.is_loaded = False
         self._choose()
+
+    def was_saved_at_end_of(self, epoch: int) -> bool:
+        return self.is_loaded and self.epoch == epoch + 1 and self.start == 0
 
     def begin_pass(self, world_size: int) -> None:
         """Goes on to the next epoch if the last pass was left early."""

@@ -32,8 +32,8 @@ class Schedule:
     """Whether each batch's games belong together. Only full batches then make up the epoch."""
     is_pool: bool = False
     """Whether a batch's games share their candidates, so that one game alone would be no choice."""
-    pads_last_ranks: bool = False
-    """Fill a short step rank by rank, so that all of its padding follows all of its games."""
+    fills_last_step: bool = False
+    """Pad a short step to full batches, with all of its padding after all of its games."""
 
     def __post_init__(self) -> None:
         if self.whole_batches and self.start % self.batch_size:
@@ -65,11 +65,11 @@ class Schedule:
             return Steps(numbers, np.ones(numbers.shape, bool))
         if self.whole_batches:
             return self._last_pools(rest)
+        if self.fills_last_step:
+            return self._last_games_in_rank_order(rest, self.batch_size)
         size = math.ceil(rest / self.world_size)
         if self.is_pool and size == 1:
             return self._last_games_in_rank_order(rest, size=2)
-        if self.pads_last_ranks:
-            return self._last_games_in_rank_order(rest, size)
         return self._last_games_shared_evenly(rest, size)
 
     def _last_pools(self, rest: int) -> Steps:

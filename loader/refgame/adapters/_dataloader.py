@@ -1,39 +1,25 @@
 """A `GameLoader` as a `torch.utils.data.DataLoader`, for trainers that accept nothing else.
 
-Iterating it iterates the `GameLoader`, with no workers and no collation. Its `sampler`,
-`batch_sampler` and `dataset` are there for trainers that take a `DataLoader` apart.
+Lightning and Fabric iterate it, which iterates the loader. Accelerate makes its own `DataLoader` of
+the `dataset` and the `batch_sampler`, which it shards and skips.
 """
 
-import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from types import FrameType
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, Dataset, DistributedSampler
+from torch.utils.data import BatchSampler, DataLoader, DistributedSampler
 
 from .._errors import OptionError, warn
 from .._loader.batch import Batch
 from .._loader.loader import GameLoader
 from .._options import instance_of
-from ._accelerate import accelerated_pass, require_support
-
-_NO_WORKERS = (
-    "as_dataloader takes no worker processes, each of which would play the same games. The loader "
-    "has threads of its own: set their number with Catalog.open(threads=...)"
-)
-_NOT_IN_PARTS = (
-    "the parts of as_dataloader cannot go into another DataLoader: it is batched, and shared out "
-    "among the ranks, already. Pass it on whole, and call skip_first_batches after prepare"
-)
+from ._games import Games
 
 
 def as_dataloader(loader: GameLoader) -> "GameDataLoader":
-    """The loader as a real `DataLoader`, which Fabric and Accelerate can set up and checkpoint.
-
-    The two share one position, so `loader.epoch` and `loader.set_epoch` go on working.
+    """The loader as a real `DataLoader`. The two share one position.
 
     Example:
         from refgame import adapters
@@ -49,42 +35,38 @@ def as_dataloader(loader: GameLoader) -> "GameDataLoader":
 class GameDataLoader(DataLoader[Any]):
     """Yields the `Batch`es of `self.loader`, and has its `set_epoch` and its state."""
 
-    use_stateful_dataloader = True
-    """Makes Accelerate's `save_state` and `load_state` include it."""
-
     def __init__(self, loader: GameLoader, **rebuilt_with: Any) -> None:
-        # To predict, Lightning builds a copy with all of a DataLoader's arguments.
-        if rebuilt_with.get("num_workers"):
-            raise OptionError(_NO_WORKERS)
+        self.loader = loader
+        games = Games(loader)
+        # Lightning builds copies with a DataLoader's arguments. To overfit, it brings a sampler.
+        batches = rebuilt_with.get("batch_sampler")
+        sampler = batches.sampler if batches is not None else rebuilt_with.get("sampler")
         super().__init__(
-            _Games(loader),
+            games,
             loader.batch_size,
-            sampler=_RankSampler(loader),
+            sampler=sampler or _RankSampler(games),
             collate_fn=_as_it_is,
             drop_last=loader.drop_last,
             # A DataLoader that is made of these parts would draw from torch's global generator.
             generator=torch.Generator(),
         )
-        self.loader = loader
-        self._begin_pass: Callable[[], Iterator[Batch]] = loader.__iter__
-        self._was_measured = False
-        self._is_prepared = False
-        vars(self)["batch_sampler"] = _Steps(self)  # DataLoader forbids assigning to it.
+        if isinstance(self.sampler, _RankSampler):
+            batches = _AllRanksBatches(self.sampler, loader.batch_size, loader.drop_last)
+            vars(self)["batch_sampler"] = batches  # DataLoader forbids assigning to it.
 
     def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
-        if self.num_workers:
-            raise OptionError(_NO_WORKERS)
-        return self._begin_pass()
+        if isinstance(self.sampler, _RankSampler) and not self.num_workers:
+            return iter(self.loader)
+        return super().__iter__()
 
     def __len__(self) -> int:
-        self._was_measured = True
-        return len(self.loader)
+        return len(self.loader) if isinstance(self.sampler, _RankSampler) else super().__len__()
 
     def __reduce__(self) -> tuple[object, ...]:
-        return GameDataLoader, (self.loader,)  # An accelerator belongs to its process.
+        return GameDataLoader, (self.loader,)
 
     def set_epoch(self, epoch: int) -> None:
-        self.sampler.set_epoch(epoch)  # type: ignore[attr-defined]
+        self.loader.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, int | str]:
         return self.loader.state_dict()
@@ -92,163 +74,73 @@ class GameDataLoader(DataLoader[Any]):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.loader.load_state_dict(state)
 
-    @property
-    def _is_accelerate_prepared(self) -> bool:
-        """Asking this is all that `Accelerator.prepare` does with a loader that says yes."""
-        call = _calling_method("Accelerator")
-        if call and "data_loader" in call.f_locals:
-            self._prepare(call.f_locals["self"], call.f_locals.get("device_placement"))
-        return True
-
-    @_is_accelerate_prepared.setter
-    def _is_accelerate_prepared(self, _: bool) -> None:
-        """Accelerate marks all that it has prepared."""
-
-    def _prepare(self, accelerator: Any, is_moved: bool | None) -> None:
-        require_support(accelerator, self.loader)
-        if self._was_measured and not self._is_prepared and accelerator.num_processes > 1:
-            warn(
-                "len(dataloader) was taken before prepare, but counts one rank's batches already. "
-                "A prepared scheduler takes one step for each rank, so its length must be "
-                "multiplied by accelerator.num_processes. Use len(loader) to avoid this warning"
-            )
-        is_moved = accelerator.device_placement if is_moved is None else is_moved
-        self._begin_pass = partial(accelerated_pass, accelerator, self.loader, is_moved)
-        self._is_prepared = True
-
 
 class _RankSampler(DistributedSampler[int]):
-    """This rank's game numbers. Its base class tells Lightning and Fabric not to shard again."""
+    """This rank's games. Its base class tells Lightning and Fabric not to shard again."""
 
-    def __init__(self, loader: GameLoader) -> None:
-        self._loader = loader
-
-    @property
-    def num_replicas(self) -> int:  # type: ignore[override]
-        return self._loader.world_size
-
-    @property
-    def rank(self) -> int:  # type: ignore[override]
-        return self._loader.rank
+    def __init__(self, games: Games) -> None:
+        self.games = games
 
     def __iter__(self) -> Iterator[int]:
-        schedule = self._loader._schedule
+        schedule = self.games.loader._schedule
+        first = self.games.loader.epoch * self.games.span
         for step in range(len(schedule)):
-            yield from schedule.steps(step, 1).numbers[0].tolist()
+            numbers, valid = schedule.steps(step, 1)
+            yield from (first + numbers[0] + len(self.games) * ~valid[0]).tolist()
 
     def __len__(self) -> int:
-        schedule = self._loader._schedule
+        schedule = self.games.loader._schedule
         last = len(schedule) - 1
         return last * schedule.batch_size + schedule.steps(last, 1).numbers.size
 
     def set_epoch(self, epoch: int) -> None:
-        # Fabric passes its own count of passes, which starts from 0 again after a resume.
-        if not _calling_method("_FabricDataLoader"):
-            self._loader.set_epoch(epoch)
+        self.games.set_epoch(epoch)
 
 
-class _Games(Dataset[Any]):
-    """Has an epoch's length, and gives whole batches for the tickets of `_Steps`."""
+class _AllRanksBatches(BatchSampler):
+    """The batches that are left of an epoch, for a trainer to deal out among its ranks in turn.
 
-    def __init__(self, loader: GameLoader) -> None:
-        self._games = loader.games
-
-    def __len__(self) -> int:
-        return self._games
-
-    def __getitem__(self, index: object) -> Any:
-        raise OptionError(_NOT_IN_PARTS)
-
-    def __getitems__(self, tickets: Sequence[object]) -> Batch:
-        if torch.utils.data.get_worker_info():
-            raise OptionError(_NO_WORKERS)
-        ticket = tickets[0]
-        if not isinstance(ticket, _Ticket):
-            raise OptionError(_NOT_IN_PARTS)
-        return ticket.fetch(ticket.step)
-
-
-@dataclass(frozen=True)
-class _Ticket:
-    step: int
-    fetch: Callable[[int], Batch]
-
-    def __reduce__(self) -> tuple[object, ...]:
-        # A worker must receive something in order to refuse it. A failed pickle would hang it.
-        return int, (self.step,)
-
-
-class _Steps:
-    """A ticket for each step of a pass, for Accelerate's `skip_first_batches`.
-
-    That makes a plain `DataLoader` which throws the first tickets away. So the first one that is
-    used tells where the pass begins, and no skipped batch is ever made.
+    It pads the last step itself, since a trainer's padding would look like real games.
     """
 
-    def __init__(self, dataloader: GameDataLoader) -> None:
-        self._dataloader = dataloader
-        self._loader = dataloader.loader
+    sampler: _RankSampler
+
+    def on_pass(self) -> None:
+        """`prepare_loader` puts its own in place of this."""
+        warn(
+            "Accelerate's save_state and load_state leave out this loader's position. In place of "
+            "accelerator.prepare(as_dataloader(loader)), call "
+            "refgame.adapters.prepare_loader(accelerator, loader)"
+        )
 
     def __len__(self) -> int:
-        return len(self._loader)
+        schedule = replace(self.sampler.games.schedule, start=0)
+        return len(schedule) * schedule.world_size
 
-    def __iter__(self) -> Iterator[list[_Ticket]]:
-        if _calling_method("DataLoaderShard", "DataLoaderDispatcher"):
-            raise OptionError(_NOT_IN_PARTS)
-        batches: Iterator[Batch] | None = None
-        step = 0
-        expected = 0
-        end = len(self) if self._steps_left() else 0
-
-        def fetch(asked: int) -> Batch:
-            nonlocal batches, end, expected
-            if batches is None:
-                self._skip(asked)
-                self._loader._position.begin_pass(self._loader.world_size)
-                batches = iter(self._dataloader)
-                end = asked + self._steps_left()
-            elif asked != expected:
-                raise OptionError(_NOT_IN_PARTS)
-            expected = asked + 1
-            return next(batches)
-
-        try:
-            while step < end:
-                yield [_Ticket(step, fetch)]
-                step += 1
-        finally:
-            batches = None  # Dropping the iterator closes it, which tells Accelerate of the end.
-
-    def _steps_left(self) -> int:
-        return len(replace(self._loader._schedule, start=self._loader._position.start))
-
-    def _skip(self, steps: int) -> None:
-        loader = self._loader
-        position = loader._position
-        games = steps * loader._schedule.stride
-        if games:  # Skipping means to go on with an epoch, even if its last pass was left early.
-            loader.set_epoch(loader.epoch)
-        if games in (0, position.start):
-            return
-        if position.start or position.is_loaded:
-            warn(
-                f"skip_first_batches asks for game {games} of the epoch, but the loaded state is "
-                f"at game {position.start}. The pass goes on from the state, which needs no skip"
-            )
-        else:
-            loader.load_state_dict(loader.state_dict() | {"games_done": games})
+    def __iter__(self) -> Iterator[Any]:
+        self.on_pass()
+        games = self.sampler.games
+        games.next_index = None
+        position = games.loader._position
+        position.begin_pass(games.schedule.world_size)
+        began = replace(position)
+        schedule = games.schedule
+        zero = began.epoch * games.span
+        end = zero + (games.span if schedule.fills_last_step else len(games))
+        for step in range(len(schedule)):
+            start = zero + schedule.start + step * schedule.stride
+            for first in range(start, start + schedule.stride, self.batch_size):
+                yield range(first, min(first + self.batch_size, end))
+            if (began.start or began.is_loaded) and position.batches == began.batches:
+                raise OptionError(
+                    "the loader goes on from a loaded state, so skip_first_batches would skip "
+                    "games that were never played: leave it out"
+                )
+            # Accelerate fetches one step ahead. So it hands this one over as it asks for the next.
+            position.advance(began, step + 1, schedule.done_after(step), step + 1 == len(schedule))
+        if not len(schedule):
+            position.advance(began, 0, len(games), is_last=True)
 
 
 def _as_it_is(batch: Any) -> Any:
     return batch
-
-
-def _calling_method(*class_names: str) -> FrameType | None:
-    """The nearest call on this thread's stack to a method of one of these classes.
-
-    It tells which trainer is calling, where the call itself does not say.
-    """
-    frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_code.co_qualname.partition(".")[0] not in class_names:
-        frame = frame.f_back
-    return frame

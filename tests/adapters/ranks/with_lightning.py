@@ -22,13 +22,15 @@ def with_fabric(resume=None, counts_epochs=False):
     state, played = {"data": dataloader, "epoch": 0}, []
     if resume:
         fabric.load(FOLDER / f"{resume}.pt", state)
-    for epoch in range(state["epoch"] if counts_epochs else dataloader.loader.epoch, EPOCHS):
+    epoch = state["epoch"]
+    while dataloader.loader.epoch < EPOCHS:
         if counts_epochs:
             dataloader.sampler.set_epoch(epoch)
         for batch in dataloader:
             played.append(numbers_of(batch))
             if not resume:
                 fabric.save(FOLDER / f"{len(played)}.pt", state | {"epoch": epoch})
+        epoch += 1
     return played
 
 
@@ -46,15 +48,13 @@ def the_ranks_share_the_node():
 def fabric_plays_new_games_after_a_pass_that_was_left():
     dataloader = fabric.setup_dataloaders(made_before_the_launch)
     assert len(dataloader) == STEPS
-    if fabric.global_rank == 0:
-        next(iter(dataloader))
 
     def epoch_of_a_short_pass():
         return numbers_of(next(islice(dataloader, 1, None)))[0] // GAMES
 
     assert [epoch_of_a_short_pass() for _ in range(3)] == [0, 1, 2]
-    dataloader.sampler.set_epoch(2)
-    assert epoch_of_a_short_pass() == 2
+    dataloader.sampler.set_epoch(7)
+    assert [epoch_of_a_short_pass() for _ in range(2)] == [7, 8]
 
 
 class Recorder(lightning.LightningModule):
@@ -79,7 +79,7 @@ class Recorder(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), 0.1)
 
 
-def trainer(saver=None):
+def trainer(saver=None, **options):
     return lightning.Trainer(
         accelerator="cpu",
         devices=2,
@@ -90,6 +90,7 @@ def trainer(saver=None):
         enable_checkpointing=bool(saver),
         enable_progress_bar=False,
         enable_model_summary=False,
+        **options,
     )
 
 
@@ -104,6 +105,13 @@ def the_trainer_plays_each_game_once_and_resumes_exactly():
             assert resumed.played == unbroken.played[done:]
 
 
+def the_trainer_overfits_the_same_batches():
+    model = Recorder()
+    trainer(overfit_batches=2).fit(model, as_dataloader(make()), as_dataloader(make()))
+    assert sorted(joined(model.played[:2])) == list(range(4 * BATCH_SIZE))
+    assert model.played == model.played[:2] * EPOCHS
+
+
 def the_trainer_predicts_each_game_once():
     assert joined(trainer().predict(Recorder(), as_dataloader(make()))) == list(range(GAMES))
     assert joined(trainer().predict(Recorder())) == list(range(GAMES))
@@ -114,5 +122,6 @@ run(
     fabric_plays_each_game_once_and_resumes_exactly,
     fabric_plays_new_games_after_a_pass_that_was_left,
     the_trainer_plays_each_game_once_and_resumes_exactly,
+    the_trainer_overfits_the_same_batches,
     the_trainer_predicts_each_game_once,
 )
