@@ -10,7 +10,7 @@ import torch
 from ._augment import Augment
 from ._errors import OptionError
 from ._images.preprocessors import options_of
-from ._images.row_format import Center, Fit, Resample, RowFormat
+from ._images.row_format import Center, Fit, Resample, RowFormat, Show
 from ._options import finite, instance_of, one_of, set_fields, sides, spread, whole
 from ._text import PathLike
 
@@ -42,6 +42,7 @@ class Pixels:
         channels_last: Lay images out in torch's channels-last format. Shapes stay the same.
         augment: Random changes to each image.
         packed: Keep each image in a quarter of the bytes, with a small loss.
+        show: `"scene"` gives a region's whole image, in place of its box.
 
     Example:
         pixels = rg.Pixels(224, fit="crop", resize=256, mean=0.5, std=0.25)
@@ -63,6 +64,7 @@ class Pixels:
     channels_last: bool = False
     augment: Augment | None = None
     packed: bool = False
+    show: Show = "item"
 
     def __post_init__(self) -> None:
         one_of("color", self.color, ("rgb", "bgr", "gray"))
@@ -72,6 +74,7 @@ class Pixels:
         one_of("fit", self.fit, get_args(Fit))
         one_of("channels_last", self.channels_last, (False, True))
         one_of("packed", self.packed, (False, True))
+        one_of("show", self.show, get_args(Show))
         set_fields(self, size=sides("size", self.size))
         set_fields(self, max_value=finite("max_value", self.max_value))
         if self.augment is not None:
@@ -138,7 +141,8 @@ def row_format(pixels: Pixels) -> RowFormat:
     """The options that shape a kept row. The kernel applies the others to each batch."""
     background = cast(tuple[int, int, int] | None, pixels.background)
     resize = cast(int | tuple[int, int] | None, pixels.resize)
-    options = {name: getattr(pixels, name) for name in ("resample", "fit", "center", "packed")}
+    names = ("resample", "fit", "center", "packed", "show")
+    options = {name: getattr(pixels, name) for name in names}
     return RowFormat(*_stored_size(pixels), background=background, resize=resize, **options)
 
 
@@ -178,7 +182,7 @@ def parse_pixels(text: str) -> Pixels:
     size, *settings = text.removeprefix("opencv:").split(",")
     try:
         options: dict[str, Any] = dict(setting.split("=") for setting in settings)
-        if options.keys() - {"resample", "fit", "background", "resize", "center", "packed"}:
+        if options.keys() - {"resample", "fit", "background", "resize", "center", "packed", "show"}:
             raise ValueError
         if "background" in options:
             levels = options["background"]
@@ -190,7 +194,7 @@ def parse_pixels(text: str) -> Pixels:
     except ValueError:
         raise OptionError(
             "pixels are written as 128, opencv:128 or 96x128, and may go on with ,resample= ,fit= "
-            f",resize= ,center= ,background= or ,packed=1; got {text!r}"
+            f",resize= ,center= ,background= ,show= or ,packed=1; got {text!r}"
         ) from None
     make = Pixels.opencv if text.startswith("opencv:") else Pixels
     return make(**options)

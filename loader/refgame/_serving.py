@@ -152,6 +152,10 @@ class Served:
     def keys_are_positions(self) -> bool:
         return self._source.keys_are_positions
 
+    @property
+    def has_regions(self) -> bool:
+        return self._source.has_regions
+
     def digests_of(self, items: list[int]) -> torch.Tensor:
         """The hashes that fixed games know these items by, with their bits as int64."""
         records, places = np.unique(self._table.records[items], return_inverse=True)
@@ -174,7 +178,11 @@ class Served:
         return int(np.searchsorted(self._table.records, error._record or 0))
 
     def _find_store(self, pixels: Pixels) -> Store:
-        return self._stores.keeping(row_format(pixels), self.producer(pixels), HOST)
+        store = self._stores.keeping(row_format(pixels), self.producer(pixels), HOST)
+        # Without a disk cache, regions that are another replica's could crowd our own out of RAM.
+        if self._stores.has_disk_cache:
+            store.expect(self._table.records)
+        return store
 
     def _make_gatherer(self, pixels: Pixels, side: int) -> Gatherer:
         return Gatherer(self._store(pixels), self.vectors or pixels, HOST, _THREADS, _BUFFERS[side])

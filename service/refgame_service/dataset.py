@@ -102,6 +102,8 @@ class Dataset:
         }
         if self.data.keys_are_positions:
             facts["keys_are_positions"] = "1"
+        if self.data.has_regions:
+            facts["regions"] = "1"
         if vectors:
             facts["vectors"] = json.dumps([vectors.shape, wire.TYPE_NAMES[vectors.dtype]])
         packed = self.data.table_arrays(parts.operators_splits)
@@ -129,7 +131,8 @@ class Dataset:
         return self._served(**{name: value for name, value in given.items() if value})
 
     def _find_served(self, **given: str) -> Pixels:
-        wanted = {"packed": "0"} | given  # Nobody gets a loss that they did not ask for.
+        # Nobody gets a loss, or a scene in place of a region, that they did not ask for.
+        wanted = {"packed": "0", "show": "item"} | given
         for pixels in self._formats:
             # A client that spells a whole format out leaves out only what is at its default.
             is_whole = given.keys() >= {"size", "resample", "fit", "background"}

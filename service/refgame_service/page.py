@@ -126,7 +126,7 @@ def _as_code(pixels: Pixels) -> str:
     usual = Pixels.opencv() if is_opencv else Pixels()
     rows = row_format(pixels)
     arguments = [repr(rows.height if rows.height == rows.width else (rows.height, rows.width))]
-    for name in ("resample", "fit", "resize", "center", "background", "packed"):
+    for name in ("resample", "fit", "resize", "center", "background", "show", "packed"):
         value = getattr(pixels, name)
         if value != getattr(usual, name):
             arguments.append(f"{name}={value!r}")

@@ -69,6 +69,9 @@ class FormatQuery(_Strict):
     center: Literal["round", "floor"] | None = Field(
         None, description="Picks one by how it rounds a crop's centre"
     )
+    show: Literal["item", "scene"] | None = Field(
+        None, description="`scene` picks one that gives each region's whole image"
+    )
     packed: Literal["0", "1"] | None = Field(
         None, description="`1` picks one that is packed, with a small loss"
     )

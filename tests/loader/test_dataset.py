@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageOps
 from torch.utils.data import DataLoader
 
 import refgame as rg
-from refgame._loader import originals
+from refgame._sources import source
 
 GAMES = {
     "plain": lambda catalog: rg.Game(3),
@@ -89,8 +89,8 @@ def test_pictures_are_upright_once_and_opaque(tmp_path):
 
 def test_an_image_that_repeats_is_decoded_once_and_shared_by_no_records(catalog, monkeypatch):
     decoded = []
-    decode = originals.whole_picture
-    monkeypatch.setattr(originals, "whole_picture", lambda data: decoded.append(1) or decode(data))
+    decode = source.whole_picture
+    monkeypatch.setattr(source, "whole_picture", lambda data: decoded.append(1) or decode(data))
     games = rg.GameDataset(catalog, rg.Game(3))
     first, second = games.__getitems__([4, 4])
     before = np.array(second["sender"])

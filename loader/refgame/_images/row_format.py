@@ -9,6 +9,7 @@ from .packed import VERSION, packed_bytes
 Resample = Literal["antialias", "linear", "bicubic", "lanczos", "nearest"]
 Fit = Literal["stretch", "crop", "pad"]
 Center = Literal["round", "floor"]
+Show = Literal["item", "scene"]
 
 # Resizing makes a larger picture on the way to a row. One of up to this many pixels, or of this
 # many times the row's, is harmless. Beyond that, one thin image could take gigabytes.
@@ -37,6 +38,8 @@ class RowFormat:
     center: Center = "round"
     packed: bool = field(default=False, kw_only=True)
     """Whether rows are kept and sent packed. Decoders never see this."""
+    show: Show = field(default="item", kw_only=True)
+    """Whether a region's row is its box or its whole image. Only a source of regions reads it."""
 
     def __str__(self) -> str:
         """As `--pixels` spells it. This is part of the cache's format."""
@@ -55,6 +58,8 @@ class RowFormat:
             words["resize"] = str(self.resize)
         if self.center != "round":
             words["center"] = self.center
+        if self.show != "item":
+            words["show"] = self.show
         if self.packed:
             words["packed"] = str(VERSION)
         return words

@@ -23,6 +23,7 @@ from .._sources.arrays import ArraySource
 from .._sources.formats.dataset_parts import Choice, Wanted
 from .._sources.formats.datasets import DatasetSource
 from .._sources.opening import chosen_table, open_source
+from .._sources.region_table import given_regions
 from .._table.column_values import aligned_column
 from .._table.columns import AddedColumn, Columns
 from .._table.narrow import known_classes
@@ -252,6 +253,26 @@ class Catalog:
         for name, given in columns.items():
             added[name] = AddedColumn(aligned_column(name, given, self.keys), self._table.records)
         return type(self)(self._table, self._opened, added)
+
+    def regions(self, items: Any, boxes: Any, labels: Any = None, **columns: Any) -> Self:
+        """A catalog whose item i is `boxes[i]` in the image `items[i]`, with a budget of its own.
+
+        It has its images' columns, and also `scene`, an image's key, and `box`, in shares of it.
+
+        Args:
+            items: For each box, its image's number or key.
+            boxes: x, y, width and height, in pixels of the upright image.
+            labels: A whole number or a name for each box. By default, its image's class.
+            columns: Further values for each box, as for `with_columns`.
+        """
+        source = given_regions(self._opened.source, self._table, items, boxes, labels)
+        inherited = {}
+        for name, (values, records) in self._added.items():
+            if name not in ("scene", "box"):
+                rows = np.searchsorted(records, source.scenes.records)
+                inherited[name] = AddedColumn(values[rows], source.table.records)
+        opened = Opened(source, len(source.table), self._opened.resources)
+        return type(self)(source.table, opened, inherited).with_columns(**columns)
 
     @property
     def splits(self) -> dict[str, Self]:

@@ -12,6 +12,7 @@ from .._arrays import Ints
 from .._errors import BackendError, OptionError
 from .._games.dealer import first_games, require_batch_size
 from .._games.game import Game
+from .._images.row_format import Show
 from .._options import instance_of, whole
 from .catalog import Catalog
 from .dealt import Dealing
@@ -42,6 +43,7 @@ class GameDataset(Dataset[Any]):
         seed: As for `GameLoader`, like `games` and `columns`.
         images: `"pil"` gives upright RGB pictures at their own size, `"bytes"` the files, and
             `"url"` a `data:` URL or the service's. `None` leaves images out.
+        show: `"scene"` gives each region's whole image, in place of its box.
         transform: Makes an item of each record.
 
     Example:
@@ -59,6 +61,7 @@ class GameDataset(Dataset[Any]):
         games: int | None = None,
         columns: Iterable[str] = (),
         images: Form | None = "pil",
+        show: Show = "item",
         transform: Callable[[Record], Any] | None = None,
     ) -> None:
         instance_of("catalog", catalog, Catalog)
@@ -69,6 +72,7 @@ class GameDataset(Dataset[Any]):
         self.seed = seed
         self.columns = tuple(chosen_columns(catalog.columns, columns))
         self.images = images
+        self.show = show
         self.transform = transform
         self._games = games
         self._searches = Searches()
@@ -91,7 +95,9 @@ class GameDataset(Dataset[Any]):
             self.columns, {"sender_key", "candidate_keys", *first_games(dealer).info}
         )
         self._dealing = Dealing(self.catalog, dealer, self.seed, self.columns)
-        self._originals = None if self.images is None else Originals(self.catalog, self.images)
+        self._originals = None
+        if self.images is not None:
+            self._originals = Originals(self.catalog, self.images, self.show)
         self._pool = dealer.games_per_pool
         if dealer.is_pool and self._pool is None:
             if not isinstance(self.game, Game):

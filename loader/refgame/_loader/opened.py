@@ -64,7 +64,9 @@ class Opened:
         """A gatherer of these records. For features, all of them are encoded when it returns."""
         if isinstance(wanted, Features):
             return self.features.gatherer(wanted, records, device, decoder, needed)
-        return self.stores.gatherer(wanted, device, decoder, needed)
+        gatherer = self.stores.gatherer(wanted, device, decoder, needed)
+        gatherer.store.expect(records)
+        return gatherer
 
     def features_on_host(self, features: Features, records: Ints) -> torch.Tensor:
         """For a sampler, from the store that a loader with these features uses."""

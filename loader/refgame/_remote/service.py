@@ -50,6 +50,7 @@ class Service(Source):
             """The name of the decoder of each row format that is served."""
             self._most_bytes = int(facts["most_bytes"])
             self.keys_are_positions = "keys_are_positions" in facts
+            self.has_regions = "regions" in facts
             if "vectors" in facts:
                 shape, dtype = json.loads(facts["vectors"])
                 self.vectors = RowType(tuple(map(int, shape)), TYPES[dtype])

@@ -63,7 +63,7 @@ class Gatherer:
     def submit_each(self, records: Ints, draws: Draws = None) -> Iterator[Pending]:
         """`submit` for each of `records[i]` in turn. Rows at hand are located once for all."""
         order = self._order(records, draws)
-        rows = self.store.locate(records)
+        rows = self.store.locate(order.records)
         tensors = self._at_hand(order, rows) if rows.addresses.all() else self._requested(order)
         return map(self._changed, tensors) if self._changes else tensors
 
@@ -74,7 +74,7 @@ class Gatherer:
         self.device.drop_buffers()
 
     def _order(self, records: Ints, draws: Draws) -> Order:
-        return Order(self.store, self.writer, records, draws)
+        return Order(self.store, self.writer, self.store.producer.holders_of(records), draws)
 
     def _changed(self, pending: Pending) -> Pending:
         for change in self._changes:

@@ -18,6 +18,7 @@ from .._runtime.locks import Lock
 from .._runtime.threads import Backlog, Sweep, stop_if_abandoned
 from .._runtime.workers import Workers
 from .producers.producer import DeviceRows, Filled, Producer
+from .siblings import Siblings, in_whole_scenes
 from .task import FillTask, Outcome, help_with
 from .tiers.offers import offer, offer_downloads, offer_on_device
 from .tiers.tier import Tier
@@ -62,6 +63,7 @@ class Store:
         self._shortage = shortage
         self._chunk_size = producer.chunk_size
         self._pending: dict[int, weakref.ref[FillTask]] = {}
+        self._siblings = None if producer.scenes is None else Siblings(producer.scenes)
         self._notices: dict[str, str | None] = {}
         """A warning for each topic, or `None` once it has been given."""
         self._dropped: set[int] = set()
@@ -81,6 +83,11 @@ class Store:
     @property
     def helpers(self) -> int:
         return self._workers.count if self._workers else 0
+
+    def expect(self, records: Ints) -> None:
+        """These will be asked for. So while rows can be kept, a scene's are all made at once."""
+        if self._siblings:
+            self._siblings.expect(records)
 
     def locate(self, records: Ints, *, steady: bool = False) -> LocatedRows:
         """The rows that are at hand. With `steady`, only those that nobody else can change."""
@@ -249,7 +256,7 @@ class Store:
         buffers = self._buffers() or BufferPool(_MOST_IDLE_BUFFERS)
         self._buffers = weakref.ref(buffers)
         tasks = []
-        for group in self.producer.grouped(records):
+        for group in self.producer.grouped(self._with_siblings(records)):
             for chunk in self._chunks(group):
                 task = FillTask(chunk, partial(self.fill, buffers=buffers, steady=steady))
                 tasks.append(task)
@@ -259,11 +266,21 @@ class Store:
                     self._workers.offer(partial(help_with, reference, self._writes))
         return tasks
 
+    def _with_siblings(self, records: Ints) -> Ints:
+        if not self._siblings or not any(tier.room(1) for tier in self.tiers):
+            return records
+        missing = self._unlocated(self._siblings.of(records))
+        is_free = np.array([not self._task_of(record) for record in missing.tolist()], bool)
+        return np.union1d(records, missing[is_free])
+
     def _chunks(self, numbers: Ints) -> Iterator[Ints]:
         """A task's share each. Rows of one record stay together, unless they fill a whole chunk."""
         record_of = self.producer.record_of
         share = (len(self._pending) + len(numbers)) // (self.helpers + 1)
         size = max(self._chunk_size, min(share, self.producer.most_chunk_size))
+        if self.producer.scenes is not None:
+            yield from in_whole_scenes(numbers, self.producer.scenes, size)
+            return
         start = 0
         while start < len(numbers):
             end = start + size

@@ -1,16 +1,21 @@
 """The interface of all sources, and the usual kind: one of encoded images."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
+from PIL import Image
 
 from .._arrays import Flags, Ints
 from .._errors import DataError, ImageError, OptionError
 from .._images.choose import DecoderName, make_decoder, require_decoder
+from .._images.failures import Unreadable
+from .._images.header import probe
 from .._images.row_format import RowFormat
+from .._images.whole import whole_picture
 from .._kernels.located import RowType
 from .._pixels import Pixels
 from .._rows.disk_cache.folder import CacheFolder
@@ -18,6 +23,7 @@ from .._rows.producers.decoding import Decoding, DecodingProducer
 from .._rows.producers.producer import Making, Producer
 from .._rows.tiers.tier import Tier
 from .._runtime.faults import passing_faults
+from .._runtime.forks import LIBRARIES
 from .._runtime.stamps import Version, Versions
 from .._table.columns import ColumnReaders
 from .._table.table import Table
@@ -52,6 +58,10 @@ class Source(ABC):
     """The type of its rows, if they are no images, and so keep their values."""
     keys_are_positions = False
     """Whether its keys only count its records, so that other data would have the same ones."""
+    has_regions = False
+    """Whether its items are boxes in larger images, which its column `scene` names."""
+    scenes: "Scenes | None" = None
+    """Those larger images, unless they lie with a service."""
     account: Account | None = None
     """What the source has left out or doubts."""
 
@@ -62,6 +72,28 @@ class Source(ABC):
     def original(self, record: int) -> bytes:
         """The record as an image file, at its own size."""
         raise OptionError(f"the layout {self.layout!r} has no image files")
+
+    def pictures(self, records: Sequence[int]) -> list[Image.Image]:
+        """The originals, upright and in RGB."""
+        pictures = []
+        for record in records:
+            data = self.original(record)
+            try:
+                with passing_faults(f"decode {self.describe(record)}"), LIBRARIES.entry():
+                    pictures.append(whole_picture(data))
+            except Unreadable as reason:
+                raise self.unreadable(record, reason) from None
+        return pictures
+
+    def sizes_of(self, records: Ints) -> list[tuple[int, int]]:
+        """The `(height, width)` of each upright original."""
+        sizes = []
+        for record in records.tolist():
+            try:
+                sizes.append(probe(self.original(record)).upright_size)
+            except Unreadable as reason:
+                raise self.unreadable(record, reason) from None
+        return sizes
 
     def url_of(self, record: int) -> str | None:
         """Where others can fetch the `original`, if anywhere."""
@@ -97,6 +129,8 @@ class Source(ABC):
         """Raises if it cannot give these. It starts no device."""
         if self.vectors and pixels != Pixels():
             raise OptionError("rows that are no uint8 images keep their values: leave out pixels")
+        if pixels.show == "scene" and not self.has_regions:
+            raise OptionError("show='scene' needs a catalog of regions: leave it out")
 
     def require_present(self) -> None:
         """Raises `ResourceError` if the whole data set has gone, as with a lost mount."""
@@ -177,10 +211,19 @@ class ImageSource(Source):
         return DecodingProducer(self, decoder, decoding.lands_on)
 
     def require(self, pixels: Pixels, decoder: DecoderName) -> None:
+        super().require(pixels, decoder)
         require_decoder(decoder)
 
     def filling_threads(self, cores: int) -> int:
         return max(cores, self.reads_at_once // _READS_OF_A_THREAD)
+
+
+class Scenes(NamedTuple):
+    """The whole images that a source's regions are cut from."""
+
+    source: Source
+    records: Ints
+    """For each region, its scene's record in that source."""
 
 
 class Pinned(NamedTuple):

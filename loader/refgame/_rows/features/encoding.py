@@ -51,9 +51,9 @@ class FeatureStores:
     ) -> Gatherer:
         """All of these records are encoded when it returns."""
         stores = self._stores
-        records = np.unique(records)
         encoder = Encoder(wanted, device.torch_device)
         images = self._images_for(encoder, device, decoder)
+        records = np.unique(images.store.producer.holders_of(records))
         images_key = self._key_of(images, wanted)
         describe = stores.source.describe
         producer = EncodingProducer(encoder, images, images_key, spread(records), describe)

@@ -44,6 +44,8 @@ class EncodingProducer(Producer):
         self._images = images
         self._describe = describe
         self.name = images.store.producer.name
+        self.scenes = images.store.producer.scenes
+        self.holders = images.store.producer.holders
         self.chunk_size = encoder.features.batch_size
         self._ahead: dict[bytes, Pending] = {}
         self._is_watched = False

@@ -10,6 +10,7 @@ import numpy as np
 from ..._arrays import Ints
 from ..._runtime.launchers import find_launch
 from ..._runtime.progress import progress_bar
+from ..siblings import in_whole_scenes
 from ..store import Store
 from .producer import EncodingProducer
 
@@ -32,8 +33,11 @@ def encode_all(store: Store, producer: EncodingProducer, records: Ints) -> None:
     launch = find_launch()
     size = min(producer.chunk_size, math.ceil(len(records) / launch.tasks))
     # Cut from all records, so that ranks which miss different rows still mean the same chunks.
-    starts = np.unique(records.searchsorted(missing) // size) * size
-    chunks = deque(records[start : start + size] for start in starts.tolist())
+    if producer.scenes is None:
+        starts = np.unique(records.searchsorted(missing) // size) * size
+        chunks = deque(records[start : start + size] for start in starts.tolist())
+    else:
+        chunks = deque(in_whole_scenes(records, producer.scenes, size))
     chunks.rotate(-(len(chunks) * launch.task // launch.tasks))
     left = sum(map(len, chunks))
     progress = None

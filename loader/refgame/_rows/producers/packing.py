@@ -27,6 +27,8 @@ class PackingProducer(Producer):
         self.groups = images.groups
         self.least_chunk_size = images.least_chunk_size
         self.shares_calls = images.shares_calls
+        self.scenes = images.scenes
+        self.holders = images.holders
         self.row_type = RowType((packed_bytes(height, width),))
         self._padding = [(0, 0), *((0, padded(side) - side) for side in (height, width))]
         if images.cache_key:

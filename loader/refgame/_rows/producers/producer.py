@@ -65,6 +65,10 @@ class Producer(ABC):
     """How many crops one call of `fill_crops` should get. By default, `chunk_size`."""
     shares_calls = False
     """Whether one call for both players' rows costs much less than one for each."""
+    scenes: Ints | None = None
+    """Each record's scene, if the rows of one scene cost much less in one call than in several."""
+    holders: Ints | None = None
+    """If records have equal rows: for each record, the one that holds the row for them all."""
 
     @abstractmethod
     def fill(self, records: Ints, out: Bytes) -> Filled:
@@ -84,6 +88,9 @@ class Producer(ABC):
     def grouped(self, records: Ints) -> list[Ints]:
         """The records in parts that should not share a call, each in the order given."""
         return [records]
+
+    def holders_of(self, records: Ints) -> Ints:
+        return records if self.holders is None else self.holders[records]
 
     def row_numbers(self, records: Ints, draw_seeds: Callable[[], Ints]) -> Ints:
         """What to ask a store for. A producer that makes a new row for each use draws seeds."""
