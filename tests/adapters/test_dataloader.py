@@ -21,7 +21,7 @@ def test_accelerate_and_its_trainer_on_two_ranks(paired_root, tmp_path):
     output, errors = finish(
         start_torchrun(2, SCRIPTS / "with_accelerate.py", paired_root, tmp_path)
     )
-    assert "7 checks passed on 2 ranks" in output, errors
+    assert "8 checks passed on 2 ranks" in output, errors
 
 
 def test_fabric_and_the_trainer_on_two_ranks(paired_root, tmp_path):

@@ -17,6 +17,7 @@ from common import (
     numbers_of,
     run,
 )
+from torch.distributed.device_mesh import init_device_mesh
 
 import refgame as rg
 from refgame.adapters import GameTrainerMixin, as_dataloader, prepare_loader
@@ -108,6 +109,14 @@ def other_settings_count_each_game_once_or_are_refused():
         assert joined(map(numbers_of, [*plain, *plain])) == list(range(2 * GAMES))
 
 
+def ranks_that_share_a_model_play_the_same_games():
+    class TensorParallel(Accelerator):  # Accelerate makes such a mesh itself only on GPUs.
+        torch_device_mesh = init_device_mesh("cpu", (RANKS,), mesh_dim_names=("tp",))
+
+    dataloader = prepare_loader(TensorParallel(cpu=True), make())
+    assert joined(batch.info["number"].tolist() for batch in dataloader) == list(range(GAMES))
+
+
 class Listener(torch.nn.Module):
     def __init__(self):
         super().__init__()
@@ -186,6 +195,7 @@ run(
     a_state_resumes_with_another_batch_size,
     gradients_are_synchronised_at_the_end_despite_a_validation_inside,
     other_settings_count_each_game_once_or_are_refused,
+    ranks_that_share_a_model_play_the_same_games,
     the_trainer_trains_evaluates_and_resumes,
     records_are_new_in_each_epoch,
 )
