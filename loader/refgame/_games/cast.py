@@ -1,5 +1,6 @@
 """Which items can be senders and which targets, and how each is drawn from the other."""
 
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -93,6 +94,27 @@ class Cast:
         """A sender for each of these, which must be possible targets."""
         return self._matching(self.senders, dice, targets)
 
+    def without_targets(self, is_lost: Flags) -> "Cast":
+        """The cast in which these items are never shown, and senders of only those never sent."""
+        cast = copy(self)
+        for name in ("class_weights", "instance_weights", "item_weights"):
+            vars(cast).pop(name, None)
+        cast._keep_receivers(self.receivers.items[~is_lost[self.receivers.items]])
+        senders = self.senders.items
+        cast.senders = Roster(self.table, senders[cast.match_counts(cast.receivers, senders) > 0])
+        cast.classes = np.intersect1d(self.classes, self.table.labels[cast.senders.items])
+        return cast
+
+    def match_counts(self, roster: Roster, items: Ints) -> Ints:
+        """For each of one player's items, how many of the other player's roster match it."""
+        own = roster.by_instance.length[self.table.instances[items]]
+        in_class = roster.by_class.length[self.table.labels[items]]
+        counts = {"instance": own, "class": in_class, "other_instance": in_class - own}
+        return counts[self.game.match]
+
+    def _keep_receivers(self, items: Ints) -> None:
+        self.receivers = Roster(self.table, items)
+
     def _draw_senders(self, run: Dice, dice: Dice, epoch: int, games: int, numbers: Ints) -> Ints:
         if not self.draws_classes:
             # One shuffle follows another across epochs, and the count of games must fit 64 bits.
@@ -163,6 +185,15 @@ class Cast:
         given = sent / np.maximum(shown_in_class - shown, 1)
         received: Floats = np.bincount(labels, given)[labels] - given
         return shown * received
+
+    @cached_property
+    def item_weights(self) -> Floats:
+        """How often each of the table's items is the target, up to a factor."""
+        items = self.receivers.items
+        per_item = self.instance_weights / np.maximum(self.receivers.by_instance.length, 1)
+        weights = np.zeros(len(self.table))
+        weights[items] = per_item[self.table.instances[items]]
+        return weights
 
     def _with_targets(self, senders: Ints) -> Ints:
         """Those senders that the receiver's view has a match for."""

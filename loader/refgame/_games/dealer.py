@@ -14,9 +14,11 @@ from .._table.columns import Column
 from .._table.table import Table
 from .cast import Cast, matches
 from .dice import Dice, ranks
-from .distractors import RULES
-from .evening import evened
+from .distractors import RULES, Rule
+from .evening import EvenedCast, evened
 from .game import Game
+from .groups import Groups
+from .lineups import UNSHOWN
 from .other_instance import StandIns
 from .pools import pooled
 from .weighted_cast import WeightedCast
@@ -92,14 +94,20 @@ class GameDealer:
             )
         cast = Cast(table, game) if game.weights is None else WeightedCast(table, game, columns)
         self._given_cast = cast
-        self.cast = cast = evened(cast, game)
-        self.games = games or len(cast.senders.items)
         self.is_pool = game.distractors == "batch"
+        self._groups = Groups(cast, columns) if game.within or game.at_least else None
+        self._distractors: Rule | None = None
+        if self._groups:
+            cast = self._groups.cast
+            self._distractors = self._groups.distractors
+        elif not self.is_pool:
+            cast = evened(cast, game)
+            self._distractors = RULES[game.distractors](cast, game.candidates)
+        self.cast = cast
+        self.games = games or len(cast.senders.items)
         self.images_per_game = 2 if self.is_pool else 1 + game.candidates
         self._run = Dice.seeded(seed)
-        self._distractors = None if self.is_pool else RULES[game.distractors](cast, game.candidates)
-        self._marks_answers = may_have_several_answers(game)
-        if self._marks_answers:
+        if may_have_several_answers(game):
             _require_wrong_answers(cast)
         needs_mending = game.match == "other_instance" and game.distractors == "any"
         self._stand_ins = StandIns(cast, game.candidates) if needs_mending else None
@@ -128,9 +136,11 @@ class GameDealer:
         given = self._given_cast
         if isinstance(given, WeightedCast):
             changed["weights"] = given.fingerprint  # A column's name would hide new values.
+        if self._groups and game.within:
+            changed["within"] = self._groups.fingerprint
         options = ", ".join(f"{name}={value!r}" for name, value in changed.items())
         text = f"Game({options})"
-        if self.cast is not given:
+        if isinstance(self.cast, EvenedCast):
             text += ", evened out"
         if self._stand_ins:
             text += ", without the sender's instance"
@@ -154,17 +164,28 @@ class GameDealer:
             candidates = candidates.reshape(*shape, -1)
             target = target.reshape(shape)
 
-        info = {}
-        if self._marks_answers:
-            seen = candidates[:, None, :] if self.is_pool else candidates
-            info["correct"] = matches(cast.table, cast.game.match, senders[..., None], seen)
-        return Deal(senders, candidates, target, info)
+        seen = candidates[:, None, :] if self.is_pool else candidates
+        return Deal(senders, candidates, target, masks_of(cast.table, cast.game, senders, seen))
+
+
+def masks_of(table: Table, game: Game, senders: Ints, candidates: Ints) -> dict[str, Flags]:
+    """`correct` and `shown`, where the game's rules call for them."""
+    masks = {}
+    if may_have_several_answers(game):
+        masks["correct"] = matches(table, game.match, senders[..., None], candidates)
+    if game.at_least:
+        masks["shown"] = candidates != UNSHOWN
+        if "correct" in masks:
+            masks["correct"] &= masks["shown"]
+    return masks
 
 
 def shuffled(dice: Dice, lineups: Ints) -> tuple[Ints, Ints]:
     """Line-ups that start with their target in a random order, and where each target then is."""
     games, size = lineups.shape
     places = ranks(dice.fork("order"), size)
+    if lineups[:, -1].min(initial=0) == UNSHOWN:  # Those stay last, and the others close ranks.
+        places = (places + size * (lineups == UNSHOWN)).argsort(axis=1).argsort(axis=1)
     candidates = np.empty(lineups.size, lineups.dtype)
     candidates[places + size * np.arange(games)[:, None]] = lineups
     return candidates.reshape(games, size), places[:, 0].copy()

@@ -7,10 +7,10 @@ in every game. Some of its games therefore go to the other units. Those keep all
 import numpy as np
 
 from .._arrays import Floats, Ints
-from .cast import Cast, Runs
+from .cast import Cast
 from .dice import Dice
 from .game import Game
-from .lineups import capped_rates
+from .lineups import capped_rates, for_each_group
 
 # Rounding must not make a unit with exactly 1/K seem to have more.
 _TOLERANCE = 1 + 1e-9
@@ -23,7 +23,7 @@ def evened(cast: Cast, game: Game) -> Cast:
     # Among any instances, only `other_instance` treats classes apart: it drops line-ups of one.
     if game.distractors in ("classes", "other_class") or game.match == "other_instance":
         weights = cast.class_weights
-        wanted = _capped(weights, np.zeros(len(weights), np.int64), game.candidates)
+        wanted = capped(weights, np.zeros(len(weights), np.int64), game.candidates)
         if wanted is not None:
             if game.distractors == "other_class":
                 # A class may be shown twice, so any difference in size would still tell.
@@ -32,7 +32,7 @@ def evened(cast: Cast, game: Game) -> Cast:
     if game.distractors in ("same_class", "any"):
         labels = cast.instance_labels
         groups = labels if game.distractors == "same_class" else np.zeros_like(labels)
-        wanted = _capped(cast.instance_weights, groups, game.candidates)
+        wanted = capped(cast.instance_weights, groups, game.candidates)
         if wanted is not None:
             cast = _EvenedInstances(cast, wanted)
     return cast
@@ -118,21 +118,19 @@ def heavy_groups(weights: Floats, groups: Ints, size: int) -> Ints:
     return np.unique(groups[is_heavy])
 
 
-def _capped(weights: Floats, groups: Ints, size: int) -> Floats | None:
+def capped(weights: Floats, groups: Ints, size: int) -> Floats | None:
     """Weights with the same total in each group, and no heavy unit. `None` if none is heavy now."""
     heavy = heavy_groups(weights, groups, size)
     if not heavy.size:
         return None
-    units = np.flatnonzero(weights)
+    units = np.flatnonzero((weights > 0) & np.isin(groups, heavy))
     ranked = units[np.lexsort((-weights[units], groups[units]))]
-    runs = Runs.of(groups[ranked], int(groups.max()) + 1)
-    totals = np.bincount(groups, weights)
-    capped = weights.copy()
-    for group, start, length in zip(heavy, *runs.at(heavy), strict=True):
-        members = ranked[start : start + length]
-        shown = min(length, size)
-        capped[members] = capped_rates(weights[members], shown) * (totals[group] / shown)
-    return capped
+    own = groups[ranked]
+    rates = for_each_group(lambda run: capped_rates(run, min(len(run), size)), weights[ranked], own)
+    shown = np.minimum(np.bincount(own)[own], size)
+    wanted = weights.copy()
+    wanted[ranked] = np.concatenate(rates) * (np.bincount(groups, weights)[own] / shown)
+    return wanted
 
 
 def _total(weights: Floats) -> float:

@@ -1,10 +1,12 @@
 """The rules of a game. Pickles in users' checkpoints name this module, so `Game` stays here."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, get_args
 
 from .._errors import OptionError
 from .._options import one_of, set_fields, whole
+from .._table.groups import column_names
 from .._table.table import VIEWS, View
 from .weights import checked_weights
 
@@ -37,6 +39,11 @@ class Game:
         weights: A column's name, or a number for each item in the catalog's order. Each target is
             then drawn afresh from the receiver's view in proportion to them, or within its class
             if `draw` chooses the class. Distractors are weighted to match.
+        within: A column's name, or a list of names. A game's candidates then all have the target's
+            values there, and `distractors` applies within that group. Groups that are too small
+            are left out.
+        at_least: Lets a game have as few candidates as this, where its group has no more.
+            `info["shown"]` marks the real ones. The rest come last, as zeros with the index -1.
 
     Example:
         catalog = rg.Catalog.open("refgame-demo/data")
@@ -54,6 +61,8 @@ class Game:
     draw: Draw | None = None
     shuffle: bool = True
     weights: Any = None
+    within: str | Sequence[str] | None = None
+    at_least: int | None = None
 
     def __post_init__(self) -> None:
         set_fields(self, candidates=whole("candidates", self.candidates, 2))
@@ -73,4 +82,24 @@ class Game:
             raise OptionError(
                 f"match={self.match!r} with distractors='same_class' makes every candidate right: "
                 "use match='instance', or other distractors"
+            )
+        self._check_groups()
+
+    def _check_groups(self) -> None:
+        if self.within is not None:
+            set_fields(self, within=column_names("within", self.within) or None)
+        if self.at_least is not None:
+            set_fields(self, at_least=whole("at_least", self.at_least, 2, self.candidates))
+        if not self.within and not self.at_least:
+            return
+        option = "within" if self.within else "at_least"
+        if self.distractors == "batch":
+            raise OptionError(
+                f"{option} is for a game's own candidates, and distractors='batch' has none. "
+                "For pools from one group, use samplers.Pools(Game(batch_size, within=...))"
+            )
+        if self.match == "other_instance" and self.distractors == "any":
+            raise OptionError(
+                f"with {option}, distractors='any' may have to show the sender's own instance, "
+                "which match='other_instance' forbids: use distractors='classes', or match='class'"
             )

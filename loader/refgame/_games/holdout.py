@@ -1,10 +1,10 @@
-"""Chooses classes or instances to hold out, by the seed and their names alone.
+"""Chooses classes, instances or groups to hold out, by the seed and their names alone.
 
 Each name draws a lot, and the lowest lots are held out. So when others come or go, a name changes
 sides only where the count forces that. Like games, the lots are the same on every machine.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 
 import numpy as np
@@ -13,9 +13,11 @@ import xxhash
 from .._arrays import Flags, Floats, Ints
 from .._errors import OptionError, some
 from .._options import finite, whole
+from .._table.columns import Column
+from .._table.groups import NO_VALUE, Values, combined, require_values, values_in
 from .._table.narrow import rank_in_group
 from .._table.table import Table, composed
-from .dice import Dice
+from .dice import Bits, Dice
 
 
 def held_out_names(option: str, names: Sequence[str], amount: float, seed: int) -> list[str]:
@@ -49,11 +51,67 @@ def held_out_instances(table: Table, source: Table, amount: float, seed: int) ->
     return held[table.instances]
 
 
+def held_out_groups(
+    table: Table, columns: Mapping[str, Column], by: Sequence[str], amount: float, seed: int
+) -> Flags:
+    """Takes whole groups. Of combinations, it passes over one that is the last with some value."""
+    values = [_of_instances(name, table, values_in(name, table, columns)) for name in by]
+    groups = combined(*(own.numbers for own in values))
+    firsts = np.unique(groups, return_index=True)[1]
+    count = _counts("groups", amount, np.array([len(firsts)]), round_up_by=0.5)[0]
+
+    dice = Dice.seeded(seed).fork("held-out groups")
+    for own in values:
+        dice = dice.fork(_hashes(own.names())[own.numbers[firsts]])
+    held = np.argsort(dice.bits, kind="stable")
+    if len(by) > 1:
+        held = _dispensable(held, [own.numbers[firsts] for own in values])
+        if len(held) < count:
+            raise OptionError(
+                f"groups={amount!r} is {count:,} of the {len(firsts):,} combinations of {some(by)}, "
+                f"but with this seed only {len(held):,} can go while every value stays in the rest"
+            )
+    return np.isin(groups, held[:count])[table.instances]
+
+
+def _of_instances(name: str, table: Table, values: Values) -> Values:
+    """An instance stays whole, so those of its items that have a value must agree on it."""
+    of_items = values.numbers
+    numbers = np.full(table.instance_count, NO_VALUE)
+    np.maximum.at(numbers, table.instances, of_items)
+    of_own_instance = numbers[table.instances]
+    require_values(name, table, np.arange(len(table)), of_own_instance == NO_VALUE)
+    torn = np.flatnonzero((of_items != of_own_instance) & (of_items != NO_VALUE))
+    if torn.size:
+        items = np.flatnonzero(table.instances == table.instances[torn[0]])
+        raise OptionError(
+            f"{some([table.keys[item] for item in items])} show one instance, which a split keeps "
+            f"whole, but differ in column {name!r}: give them one value, or use catalog.select"
+        )
+    return values._replace(numbers=numbers)
+
+
+def _dispensable(order: Ints, values: list[Ints]) -> Ints:
+    """Those groups that can go, one after another in this order, with no value lost."""
+    left = [np.bincount(own).tolist() for own in values]
+    rows = np.column_stack(values)[order].tolist()
+    going = []
+    for group, row in zip(order.tolist(), rows, strict=True):
+        if all(counts[value] > 1 for counts, value in zip(left, row, strict=True)):
+            going.append(group)
+            for counts, value in zip(left, row, strict=True):
+                counts[value] -= 1
+    return np.array(going, np.int64)
+
+
 def _dice_of(names: Sequence[str], seed: int, purpose: str) -> Dice:
     """A die for each name, which depends on no other name."""
+    return Dice.seeded(seed).fork(purpose).fork(_hashes(names))
+
+
+def _hashes(names: Sequence[str]) -> Bits:
     encoded = (composed(name).encode(errors="surrogatepass") for name in names)
-    hashes = np.fromiter(map(xxhash.xxh3_64_intdigest, encoded), np.uint64, len(names))
-    return Dice.seeded(seed).fork(purpose).fork(hashes)
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, encoded), np.uint64, len(names))
 
 
 def _counts(option: str, amount: float, sizes: Ints, round_up_by: float | Floats) -> Ints:

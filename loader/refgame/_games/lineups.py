@@ -14,14 +14,19 @@ A unit with more than 1/K of the weight cannot appear often enough. It is then i
 which leaves the least bias possible. The default draw has no such unit: see `evening.py`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from .._arrays import Floats, Ints
 from .dice import Dice, subset
+
+UNSHOWN = -1
+"""Stands in a line-up's last places, where a game has fewer candidates than others."""
+Result = TypeVar("Result")
 
 
 class _Layer(NamedTuple):
@@ -34,7 +39,7 @@ class _Layer(NamedTuple):
 
 
 class Lineups:
-    """Line-ups of `size` units from one group. Units of weight 0 never appear."""
+    """Line-ups of `size` units from one group, or all that it has. None has the weight 0."""
 
     def __init__(self, weights: Floats, groups: Ints, size: int) -> None:
         self._size = size
@@ -46,26 +51,20 @@ class Lineups:
         self._last_layer = np.zeros(len(weights), np.int64)
         self._group_start = np.searchsorted(groups[self._ranked], np.arange(groups.max() + 2))
 
-        layers: list[_Layer] = []
-        layer_groups: list[int] = []
-        for group, (start, stop) in enumerate(pairwise(self._group_start.tolist())):
-            if start == stop:
-                continue
-            members = self._ranked[start:stop]
-            ranks = np.arange(stop - start)
-            rates = capped_rates(weights[members], size)
-            own = list(_layers(rates, size))
-            # Reaches shrink from layer to layer, so a unit is in the first so many.
-            layers_in_reach = np.searchsorted([-layer.reach for layer in own], -ranks)
-            self._rank[members] = ranks
-            self._rate[members] = rates
-            self._last_layer[members] = len(layers) + layers_in_reach - 1
-            layers += own
-            layer_groups += [group] * len(own)
-        self._forced, self._reach, shares, rates = map(np.array, zip(*layers, strict=True))
+        own = groups[self._ranked]
+        plans = for_each_group(partial(_plan, size=size), weights[self._ranked], own)
+        rates, layers_in_reach, layers = zip(*plans, strict=True)
+        played = np.unique(own)
+        layer_groups = np.repeat(played, list(map(len, layers)))
+        first_layers = np.searchsorted(layer_groups, own)
+        self._rank[self._ranked] = np.arange(len(own)) - self._group_start[own]
+        self._rate[self._ranked] = np.concatenate(rates)
+        self._last_layer[self._ranked] = first_layers + np.concatenate(layers_in_reach) - 1
+        forced, reach, shares, layer_rates = np.concatenate(layers).T
+        self._forced, self._reach = forced.astype(np.int64), reach.astype(np.int64)
         # Group g's totals are shifted by 2g, so that one sorted array serves all groups.
-        self._share_ends = shares + 2 * np.array(layer_groups)
-        self._rate_ends = rates + 2 * np.array(layer_groups)
+        self._share_ends = shares + 2 * layer_groups
+        self._rate_ends = layer_rates + 2 * layer_groups
 
     def companions(self, dice: Dice, targets: Ints) -> Ints:
         """The other `size - 1` units of each target's line-up."""
@@ -84,8 +83,30 @@ class Lineups:
         forced = self._forced[layer] - (rank < self._forced[layer])
         others = subset(dice.fork("members"), self._size - 1, self._reach[layer] - 1, forced)
         others += others >= rank[:, None]
-        companions: Ints = self._ranked[self._group_start[group, None] + others]
+        places = self._group_start[group, None] + others
+        companions: Ints = self._ranked.take(places, mode="clip")
+        companions[places >= self._group_start[group + 1, None]] = UNSHOWN
         return companions
+
+
+def for_each_group(work: Callable[[Floats], Result], weights: Floats, groups: Ints) -> list[Result]:
+    """`groups` is sorted. Small groups often have equal weights, and those share one call."""
+    once = cache(lambda data: work(np.frombuffer(data)))
+    edges = [0, *(np.flatnonzero(np.diff(groups)) + 1).tolist(), len(groups)]
+    return [once(weights[start:stop].tobytes()) for start, stop in pairwise(edges)]
+
+
+def _plan(weights: Floats, size: int) -> tuple[Floats, Ints, Floats]:
+    """For one group: each unit's rate, how many layers reach it, and a row for each layer."""
+    if len(weights) < size:  # Every line-up has them all, and then places beyond the group's end.
+        rates = np.ones(len(weights))
+        layers = [_Layer(size, size, 1.5, 1.5)]
+    else:
+        rates = capped_rates(weights, size)
+        layers = list(_layers(rates, size))
+    # Reaches shrink from layer to layer, so a unit is in the first so many.
+    in_reach = np.searchsorted([-layer.reach for layer in layers], -np.arange(len(weights)))
+    return rates, in_reach, np.array(layers)
 
 
 def capped_rates(weights: Floats, size: int) -> Floats:

@@ -9,7 +9,7 @@ from .._arrays import Ints
 from .._errors import OptionError
 from .cast import Cast
 from .dice import Dice
-from .weighted_cast import tickets_for
+from .weighted_cast import ticket_outside, tickets_for
 
 
 class StandIns:
@@ -52,9 +52,6 @@ class StandIns:
 
     def _outside(self, dice: Dice, starts: Ints, ends: Ints) -> Ints:
         """For each die, an item whose tickets are in none of its row of runs, which rise."""
-        lengths = ends - starts
-        tickets = dice.fork("ticket").below(self._edges[-1] - lengths.sum(axis=1))
-        starts_without_runs = ends - np.cumsum(lengths, axis=1)
-        tickets += np.where(starts_without_runs <= tickets[:, None], lengths, 0).sum(axis=1)
+        tickets = ticket_outside(dice, self._edges[-1], starts, ends)
         instances = self._instances[np.searchsorted(self._edges, tickets, side="right") - 1]
         return self._cast.receivers.of_instance(dice.fork("item"), instances)

@@ -55,7 +55,7 @@ class WeightedCast(Cast):
         super().__init__(table, game)
         items = self.receivers.items
         weights = weights_of(game.weights, table, columns, items)
-        has_sender = self._sender_counts(items) > 0
+        has_sender = self.match_counts(self.senders, items) > 0
         playable = has_sender & (weights > 0)
         if not playable.any():
             raise OptionError("every item that could be a target has the weight 0")
@@ -64,14 +64,19 @@ class WeightedCast(Cast):
             keys = some([table.keys[item] for item in lost])
             warn(f"never targets despite their weights, as no sender matches them: {keys}")
 
-        items = items[playable]
+        self._weights = np.zeros(len(table))
+        self._weights[items[playable]] = weights[playable]
+        self._keep_receivers(items[playable])
+        self.classes = np.flatnonzero(self.receivers.by_class.length)
+        self.fingerprint = xxhash.xxh3_64_hexdigest(self._tickets.astype("<i8").tobytes())
+
+    def _keep_receivers(self, items: Ints) -> None:
+        table = self.table
         # Where `draw` chooses the class, weights count only within it.
         groups = table.labels[items] if self.draws_classes else np.zeros_like(items)
-        tickets = np.zeros(len(table), np.int64)
-        tickets[items] = tickets_for(weights[playable], groups)
-        self.receivers = WeightedRoster(table, items, tickets)
-        self.classes = np.flatnonzero(self.receivers.by_class.length)
-        self.fingerprint = xxhash.xxh3_64_hexdigest(tickets.astype("<i8").tobytes())
+        self._tickets = np.zeros(len(table), np.int64)
+        self._tickets[items] = tickets_for(self._weights[items], groups)
+        self.receivers = WeightedRoster(table, items, self._tickets)
 
     def pairs(
         self, run: Dice, dice: Dice, epoch: int, games: int, numbers: Ints
@@ -101,12 +106,9 @@ class WeightedCast(Cast):
     def instance_weights(self) -> Floats:
         return self.receivers.instance_tickets.length.astype(np.float64)
 
-    def _sender_counts(self, targets: Ints) -> Ints:
-        """How many senders match each of these."""
-        own = self.senders.by_instance.length[self.table.instances[targets]]
-        in_class = self.senders.by_class.length[self.table.labels[targets]]
-        counts = {"instance": own, "class": in_class, "other_instance": in_class - own}
-        return counts[self.game.match]
+    @cached_property
+    def item_weights(self) -> Floats:
+        return self._tickets.astype(np.float64)
 
 
 def tickets_for(weights: Floats, groups: Ints) -> Ints:
@@ -120,4 +122,13 @@ def tickets_for(weights: Floats, groups: Ints) -> Ints:
         # Unlike `sum`, `bincount` adds in one order on every machine.
         shares = scaled / np.bincount(groups, scaled)[groups]
     tickets: Ints = np.maximum(np.rint(shares * (_TICKETS // len(firsts))), 1).astype(np.int64)
+    return tickets
+
+
+def ticket_outside(dice: Dice, total: Ints | int, starts: Ints, ends: Ints) -> Ints:
+    """For each die, a ticket below `total` that is in none of its row of runs, which rise."""
+    lengths = ends - starts
+    tickets = dice.fork("ticket").below(total - lengths.sum(axis=1))
+    starts_without_runs = ends - np.cumsum(lengths, axis=1)
+    tickets += np.where(starts_without_runs <= tickets[:, None], lengths, 0).sum(axis=1)
     return tickets

@@ -11,7 +11,7 @@ import torch
 from .._arrays import Bytes, Ints
 from .._errors import OptionError, some
 from .._features import Features, pixels_of
-from .._games.holdout import held_out_instances, held_out_names
+from .._games.holdout import held_out_groups, held_out_instances, held_out_names
 from .._kernels.devices.choose import device_at, find_device, parse_device
 from .._options import instance_of, item_numbers, one_of, whole
 from .._pixels import Pixels, for_kernel
@@ -26,6 +26,7 @@ from .._sources.opening import chosen_table, open_source
 from .._sources.region_table import given_regions
 from .._table.column_values import aligned_column
 from .._table.columns import AddedColumn, Columns
+from .._table.groups import column_names
 from .._table.narrow import known_classes
 from .._table.table import Table, View
 from .._text import PathLike
@@ -287,24 +288,37 @@ class Catalog:
         *,
         classes: float | Iterable[str] | PathLike | None = None,
         instances: float | None = None,
+        groups: float | None = None,
+        by: str | Sequence[str] | None = None,
         seed: int = 0,
     ) -> tuple[Self, Self]:
         """The rest, and a held-out part. A photo stays with its sketches.
 
         Both share this catalog's decoded rows, and number their items anew. A split of classes
-        divides `classes` between them, and one of instances leaves both that whole list.
+        divides `classes` between them, and any other leaves both that whole list.
 
         Args:
             classes: The classes to hold out: a share, a count, their names or a file of those.
             instances: The instances to hold out of each class: a share or a count.
-            seed: Fixes the choice, along with the classes' names and the items' keys. When others
-                come or go, an item changes sides only if the counts force that.
+            groups: The groups to hold out whole: a share or a count.
+            by: The column whose equal values make a group, or a list of columns. Those groups are
+                combinations, and every single value stays in the rest.
+            seed: Fixes the choice, along with the classes' names, the items' keys or the groups'
+                values. When others come or go, an item changes sides only if the counts force that.
         """
         table = self._table
         seed = whole("seed", seed, 0, 2**64 - 1)
-        if (classes is None) == (instances is None):
-            raise OptionError("split takes either classes or instances")
-        if classes is None:
+        amounts = {"classes": classes, "instances": instances, "groups": groups}
+        given = [f"{name}={amount!r}" for name, amount in amounts.items() if amount is not None]
+        if len(given) != 1:
+            raise OptionError("split takes either classes, instances or groups")
+        columns = () if by is None else column_names("by", by)
+        if bool(columns) != (groups is not None):
+            raise OptionError("groups and by go together, as in split(groups=0.2, by='scene')")
+        if groups is not None:
+            is_held = held_out_groups(table, self.columns, columns, groups, seed)
+            rest, held = table.select(~is_held), table.select(is_held)
+        elif classes is None:
             source = self._opened.source.table
             is_held = held_out_instances(table, source, cast(float, instances), seed)
             rest, held = table.select(~is_held), table.select(is_held)
@@ -316,8 +330,8 @@ class Catalog:
             rest = table.of_classes(set(table.classes) - names)
             held = table.of_classes(names)
         if not len(rest) or not len(held):
-            amount = f"classes={classes!r}" if instances is None else f"instances={instances!r}"
-            raise OptionError(f"{amount} holds out {'all' if len(held) else 'nothing'} of {self!r}")
+            part = "all" if len(held) else "nothing"
+            raise OptionError(f"{given[0]} holds out {part} of {self!r}")
         return self._part(rest), self._part(held)
 
     def select(self, mask_or_items: Any) -> Self:
