@@ -18,6 +18,7 @@ from ._cli.sheet import contact_sheet as contact_sheet
 from ._errors import DataError, ImageError, some as some
 from ._games.dealer import GameDealer, require_batch_size as require_batch_size
 from ._games.game import Game
+from ._games.holdout import HOLD_OUT_FORM as HOLD_OUT_FORM, parse_hold_out as parse_hold_out
 from ._images.choose import DecoderName as DecoderName
 from ._images.opencv import OpenCVDecoder
 from ._images.whole import media_type as media_type
@@ -82,7 +83,7 @@ class Served:
         self._store = lru_cache(maxsize=64)(self._find_store)
         self._gatherer = lru_cache(maxsize=64)(self._make_gatherer)
         self._copier = cache(_make_copier)
-        self._dealer = lru_cache(maxsize=8)(GameDealer)
+        self._dealer = lru_cache(maxsize=8)(_make_dealer)
         self._plans = kept_plans()
         self._decoded = 0
         self._lock = Lock()
@@ -116,7 +117,7 @@ class Served:
     def dealing(
         self, part: Catalog, game: Game, seed: int, games: int | None, columns: Sequence[str]
     ) -> Dealing:
-        return Dealing(part, self._dealer(table_of(part), game, seed, games), seed, columns)
+        return Dealing(part, self._dealer(part, game, seed, games), seed, columns)
 
     def planner(
         self,
@@ -127,7 +128,7 @@ class Served:
         pixels: Pixels,
         columns: Sequence[str] = (),
     ) -> Planner:
-        dealer = self._dealer(table_of(part), game, seed, games)
+        dealer = self._dealer(part, game, seed, games)
         gatherers = (self._gatherer(pixels, SENDER), self._gatherer(pixels, RECEIVER))
         return Planner(part, dealer, seed, gatherers, columns, self._plans)
 
@@ -186,6 +187,10 @@ class Served:
 
     def _make_gatherer(self, pixels: Pixels, side: int) -> Gatherer:
         return Gatherer(self._store(pixels), self.vectors or pixels, HOST, _THREADS, _BUFFERS[side])
+
+
+def _make_dealer(part: Catalog, game: Game, seed: int, games: int | None) -> GameDealer:
+    return GameDealer(table_of(part), game, seed, games, part.columns)
 
 
 def _make_copier(store: Store) -> Gatherer:

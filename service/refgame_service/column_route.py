@@ -61,6 +61,14 @@ class ServedColumns:
             names += [text] if text in known else text.split(",")
         return names
 
+    def read(self, given: Sequence[str]) -> list[str]:
+        """As `named`, once those that the data set has are known to be readable."""
+        names = self.named(given)
+        for name in names:
+            if name in self._catalog.columns:
+                self._bytes_of_each(name)
+        return names
+
     def most_bytes_per_image(self, given: Sequence[str]) -> int:
         names = self.named(given)
         if not names:

@@ -209,21 +209,21 @@ class Dataset:
         self, query: GameQuery, games: int | None, pixels: Pixels, columns: Sequence[str] = ()
     ) -> Planner:
         part = self._parts.chosen(query.split, query.class_list)
-        return self.data.planner(part, _game_of(query), query.seed, games, pixels, columns)
+        return self.data.planner(part, self._game_of(query), query.seed, games, pixels, columns)
 
     def dealing(self, query: StepQuery) -> Dealing:
         part = self._parts.chosen(query.split, query.class_list)
         columns = self.columns.named(query.columns)
-        return self.data.dealing(part, _game_of(query), query.seed, query.games, columns)
+        return self.data.dealing(part, self._game_of(query), query.seed, query.games, columns)
 
     def _read_epoch(self, query: BatchQuery) -> tuple[Planner, Schedule]:
         columns = self.columns.named(query.columns)
         planner = self.planner(query, query.games, self.pixels(query), columns)
         return planner, schedule_of(query, planner)
 
-
-def _game_of(query: Rules) -> Game:
-    return Game(**query.model_dump(include=set(Rules.model_fields)))
+    def _game_of(self, query: Rules) -> Game:
+        rules = query.model_dump(include=set(Rules.model_fields))
+        return Game(**rules | {"within": self.columns.read(query.within)})
 
 
 def schedule_of(query: StepQuery, dealing: Dealing) -> Schedule:

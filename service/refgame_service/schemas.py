@@ -103,6 +103,15 @@ class Rules(_Strict):
         True,
         description="With `distractors=batch`, `false` keeps each target at its sender's place",
     )
+    within: list[str] = Field(
+        [], description="Columns in which all of a game's candidates have the target's values"
+    )
+    at_least: int | None = Field(
+        None,
+        ge=2,
+        description="Lets a game have as few candidates as this where its group is small. `shown` "
+        "marks the real ones, and the rest are zeros.",
+    )
 
 
 class GameQuery(Rules):

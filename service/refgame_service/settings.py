@@ -7,18 +7,24 @@ import os
 import re
 import ssl
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Annotated, Any, NamedTuple, get_args, get_origin
 
 from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from refgame import OptionError
-from refgame._serving import DecoderName, byte_count, parse_pixels, some
+from refgame._serving import (
+    HOLD_OUT_FORM,
+    DecoderName,
+    byte_count,
+    parse_hold_out,
+    parse_pixels,
+    some,
+)
 
 DEMO = "demo"
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]*"
-_SPLIT_FORM = "NAME=REST:HELD,classes=X or NAME=REST:HELD,instances=X, then ,seed=N and ,of=SPLIT"
+_SPLIT_FORM = f"NAME=REST:HELD,{HOLD_OUT_FORM} and ,of=SPLIT"
 _CLASS_LIST_FORM = "NAME=LIST:FILE"
 
 
@@ -33,17 +39,14 @@ class SplitFlag(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "SplitFlag":
-        # Only a comma before an option ends a value, since a file's name may have commas too.
-        head, *pairs = re.split(r",(?=\w+=)", text)
-        given = dict(pair.split("=", 1) for pair in pairs)
+        head, _, rest = text.partition(",")
         names = re.fullmatch(f"({_NAME})=({_NAME}):({_NAME})", head)
-        has_one_value_each = len(given) == len(pairs) and all(given.values())
-        has_one_amount = given.keys() - {"seed", "of"} in ({"classes"}, {"instances"})
-        if not (names and has_one_value_each and has_one_amount):
+        pairs = re.split(r",(?=\w+=)", rest)
+        of = [pair.removeprefix("of=") for pair in pairs if pair.startswith("of=")]
+        options = parse_hold_out(",".join(pair for pair in pairs if not pair.startswith("of=")))
+        if not names or not options or len(of) > 1 or "" in of:
             raise OptionError(f"--split takes {_SPLIT_FORM}; got {text!r}")
-        of = given.pop("of", None)
-        options = {name: _number_or_text(value) for name, value in given.items()}
-        return cls(names[1], names[2], names[3], of, options)
+        return cls(names[1], names[2], names[3], of[0] if of else None, options)
 
 
 class ClassListFlag(NamedTuple):
@@ -210,13 +213,6 @@ def _parser() -> argparse.ArgumentParser:
 
 def _flag(field: object) -> str:
     return f"--{field}".replace("_", "-")
-
-
-def _number_or_text(text: str) -> object:
-    for kind in (int, float):
-        with suppress(ValueError):
-            return kind(text)
-    return text
 
 
 def _check_certificate(chain: str, key: str) -> None:

@@ -9,7 +9,13 @@ from .._options import whole
 from .._runtime.files import output_path, replacing, writing
 from ..compat._splits import script_files
 from ..samplers._fixed.games import FixedGames
-from .shared import add_catalog_arguments, add_game_arguments, open_catalog, read_game
+from .shared import (
+    add_catalog_arguments,
+    add_game_arguments,
+    add_hold_out_arguments,
+    open_part,
+    read_game,
+)
 
 # The game that the VisualCommunication scripts train on.
 _SCRIPTS_GAME = {"candidates": 3, "match": "class"}
@@ -45,6 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the classes that pair files hold out: a count, or a file of names. "
         "Default: a quarter, and all beyond 30",
     )
+    add_hold_out_arguments(parser)
     add_game_arguments(parser)
 
 
@@ -62,7 +69,7 @@ def run(options: argparse.Namespace) -> int:
     if game.distractors == "batch" and options.games_per_pool is None:
         raise OptionError("to fix a shared pool, give its batch size as --games-per-pool")
     FixedGames.sample(
-        open_catalog(options), game, count, seed=options.seed, games_per_pool=options.games_per_pool
+        open_part(options), game, count, seed=options.seed, games_per_pool=options.games_per_pool
     ).write(out)
     print(f"Saved {count:,} games to {options.out}.")
     return 0
@@ -70,12 +77,14 @@ def run(options: argparse.Namespace) -> int:
 
 def _write_pair_files(options: argparse.Namespace, count: int) -> None:
     game = read_game(options, **_SCRIPTS_GAME)
+    if game.at_least:
+        raise OptionError("all games in pair files have one size, so leave out --at-least")
     start = os.path.expanduser(options.out)
     root = os.path.expanduser(options.path)
     output_path(f"{start}_train.txt")  # A bad path fails before the data set is read.
     if not os.path.isdir(root):
         raise OptionError(f"the scripts read their images from a folder, and {root} is none")
-    files = script_files(open_catalog(options), game, count, options.seed, options.unseen_classes)
+    files = script_files(open_part(options), game, count, options.seed, options.unseen_classes)
     paths = [output_path(start + ending) for ending in files]
     for path, lines in zip(paths, files.values(), strict=True):
         with writing(path), replacing(path) as file:

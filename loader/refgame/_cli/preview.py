@@ -14,7 +14,13 @@ from .._loader.loader import GameLoader
 from .._options import count
 from .._pixels import Pixels
 from .._runtime.files import output_path, writing
-from .shared import add_catalog_arguments, add_game_arguments, open_catalog, read_game
+from .shared import (
+    add_catalog_arguments,
+    add_game_arguments,
+    add_hold_out_arguments,
+    open_part,
+    read_game,
+)
 from .sheet import contact_sheet, sheet_pixels
 
 _MOST_GAMES = 10_000
@@ -30,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--packed", action="store_true", help="show each game exact and packed, and print the loss"
     )
+    add_hold_out_arguments(parser)
     add_game_arguments(parser)
 
 
@@ -44,7 +51,7 @@ def run(options: argparse.Namespace) -> int:
         raise TooLarge(
             f"a sheet may have {MOST_PIXELS:,} pixels: lower --games, --candidates or --size"
         )
-    catalog = open_catalog(options).splits["all"]  # A look at several splits leaks nothing.
+    catalog = open_part(options).splits["all"]  # A look at several splits leaks nothing.
     save_sheet(catalog, game, out, games, side, options.seed, options.packed)
     return 0
 

@@ -1,12 +1,21 @@
 """Flags and output that several commands share."""
 
 import argparse
+from collections.abc import Callable
 from dataclasses import fields
+from functools import partial
 from typing import Any, Literal, get_args, get_origin
 
 from .._errors import OptionError
 from .._games.game import Game
+from .._games.holdout import HOLD_OUT_FORM, parse_hold_out
 from .._loader.catalog import Catalog
+
+_READERS: dict[str, Callable[[str], object]] = {
+    "candidates": int,
+    "within": lambda text: text.split(","),
+    "at_least": int,
+}
 
 
 def add_source_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,6 +31,34 @@ def add_catalog_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--per-class", type=int, metavar="N", help="keep a class's first N photos")
     parser.add_argument("--split", metavar="NAME", help="a split of the data set, a+b or all")
     parser.add_argument("--skip-bad", action="store_true", help="leave out unreadable images")
+
+
+def add_hold_out_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "hold-outs", f"SPLIT is {HOLD_OUT_FORM}, as for Catalog.split. Several apply in turn."
+    )
+    parts = {"--rest": "play on what this split leaves", "--held-out": "play on what it holds out"}
+    for part, (flag, about) in enumerate(parts.items()):
+        read = partial(_hold_out, part)
+        group.add_argument(
+            flag, type=read, action="append", dest="hold_outs", metavar="SPLIT", help=about
+        )
+
+
+def _hold_out(part: int, text: str) -> tuple[int, dict[str, Any]]:
+    """A place in the pair that `Catalog.split` gives, and its options."""
+    options = parse_hold_out(text)
+    if options is None:
+        raise argparse.ArgumentTypeError(f"takes {HOLD_OUT_FORM}; got {text!r}")
+    return part, options
+
+
+def open_part(options: argparse.Namespace) -> Catalog:
+    """The catalog that the hold-out flags leave."""
+    catalog = open_catalog(options)
+    for part, hold_out in options.hold_outs or ():
+        catalog = catalog.split(**hold_out)[part]
+    return catalog
 
 
 def open_catalog(options: argparse.Namespace, **more: Any) -> Catalog:
@@ -50,11 +87,11 @@ def add_game_arguments(parser: argparse.ArgumentParser) -> None:
         "rules", "The options of refgame.Game.", argument_default=argparse.SUPPRESS
     )
     for rule in fields(Game):
-        flag, about = f"--{rule.name}", f"default: {rule.default}"
+        flag, about = f"--{rule.name.replace('_', '-')}", f"default: {rule.default}"
         if isinstance(rule.default, bool):
             group.add_argument(flag, action=argparse.BooleanOptionalAction, help=about)
         else:
-            kind = int if isinstance(rule.default, int) else str
+            kind = _READERS.get(rule.name, str)
             group.add_argument(flag, type=kind, metavar=_metavar(rule.name, rule.type), help=about)
     group.add_argument("--seed", type=int, default=0, help="default: %(default)s")
 
@@ -64,7 +101,7 @@ def _metavar(name: str, annotation: object) -> str:
     for kind in (annotation, *get_args(annotation)):
         if get_origin(kind) is Literal:
             return "{" + ",".join(get_args(kind)) + "}"
-    return "COLUMN" if name == "weights" else name.upper()
+    return {"weights": "COLUMN", "within": "COLUMN,...", "at_least": "N"}.get(name, name.upper())
 
 
 def read_game(options: argparse.Namespace, **defaults: Any) -> Game:

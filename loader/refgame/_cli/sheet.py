@@ -5,6 +5,7 @@ import math
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from .._games.lineups import UNSHOWN
 from .._loader.batch import Batch
 from .._text import printable
 
@@ -43,6 +44,8 @@ def _strip(batch: Batch, game: int, classes: list[str]) -> Image.Image:
     strip = Image.new("RGB", size, _PAPER)
     pen, font = ImageDraw.Draw(strip), ImageFont.load_default()
     for place, (image, label) in enumerate(zip(images, labels, strict=True)):
+        if label == UNSHOWN:
+            break
         # A wider gap sets the sender apart.
         left = _GAP + place * (width + _GAP) + (_GAP if place else 0)
         if place - 1 == batch.target[game]:

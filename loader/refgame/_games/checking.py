@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from .._arrays import Ints
 from .._errors import OptionError, some
 from .dealer import COPY_OF, Deal, copies_of_targets
+from .lineups import UNSHOWN
 
 LOADERS_FIELDS = (
     "target",
@@ -38,8 +39,10 @@ def checked_deal(
         raise OptionError(f"{method} may not set {some(taken)} in info, as the loader does")
 
     read = _FieldReader(method, numbers)
-    sender = read.indices("sender", deal.sender, (1, 2), item_count)
-    candidates = read.indices("candidates", deal.candidates, _CANDIDATE_AXES[is_pool], item_count)
+    least = UNSHOWN if "shown" in deal.info else 0
+    sender = read.indices("sender", deal.sender, (1, 2), item_count, least)
+    axes = _CANDIDATE_AXES[is_pool]
+    candidates = read.indices("candidates", deal.candidates, axes, item_count, least)
     target = read.indices("target", deal.target, (1,), candidates.shape[-1] + 1)
     info = {name: read.texts_or_numbers(name, values) for name, values in deal.info.items()}
     if COPY_OF in info:
@@ -54,7 +57,35 @@ def checked_deal(
                 f"{method} must give a pool's correct as a mask of shape [{size}, {size}]; "
                 f"got {correct.dtype} of shape {list(correct.shape[1:])}"
             )
-    return Deal(sender, candidates, target, info)
+    deal = Deal(sender, candidates, target, info)
+    if least == UNSHOWN:
+        _check_unshown(method, deal)
+    return deal
+
+
+def _check_unshown(method: str, deal: Deal) -> None:
+    for name, items in (("sender", deal.sender), ("candidates", deal.candidates)):
+        is_unshown = items == UNSHOWN
+        if not is_unshown.any():
+            continue
+        is_before_shown = is_unshown[..., :-1] & ~is_unshown[..., 1:]
+        if items.ndim != 3 or is_unshown[..., 0].any() or is_before_shown.any():
+            raise OptionError(
+                f"{method} may give -1 as {name} only at the end of a game's own row, "
+                "after at least one item"
+            )
+
+    is_unshown = deal.candidates == UNSHOWN
+    if not is_unshown.any():
+        return
+    shown = deal.info["shown"]
+    if shown.dtype != bool or not np.array_equal(shown, ~is_unshown):
+        raise OptionError(f"{method} must give shown as the mask `candidates != -1`")
+    is_right = np.arange(is_unshown.shape[-1]) == deal.target[..., None]
+    if np.shape(deal.info.get("correct", ())) == is_right.shape:
+        is_right |= deal.info["correct"].astype(bool)
+    if (is_right & is_unshown).any():
+        raise OptionError(f"{method} gave a candidate that is not shown as a right one")
 
 
 def _are_lists_of_texts(values: Any, games: int) -> bool:
@@ -93,7 +124,9 @@ class _FieldReader(NamedTuple):
                 return texts.reshape(*self.games.shape, *texts.shape[1:])
         return self.numbers(name, values)
 
-    def indices(self, name: str, values: ArrayLike, axes: tuple[int, ...], limit: int) -> Ints:
+    def indices(
+        self, name: str, values: ArrayLike, axes: tuple[int, ...], limit: int, least: int = 0
+    ) -> Ints:
         array = self.numbers(name, values)
         if name == "sender" and array.shape[2:] == (0,):
             return array.astype(np.int64)
@@ -102,7 +135,7 @@ class _FieldReader(NamedTuple):
                 f"{self.method} must give {name} as integers with {' or '.join(map(str, axes))} "
                 f"axes; got {array.dtype} of shape {list(np.shape(values))}"
             )
-        outside = array[(array < 0) | (array >= limit)]
+        outside = array[(array < least) | (array >= limit)]
         if outside.size:
             raise OptionError(
                 f"{self.method} gave {outside[0]} as {name}, outside 0 to {limit - 1}"

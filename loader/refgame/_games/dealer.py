@@ -40,7 +40,10 @@ class Deal(NamedTuple):
     sender: Ints
     """One item for each game, or a row of them, which is empty if the sender sees none."""
     candidates: Ints
-    """A row of items for each game, or one item if the batch shares a pool."""
+    """A row of items for each game, or one item if the batch shares a pool.
+
+    A row may end in -1s, if `info["shown"]` marks its other places. So may the sender's.
+    """
     target: Ints
     """The right position, or the number of candidates if none is right."""
     info: Mapping[str, NDArray[Any]] = {}

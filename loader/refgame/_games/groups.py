@@ -171,16 +171,15 @@ def _without_small_groups(cast: Cast, groups: Ints) -> Cast:
     if not is_small.any():
         return cast
     rules = f"{needed} candidates with distractors={game.distractors!r}"
-    remedy = "at_least, " if sizes.max() > 1 else ""
     if is_small.all():
         raise OptionError(
-            f"no group can give {rules}, and the largest gives {sizes.max()}: "
-            f"change {remedy}within or distractors"
+            f"no group can give {rules}, and the best gives {sizes.max()}: use fewer candidates, "
+            "at_least, larger groups, or other distractors such as 'any'"
         )
     is_lost = (cast.item_weights > 0) & is_small[groups]
     keys = some([cast.table.keys[item] for item in np.flatnonzero(is_lost)])
     warn(
-        f"{is_small.sum():,} of {len(sizes):,} groups are left out, as they cannot give {rules}. "
-        f"They hold {is_lost.sum():,} items: {keys}"
+        f"never shown, as their groups cannot give {rules} ({is_small.sum():,} of "
+        f"{len(sizes):,} groups, {is_lost.sum():,} items): {keys}"
     )
     return cast.without_targets(is_lost)

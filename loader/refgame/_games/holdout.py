@@ -4,8 +4,11 @@ Each name draws a lot, and the lowest lots are held out. So when others come or 
 sides only where the count forces that. Like games, the lots are the same on every machine.
 """
 
+import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -18,6 +21,29 @@ from .._table.groups import NO_VALUE, Values, combined, require_values, values_i
 from .._table.narrow import rank_in_group
 from .._table.table import Table, composed
 from .dice import Bits, Dice
+
+HOLD_OUT_FORM = "classes=X, instances=X or groups=X,by=COLUMNS, then ,seed=N"
+
+
+def parse_hold_out(text: str) -> dict[str, Any] | None:
+    """The options of `Catalog.split` as flags spell them, or `None` for any other text."""
+    # Only a comma before an option ends a value, since a file's name may have commas too.
+    pairs = [pair.partition("=") for pair in re.split(r",(?=\w+=)", text)]
+    given = {name: value for name, _, value in pairs if value}
+    has_one_amount = given.keys() - {"seed"} in ({"classes"}, {"instances"}, {"groups", "by"})
+    if len(given) != len(pairs) or not has_one_amount:
+        return None
+    options = {name: _number_or_text(value) for name, value in given.items()}
+    if "by" in given:
+        options["by"] = given["by"].split(",")
+    return options
+
+
+def _number_or_text(text: str) -> object:
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(text)
+    return text
 
 
 def held_out_names(option: str, names: Sequence[str], amount: float, seed: int) -> list[str]:
@@ -68,7 +94,7 @@ def held_out_groups(
         held = _dispensable(held, [own.numbers[firsts] for own in values])
         if len(held) < count:
             raise OptionError(
-                f"groups={amount!r} is {count:,} of the {len(firsts):,} combinations of {some(by)}, "
+                f"groups={amount!r} is {count:,} of {len(firsts):,} combinations of {some(by)}, "
                 f"but with this seed only {len(held):,} can go while every value stays in the rest"
             )
     return np.isin(groups, held[:count])[table.instances]

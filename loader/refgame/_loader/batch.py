@@ -29,8 +29,8 @@ class Batch(NamedTuple):
     info: dict[str, Any]
     """`sender_index`, `candidate_index`, `sender_class`, `candidate_class` and `valid`.
 
-    Where several candidates can be right, `correct` marks them all. Columns add their numbers as
-    tensors, and their texts as lists.
+    Where several candidates can be right, `correct` marks them all. Where a game may have fewer
+    than K, `shown` marks the real ones. Columns add their numbers as tensors, and texts as lists.
     """
 
     def to(self, device: str | torch.device, *, non_blocking: bool = False) -> "Batch":

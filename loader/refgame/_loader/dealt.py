@@ -4,8 +4,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from .._arrays import Ints
 from .._games.dealer import COPY_OF, Dealer
 from .._games.dice import Dice
+from .._games.lineups import UNSHOWN
 from .._table.columns import Column, holds_several_texts, holds_texts
 from .catalog import Catalog, table_of
 from .info import PLAYERS, chosen_columns, values_of
@@ -34,13 +36,14 @@ class Dealt:
         self.items = (deal.sender, deal.candidates)
         """What each side sees."""
         self.target = deal.target
+        self.may_have_unshown = "shown" in deal.info
 
         self._texts = {name: values for name, values in deal.info.items() if holds_texts(values)}
         self.info = {
             "sender_index": deal.sender,
             "candidate_index": deal.candidates,
-            "sender_class": dealing.table.labels[deal.sender],
-            "candidate_class": dealing.table.labels[deal.candidates],
+            "sender_class": self._classes_of(deal.sender),
+            "candidate_class": self._classes_of(deal.candidates),
             "valid": steps.valid,
             **{name: values for name, values in deal.info.items() if name not in self._texts},
         }
@@ -71,3 +74,9 @@ class Dealt:
         epoch = 0 if purpose == "texts" and self._dealing.dealer.is_fixed else self._epoch
         dice = Dice.seeded(self._dealing.seed).fork(purpose).fork(epoch).fork(side)
         return dice.fork(numbers).each(items.size // numbers.size)
+
+    def _classes_of(self, items: Ints) -> Ints:
+        labels = self._dealing.table.labels[items]
+        if self.may_have_unshown:
+            labels[items == UNSHOWN] = UNSHOWN
+        return labels

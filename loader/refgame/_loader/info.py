@@ -8,7 +8,8 @@ import numpy as np
 from .._arrays import Ints
 from .._errors import OptionError, some
 from .._games.dice import Dice
-from .._table.columns import Column, Columns, ItemColumn, holds_several_texts, text_column
+from .._games.lineups import UNSHOWN
+from .._table.columns import Column, Columns, ItemColumn, holds_several_texts, holds_texts
 
 PLAYERS = ("sender", "candidate")
 _TAKEN = ("index", "class")
@@ -45,6 +46,8 @@ def values_of(
             choices = picked.ravel().tolist()
             counts = np.maximum(np.fromiter(map(len, choices), np.int64), 1)
             drawn = zip(choices, Dice(dice.bits.ravel()).below(counts).tolist(), strict=True)
-            picked = text_column([own[n] if own else "" for own, n in drawn]).reshape(items.shape)
+            texts = [own[n] if own else "" for own, n in drawn]
+            picked = np.array(texts, object).reshape(items.shape)
+        picked[items == UNSHOWN] = "" if holds_texts(values) else 0
         found[f"{player}_{name}"] = picked
     return found

@@ -4,9 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
+import numpy as np
+import torch
+
 from .._arrays import Ints
 from .._games.dealer import Dealer, GameDealer
-from .._kernels.devices.device import Upload
+from .._games.lineups import UNSHOWN
+from .._kernels.devices.device import HOST, Upload
 from .._kernels.kernel import Draws
 from .._pixels import Pixels
 from .._rows.gatherer import Gatherer, submit_together
@@ -32,6 +36,7 @@ _IMAGES_PER_SEARCHED_PLAN = 2048
 _IMAGES_PER_KEPT_PLAN = 4096
 _MOST_STEPS_PER_KEPT_PLAN = 16
 _MOST_KEPT_PLANS = 16
+_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 KeptPlans = Callable[["Planner", Schedule, int, int, int], "_Plan"]
 
@@ -155,6 +160,19 @@ class _Plan(Dealt):
             info.update(zip(numbers, tensors, strict=True))
         return info
 
+    def blank(self, side: int, place: int, images: torch.Tensor, items: torch.Tensor) -> None:
+        """Sets one batch's unshown images to zeros. `items` is their index, on the device."""
+        is_unshown = self.items[side][place] == UNSHOWN
+        if not is_unshown.any():
+            return
+        # As whole numbers, since torch cannot fill every type, and NumPy lacks some.
+        bits = images.detach().view(_INTEGERS.get(images.itemsize, images.dtype))
+        if self.device is HOST and images.is_cpu:
+            bits.numpy()[is_unshown] = 0  # Unlike a mask in torch, it passes over the shown.
+        else:
+            mask = (items == UNSHOWN).to(images.device)
+            bits.masked_fill_(mask.view(*mask.shape, *[1] * (images.ndim - mask.ndim)), 0)
+
     def _rows_of(self, side: int) -> Ints:
         """What to ask a player's store for."""
         records: Ints = self._planner.table.records[self.items[side]]
@@ -164,7 +182,11 @@ class _Plan(Dealt):
         def draw_seeds() -> Ints:
             return crop_seeds(self.dice("augment", side), side).reshape(records.shape)
 
-        return self._planner.gatherers[side].store.producer.row_numbers(records, draw_seeds)
+        rows = self._planner.gatherers[side].store.producer.row_numbers(records, draw_seeds)
+        if self.may_have_unshown:
+            # Until `blank` is called, a row that the game needs anyway stands in for them.
+            return np.where(self.items[side] == UNSHOWN, rows[..., :1], rows)
+        return rows
 
     def _draws_of(self, side: int) -> Draws:
         pixels = self._planner.gatherers[side].kernel.output
@@ -197,5 +219,10 @@ class PendingBatch(NamedTuple):
         if sender is None:
             images = candidates.result()
             image_shape = images.shape[info["candidate_index"].ndim :]
-            return Batch(images.new_empty(len(target), 0, *image_shape), target, images, info)
-        return Batch(sender.result(), target, candidates.result(), info)
+            batch = Batch(images.new_empty(len(target), 0, *image_shape), target, images, info)
+        else:
+            batch = Batch(sender.result(), target, candidates.result(), info)
+        if plan.may_have_unshown:
+            plan.blank(SENDER, place, batch.sender, info["sender_index"])
+            plan.blank(RECEIVER, place, batch.candidates, info["candidate_index"])
+        return batch

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Ints
+from .._games.lineups import UNSHOWN
 from .dealt import Dealing, Dealt
 from .originals import Originals
 from .schedule import Schedule, Steps
@@ -27,12 +28,27 @@ def records_of(dealing: Dealing, epoch: int, steps: Steps) -> Iterator[Record]:
     keys = dealing.table.keys
     for place, target in enumerate(dealt.target[0].tolist()):
         info = {name: values[place] for name, values in listed.items()}
+        if dealt.may_have_unshown:
+            _drop_unshown(info, "sender_index", "sender_")
+            _drop_unshown(info, "candidate_index", "candidate_", "correct", "shown")
         yield {
-            "target": target,
+            # Where none is right, the target is the number of candidates.
+            "target": min(target, len(info["candidate_index"])),
             "sender_key": _for_each(keys.__getitem__, info["sender_index"]),
             "candidate_keys": _for_each(keys.__getitem__, info["candidate_index"]),
             **info,
         }
+
+
+def _drop_unshown(info: Record, index: str, prefix: str, *others: str) -> None:
+    """Shortens each list that has an entry for each of one player's images."""
+    items = info[index]
+    if not isinstance(items, list) or UNSHOWN not in items:
+        return
+    for name, values in info.items():
+        is_own = name.startswith(prefix) or name in others
+        if is_own and isinstance(values, list) and len(values) == len(items):
+            info[name] = values[: items.index(UNSHOWN)]
 
 
 def numbered_records(dealing: Dealing, epoch: int, numbers: Ints, pool: int | None) -> list[Record]:

@@ -35,6 +35,8 @@ class Pools(Variant):
         assert len(batch.info["candidate_class"].unique()) == 1
     """
 
+    _group_options = ("within",)
+
     def __init__(
         self,
         game: Game | HardDistractors | MixedDistractors,

@@ -9,6 +9,7 @@ from .._errors import OptionError
 from .._games.dealer import Deal
 from .._games.dice import Dice
 from .._games.game import Game
+from .._games.lineups import UNSHOWN
 from .._loader.catalog import Catalog, table_of
 from .._options import one_of, probability, whole
 from ._variant import OWN_LINEUPS, Variant
@@ -24,6 +25,8 @@ class SenderSeesAll(Variant):
         assert batch.sender.shape == batch.candidates.shape
     """
 
+    _group_options = ("within", "at_least")
+
     def __init__(self, game: Game) -> None:
         super().__init__(game, *OWN_LINEUPS)
 
@@ -38,9 +41,11 @@ class SenderSeesAll(Variant):
             picks = dice.each(others.shape[1])
             instances = table.instances[others]
             labels = table.labels[others]
-            in_view = roster.by_instance.length[instances] > 0
+            is_shown = others != UNSHOWN
+            in_view = is_shown & (roster.by_instance.length[instances] > 0)
+            by_class = is_shown & ~in_view
             others[in_view] = roster.of_instance(picks[in_view], instances[in_view])
-            others[~in_view] = roster.of_class(picks[~in_view], labels[~in_view])
+            others[by_class] = roster.of_class(picks[by_class], labels[by_class])
         deal = self._shuffled(dice, table, senders, lineups)
         return deal._replace(sender=np.column_stack([senders, others]))
 
@@ -54,6 +59,8 @@ class AbsentTarget(Variant):
         batch = rg.GameLoader(catalog, sampler, 8).batch(0)
         is_absent = batch.target == 4
     """
+
+    _group_options = ("within",)
 
     def __init__(self, game: Game, p: float) -> None:
         super().__init__(game, *OWN_LINEUPS)

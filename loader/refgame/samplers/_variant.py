@@ -10,8 +10,8 @@ import numpy as np
 
 from .._arrays import Ints
 from .._errors import OptionError
-from .._games.cast import Cast, matches
-from .._games.dealer import Deal, GameDealer, may_have_several_answers, shuffled
+from .._games.cast import Cast
+from .._games.dealer import Deal, GameDealer, masks_of, shuffled
 from .._games.dice import Dice
 from .._games.game import Game
 from .._games.pools import whole_pools
@@ -39,8 +39,14 @@ class Variant:
     `distractors` are the values of that option which the variant can work with.
     """
 
+    _group_options: tuple[str, ...] = ()
+    """Those of `within` and `at_least` that its games still follow."""
+
     def __init__(self, game: Game, *distractors: str) -> None:
         instance_of("game", game, Game)
+        for option in ("within", "at_least"):
+            if getattr(game, option) and option not in self._group_options:
+                raise OptionError(f"{type(self).__name__} cannot play a game with {option}")
         if game.distractors not in distractors:
             raise OptionError(
                 f"{type(self).__name__} needs a game whose distractors are "
@@ -83,10 +89,7 @@ class Variant:
     def _shuffled(self, dice: Dice, table: Table, senders: Ints, lineups: Ints) -> Deal:
         """The finished games, from line-ups with the target first."""
         candidates, target = shuffled(dice, lineups)
-        info = {}
-        if may_have_several_answers(self.game):
-            info["correct"] = matches(table, self.game.match, senders[:, None], candidates)
-        return Deal(senders, candidates, target, info)
+        return Deal(senders, candidates, target, masks_of(table, self.game, senders, candidates))
 
 
 def deal(
