@@ -78,7 +78,9 @@ def blind_scores(game):
         "class": LABELS[items],
         "item": items % len(SCENES),
         "class in its group": 10 * scene + LABELS[items],
-        "repeats": ((LABELS[items][:, None] == LABELS[items][..., None]) & is_shown[:, None]).sum(2),
+        "repeats": ((LABELS[items][:, None] == LABELS[items][..., None]) & is_shown[:, None]).sum(
+            2
+        ),
     }
     guesses = {"most frequent in its group": in_group[scene, LABELS[items]]}
     for name, clue in clues.items():
@@ -141,7 +143,9 @@ def test_games_go_by_the_groups_and_not_by_how_they_are_written():
     game = rg.Game(4, within=["side", "scene"], at_least=2)
     renamed = SCENES.with_columns(scene=[f"room {99 - scene}" for scene in SCENE])
     assert np.array_equal(deal(game).candidates, deal(game, catalog=renamed).candidates)
-    assert game == rg.Game(4, within=("scene", "side"), at_least=2) == pickle.loads(pickle.dumps(game))
+    assert (
+        game == rg.Game(4, within=("scene", "side"), at_least=2) == pickle.loads(pickle.dumps(game))
+    )
 
     state = rg.GameLoader(SCENES, game, 8).state_dict()
     rg.GameLoader(renamed, game, 8).load_state_dict(state)

@@ -35,7 +35,9 @@ def assert_zeros_where_unshown(catalog, wanted, batch):
     for images, player in ((batch.sender, "sender"), (batch.candidates, "candidate")):
         images, items = images.cpu(), batch.info[f"{player}_index"].cpu()
         assert not images[items < 0].view(torch.uint8).any()
-        assert torch.equal(images[items >= 0], catalog.load(wanted, items[items >= 0], device="cpu"))
+        assert torch.equal(
+            images[items >= 0], catalog.load(wanted, items[items >= 0], device="cpu")
+        )
         assert torch.equal(batch.info[f"{player}_class"].cpu() == -1, items < 0)
     assert torch.equal(batch.info["shown"].cpu(), items >= 0)
 

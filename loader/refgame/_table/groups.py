@@ -31,9 +31,7 @@ def column_names(option: str, given: Any) -> tuple[str, ...]:
     names = [given] if isinstance(given, str) else given
     is_list = isinstance(names, list | tuple)
     if not is_list or not all(isinstance(name, str) for name in names):
-        raise OptionError(
-            f"{option} must be a column's name or a list of them; got {given!r:.80}"
-        )
+        raise OptionError(f"{option} must be a column's name or a list of them; got {given!r:.80}")
     return tuple(sorted(set(names)))
 
 
