@@ -223,7 +223,8 @@ class Dataset:
 
     def _game_of(self, query: Rules) -> Game:
         rules = query.model_dump(include=set(Rules.model_fields))
-        return Game(**rules | {"within": self.columns.read(query.within)})
+        rules["within"] = self.columns.read(query.within)
+        return Game(**rules)
 
 
 def schedule_of(query: StepQuery, dealing: Dealing) -> Schedule:

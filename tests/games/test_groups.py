@@ -157,7 +157,7 @@ def test_the_games_of_a_seed_stay_the_same():
     catalog = rg.Catalog.from_arrays(np.zeros((9, 1)), [0, 1, 0, 0, 1, 2, 3, 4, 4])
     catalog = catalog.with_columns(scene=[0, 0, 0, 1, 1, 1, 1, 1, 1])
     dealt = deal(rg.Game(3, within="scene", at_least=2), 4, catalog)
-    assert dealt.candidates.tolist() == PINNED
+    assert dealt.candidates.tolist() == [[6, 8, 4], [3, 6, 8], [0, 1, -1], [4, 6, 8]]
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ def test_groups_stay_whole():
 def test_the_choice_goes_by_the_seed_and_the_values_alone():
     scenes = np.arange(200) % 25
     held = held_scenes(scenes)
-    assert held == HELD
+    assert held == {1, 12, 13, 17, 20}
     for same in (scenes[::-1], scenes[:25], scenes.astype(np.float32), scenes.astype(str)):
         assert held_scenes(same) == held
     assert held_scenes(scenes, seed=1) != held

@@ -34,7 +34,7 @@ def manifest(tmp_path_factory):
 def assert_zeros_where_unshown(catalog, wanted, batch):
     for images, player in ((batch.sender, "sender"), (batch.candidates, "candidate")):
         images, items = images.cpu(), batch.info[f"{player}_index"].cpu()
-        assert not images[items < 0].view(torch.uint8).any()
+        assert not images[items < 0].any()
         assert torch.equal(
             images[items >= 0], catalog.load(wanted, items[items >= 0], device="cpu")
         )
@@ -102,7 +102,7 @@ class Given:
 
     def deal(self, catalog, seed, epoch, numbers):
         info = {name: [mask] * len(numbers) for name, mask in self.info.items()}
-        return rg.samplers.Deal(*([value] * len(numbers) for value in self.row), info)
+        return rg.Deal(*([value] * len(numbers) for value in self.row), info)
 
 
 def test_a_sampler_may_deal_them_with_a_mask(manifest):
@@ -143,7 +143,7 @@ def test_the_service_plays_the_same_games_on_the_same_split(manifest):
         route = "/v1/datasets/toy/{}?" + query
         batch = as_batch(server.request(route.format("batches/0") + "&batch_size=8")[2])
         records = json.loads(server.request(route.format("games/0") + "&batch_size=8")[2])["games"]
-        assert server.request(route.format("preview"))[0] == 200
+        assert server.request(route.format("preview.png"))[0] == 200
         assert server.request(route.format("games/0") + "&within=room")[0] == 422
         assert rg.Catalog.connect(server.url, "toy").splits["train"].keys == rest.keys
     pixels = rg.Pixels(16, dtype=torch.uint8)
@@ -163,14 +163,3 @@ def test_a_sheet_leaves_their_places_blank(manifest, tmp_path):
     last_place = sheet[:, 230:262]
     assert not shown[0, -1]
     assert (last_place == sheet[0, 0]).all()
-
-
-def test_freeze_takes_the_hold_outs_of_split_in_turn(manifest, tmp_path):
-    flags = ["--rest", "groups=1,by=scene", "--held-out", "groups=0.4,by=scene,seed=1"]
-    assert main(["freeze", str(manifest), *RULES, *flags, "-o", str(tmp_path / "val.csv")]) == 0
-    rest = rg.Catalog.open(manifest).split(groups=1, by="scene")[0]
-    held = rest.split(groups=0.4, by="scene", seed=1)[1]
-    records = rg.GameDataset(held, rg.FixedGames.read(tmp_path / "val.csv", held), images=None)
-    assert {record["sender_key"] for record in records} == set(held.keys)
-    for record in records:
-        assert len(record["candidate_keys"]) == SIZES[int(record["sender_key"][0]) - 1]

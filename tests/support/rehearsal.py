@@ -307,7 +307,7 @@ class QueuedKernel(Kernel):
             rows = LocatedRows(addresses.view(np.int64)[None], [RowBlock(torch.empty(0, 0))])
             device.require_own(set(rows.addresses[0].tolist()), self._row_bytes)
             drawn = draws[0].view(np.float32).reshape(1, count, -1) if draws else None
-            self._cpu.write(KernelInput(HOST, rows, drawn), 0, torch.from_numpy(into))
+            self._cpu.write(KernelInput(HOST, rows, drawn), 0, torch.from_numpy(into)[None, None])
 
         device.current_stream().put("launches", run)
 

@@ -177,7 +177,7 @@ def _without_small_groups(cast: Cast, groups: Ints) -> Cast:
             "at_least, larger groups, or other distractors such as 'any'"
         )
     is_lost = (cast.item_weights > 0) & is_small[groups]
-    keys = some([cast.table.keys[item] for item in np.flatnonzero(is_lost)])
+    keys = some([cast.table.keys[item] for item in np.flatnonzero(is_lost).tolist()])
     warn(
         f"never shown, as their groups cannot give {rules} ({is_small.sum():,} of "
         f"{len(sizes):,} groups, {is_lost.sum():,} items): {keys}"

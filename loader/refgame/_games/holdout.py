@@ -109,7 +109,7 @@ def _of_instances(name: str, table: Table, values: Values) -> Values:
     require_values(name, table, np.arange(len(table)), of_own_instance == NO_VALUE)
     torn = np.flatnonzero((of_items != of_own_instance) & (of_items != NO_VALUE))
     if torn.size:
-        items = np.flatnonzero(table.instances == table.instances[torn[0]])
+        items = np.flatnonzero(table.instances == table.instances[torn[0]]).tolist()
         raise OptionError(
             f"{some([table.keys[item] for item in items])} show one instance, which a split keeps "
             f"whole, but differ in column {name!r}: give them one value, or use catalog.select"
