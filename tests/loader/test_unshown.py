@@ -163,3 +163,14 @@ def test_a_sheet_leaves_their_places_blank(manifest, tmp_path):
     last_place = sheet[:, 230:262]
     assert not shown[0, -1]
     assert (last_place == sheet[0, 0]).all()
+
+
+def test_freeze_takes_the_hold_outs_of_split_in_turn(manifest, tmp_path):
+    flags = ["--rest", "groups=1,by=scene", "--held-out", "groups=0.4,by=scene,seed=1"]
+    assert main(["freeze", str(manifest), *RULES, *flags, "-o", str(tmp_path / "val.csv")]) == 0
+    rest = rg.Catalog.open(manifest).split(groups=1, by="scene")[0]
+    held = rest.split(groups=0.4, by="scene", seed=1)[1]
+    records = rg.GameDataset(held, rg.FixedGames.read(tmp_path / "val.csv", held), images=None)
+    assert {record["sender_key"] for record in records} == set(held.keys)
+    for record in records:
+        assert len(record["candidate_keys"]) == SIZES[int(record["sender_key"][0]) - 1]
