@@ -44,8 +44,8 @@ def test_splits_share_their_parents_rows(catalog, paired_root):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({}, "either classes or instances"),
-        ({"classes": 1, "instances": 1}, "either classes or instances"),
+        ({}, "either classes, instances or groups"),
+        ({"classes": 1, "instances": 1}, "either classes, instances or groups"),
         ({"classes": 6}, "holds out all"),
         ({"classes": 0.01}, "holds out nothing"),
         ({"instances": 1.0}, "a count, or a share between 0 and 1"),
