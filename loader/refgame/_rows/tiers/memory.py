@@ -23,19 +23,22 @@ class Budget:
     """The bytes that one catalog's stores may keep on one device."""
 
     def __init__(self, size: int) -> None:
-        self.size = self.left = size
-        self._lock = Lock()  # The garbage collector gives bytes back at any moment.
+        self.size = size
+        self.given_back: list[int] = []
+        """The garbage collector adds to this at any moment, so it needs no lock."""
+        self._granted = 0
+        self._lock = Lock()
+
+    @property
+    def left(self) -> int:
+        return self.size - self._granted + sum(self.given_back)
 
     def take(self, rows: int, row_bytes: int) -> int:
         """Grants as many of the rows as fit."""
         with self._lock:
             granted = max(0, min(rows, self.left // row_bytes))
-            self.left -= granted * row_bytes
+            self._granted += granted * row_bytes
             return granted
-
-    def give_back(self, sizes: list[int]) -> None:
-        with self._lock:
-            self.left += sum(sizes)
 
 
 class MemoryTier(Tier):
@@ -48,7 +51,8 @@ class MemoryTier(Tier):
     def __init__(
         self, device: Device, budget: Budget, row_bytes: int, records: int, most: int
     ) -> None:
-        self.is_on_host, capacity = device is HOST, min(most, budget.left // row_bytes)
+        self.is_on_host = device is HOST
+        capacity = min(most, budget.left // row_bytes)
         try:
             memory = device.allocate(capacity * row_bytes)
         except device.out_of_memory as error:
@@ -57,15 +61,18 @@ class MemoryTier(Tier):
                 f"open the catalog with a lower `{'memory' if self.is_on_host else 'gpu_memory'}`"
             ) from error
         self._taken = [0]
-        weakref.finalize(self, budget.give_back, self._taken)
+        weakref.finalize(self, budget.given_back.extend, self._taken)
         if not self.is_on_host:
             # GPU memory is taken at once, but RAM only as its pages are first written.
             budget = Budget(budget.take(capacity, row_bytes) * row_bytes)
             self._taken[0] = budget.left
-        self._device, self._budget, self._row_bytes = device, budget, row_bytes
+        self._device = device
+        self._budget = budget
+        self._row_bytes = row_bytes
         self._block = RowBlock(memory.view(capacity, row_bytes), self.is_on_host)
         self._addresses = np.zeros(records, np.int64)
-        self._count, self._lock = 0, Lock()
+        self._count = 0
+        self._lock = Lock()
 
     @property
     def capacity(self) -> int:
