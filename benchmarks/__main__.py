@@ -1,6 +1,7 @@
 import argparse
 import os
 import tempfile
+import time
 import traceback
 from pathlib import Path
 
@@ -9,35 +10,45 @@ from refgame._cli.demo_set import draw_demo_set
 from refgame._kernels.devices.choose import find_device, parse_device
 from refgame._options import whole
 
-from .measure import in_new_process
-from .report import Report, run_suite
-from .workload import Setting
+from .timing.measure import in_new_process
+from .timing.report import Report, run_suite
+from .timing.workload import Setting
 
-SUITES = (
-    *("compat", "loaders", "warm", "sweep", "cold", "uncached", "augment", "features", "encoder"),
-    *("drawing", "trainer", "disk", "scale", "sources", "service", "crowd", "launch"),
-    *("packed", "original", "replicas", "second_run", "gil"),
-    "records",
-    "flight",
-)
-ON_REQUEST = ("beyond_memory", "cuda")
+_FOLDERS = {
+    "loaders": "claims",
+    "warm": "claims",
+    "features": "claims",
+    "cold": "claims",
+    "second_run": "claims",
+    "gil": "claims",
+    "flight": "claims",
+    "records": "claims",
+    "launch": "claims",
+    "disk": "choices",
+    "packed": "choices",
+    "original": "choices",
+}
 
 
-def main() -> None:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m benchmarks")
-    parser.add_argument(
-        "suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES + ON_REQUEST)}"
-    )
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(_FOLDERS)}")
     parser.add_argument("--data", type=Path, help="a folder of images; default: the demo set")
     parser.add_argument("--photos", type=Path, help="large photos for imagenet-128")
     parser.add_argument("--per-class", type=int, default=40, help="the demo set's photos a class")
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3, help="default: %(default)s")
+    parser.add_argument("--small", action="store_true", help="tiny sets, whose times mean nothing")
     parser.add_argument("--out", type=Path, default="bench-results", help="default: %(default)s")
-    options = parser.parse_args()
-    if unknown := set(options.suites) - {*SUITES, *ON_REQUEST}:
-        parser.error(f"no such suite: {', '.join(unknown)}")
+    parser.add_argument("--chart", type=Path, help="default: chart.png in that folder")
+    return parser
 
+
+def main() -> None:
+    parser = _parser()
+    options = parser.parse_args()
+    if unknown := set(options.suites) - set(_FOLDERS):
+        parser.error(f"no such suite: {', '.join(unknown)}")
     try:
         whole("--rounds", options.rounds, 1)
         device = find_device(parse_device(options.device))
@@ -46,26 +57,34 @@ def main() -> None:
     except rg.RefgameError as error:
         parser.error(str(error))
 
-    data = options.data or f"the demo set, {options.per_class} photos a class"
-    report = Report(
-        options.out, device, " and ".join(map(str, filter(None, [data, options.photos])))
-    )
+    data = str(options.data or f"the demo set, {options.per_class} photos a class")
+    if options.photos:
+        data += f" and {options.photos}"
+    report = Report(options.out, device, data)
     failed = []
-    with tempfile.TemporaryDirectory(prefix="refgame-bench-") as scratch:
-        os.environ["REFGAME_CACHE_DIR"] = os.path.join(scratch, "cache")
-        root = options.data or draw_demo_set(Path(scratch, "demo"), options.per_class)
-        photos = options.photos and options.photos.absolute()
-        setting = Setting(root.absolute(), Path(scratch), device, options.rounds, photos=photos)
-        for name in options.suites or SUITES:
-            # Apart, so that no suite's threads and memory slow the next.
+    with tempfile.TemporaryDirectory(prefix="refgame-bench-") as folder:
+        scratch = Path(folder)
+        os.environ["REFGAME_CACHE_DIR"] = str(scratch / "cache")
+        root = options.data or draw_demo_set(scratch / "demo", options.per_class)
+        photos = options.photos.absolute() if options.photos else None
+        setting = Setting(root.absolute(), scratch, device, options.rounds, options.small, photos)
+        for name in options.suites or _FOLDERS:
             try:
-                report.add(name, in_new_process(run_suite, name, setting))
+                _run(name, setting, report)
+                if name == "loaders":
+                    report.draw_chart(options.chart or options.out / "chart.png")
             except Exception:  # The other suites are still worth their figures.
                 traceback.print_exc()
                 failed.append(name)
-    report.draw_chart()
     if failed:
         raise SystemExit(f"These suites failed: {', '.join(failed)}")
+
+
+def _run(name: str, setting: Setting, report: Report) -> None:
+    """In a process of its own, so that no suite's threads and memory slow the next."""
+    began = time.monotonic()
+    report.add(name, in_new_process(run_suite, f"benchmarks.{_FOLDERS[name]}.{name}", setting))
+    print(f"  It took {time.monotonic() - began:.0f} s.", flush=True)
 
 
 if __name__ == "__main__":

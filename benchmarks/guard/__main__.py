@@ -6,7 +6,7 @@ import torch
 
 from refgame._cli.demo_set import draw_demo_set
 
-from ..workload import Setting
+from ..timing.workload import Setting
 from . import __doc__ as purpose
 from .baseline import RECORDED, export, slower_cases
 from .floors import below_their_floors

@@ -15,8 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..measure import Figure
-from ..workload import Setting
+from ..timing.measure import Figure
+from ..timing.workload import Setting
 from .player import CASES, CLIENT, FIRST_EPOCH, SECOND_RUN, WAIT, WORKLOADS
 
 CHECKOUT = Path(__file__).resolve().parents[2]
@@ -69,7 +69,8 @@ def judge(measure: Callable[[Sequence[str]], Mapping[str, list[float]]]) -> list
             print(Figure(f"{case} / the baseline", speeds[case], "x"), flush=True)
         margins = {case: statistics.median(speeds[case]) - _LEAST_SPEEDS[case] for case in CASES}
         least = -_DOUBT if pair else -math.inf  # One pair alone never fails a case.
-        if not (doubtful := [case for case in doubtful if least <= margins[case] < _DOUBT]):
+        doubtful = [case for case in doubtful if least <= margins[case] < _DOUBT]
+        if not doubtful:
             break
     return [case for case, margin in margins.items() if margin < 0]
 
@@ -77,7 +78,8 @@ def judge(measure: Callable[[Sequence[str]], Mapping[str, list[float]]]) -> list
 def _take_turns(case: str, ours: Side, theirs: Side) -> list[float]:
     speeds = []
     for turn in range(_TURNS.get(case, _USUAL_TURNS)):
-        seconds = {side: side(case) for side in ((ours, theirs), (theirs, ours))[turn % 2]}
+        order = (theirs, ours) if turn % 2 else (ours, theirs)
+        seconds = {side: side(case) for side in order}
         speeds.append(seconds[theirs] / seconds[ours])
     return speeds
 
@@ -101,7 +103,8 @@ def _side(setting: Setting, tree: Path, *planted: str) -> Iterator[Side]:
             assert process.stdout
             time.sleep(_REST_SECONDS)  # The other side finishes the batches that it makes ahead.
             print(case, file=process.stdin, flush=True)
-            if not (answer := process.stdout.readline()):
+            answer = process.stdout.readline()
+            if not answer:
                 raise SystemExit(f"The code in {tree} failed to run {case}.")
             return float(answer)
 

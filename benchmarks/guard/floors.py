@@ -11,12 +11,11 @@ import torch
 import refgame as rg
 from refgame._runtime import buffers
 
-from ..augment import WITH_JITTER
-from ..limits import fill_limit
-from ..measure import Figure, race, speedup
 from ..peers.decoded import decoded
 from ..peers.script import Script
-from ..workload import PIXELS, Setting, check_pixels, warmed
+from ..timing.limits import fill_limit
+from ..timing.measure import Figure, race, speedup
+from ..timing.workload import PIXELS, WITH_JITTER, Setting, check_pixels, warmed
 
 # About half of each usual median, since a shared machine's noise takes up to a third.
 FLOORS = {
@@ -74,7 +73,8 @@ def below_their_floors(setting: Setting, without: str | None) -> list[str]:
     # A burst of noise passes, and a regression fails twice.
     for attempt in ("first", "second"):
         for figure in measure(replace(setting, scratch=setting.scratch / attempt), options):
-            if is_fine := figure.median >= FLOORS[figure.name]:
+            is_fine = figure.median >= FLOORS[figure.name]
+            if is_fine:
                 failing.discard(figure.name)
             print(f"{figure}, floor {FLOORS[figure.name]}{'' if is_fine else ': TOO SLOW'}")
         if not failing:

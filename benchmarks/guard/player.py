@@ -18,11 +18,11 @@ import torch
 
 import refgame as rg
 
-from ..headlines import FEATURES, IMAGENET, SKETCH, check_batch
-from ..measure import seconds_per_call, waits_after_steps
 from ..peers import installed
-from ..servers import BatchRoute, service
-from ..workload import ENDLESS, PIXELS, Setting, Trainer, second_run
+from ..timing.headlines import FEATURES, IMAGENET, SKETCH, check_batch
+from ..timing.measure import seconds_per_call, waits_after_steps
+from ..timing.servers import BatchRoute, service
+from ..timing.workload import ENDLESS, PIXELS, Setting, Trainer, second_run
 
 # Smaller than in the benchmarks, for time, and still 100 MB of rows each.
 WORKLOADS = {
@@ -31,7 +31,9 @@ WORKLOADS = {
 }
 WAIT, FIRST_EPOCH, ROUTE, CLIENT = "wait-in-a-step", "first-epoch", "batch-route", "uncached-client"
 SECOND_RUN = "second-run"
-CASES = (*WORKLOADS, WAIT, FIRST_EPOCH, SECOND_RUN, *[ROUTE, CLIENT] * installed("fastapi"))
+CASES = [*WORKLOADS, WAIT, FIRST_EPOCH, SECOND_RUN]
+if installed("fastapi"):
+    CASES += [ROUTE, CLIENT]
 _SECONDS, _LEAST_BATCHES, _BATCHES_AHEAD, _STEPS = 0.05, 8, 3, 3
 
 
@@ -57,10 +59,11 @@ class Player:
             trainer = dawdling(self._trainer(SKETCH.name))
             with _on_the_first_core():
                 return min(waits_after_steps(trainer, SKETCH.step_seconds, _STEPS))
-        seconds_per_call(trainer := self._trainer(case), 0, _BATCHES_AHEAD)
-        return seconds_per_call(
-            _wasting(trainer) if case in self._planted else trainer, _SECONDS, _LEAST_BATCHES
-        )
+        trainer = self._trainer(case)
+        seconds_per_call(trainer, 0, _BATCHES_AHEAD)
+        if case in self._planted:
+            trainer = _wasting(trainer)
+        return seconds_per_call(trainer, _SECONDS, _LEAST_BATCHES)
 
     def _first_epoch(self, cache_dir: object, root: Path | None = None) -> None:
         with self._setting.loader(self._setting.open(root, cache_dir=cache_dir)) as loader:
@@ -75,14 +78,16 @@ class Player:
             catalog = rg.Catalog.connect(url, "bench", memory=0, cache_dir=None)
             pixels = replace(PIXELS, dtype=torch.uint8)
             return Trainer(iter(self._setting.loader(catalog, games=ENDLESS, pixels=pixels)))
-        root = (workload := WORKLOADS[case]).data(self._setting)
-        (trainer := second_run(self._setting, root, **workload.options))()
+        workload = WORKLOADS[case]
+        root = workload.data(self._setting)
+        trainer = second_run(self._setting, root, **workload.options)
+        trainer()
         check_batch(workload, root, self._setting.open(root), trainer.batch)
         return trainer
 
     def _start_service(self) -> int:
         root = WORKLOADS[SKETCH.name].data(self._setting)
-        port, _ = self._stack.enter_context(service(root, "--cache-dir=none"))
+        port = self._stack.enter_context(service(root, "--cache-dir=none"))
         catalog = rg.Catalog.connect(f"http://127.0.0.1:{port}", "bench", memory=0, cache_dir=None)
         for _ in catalog.batches(256, pixels=PIXELS, device="cpu"):  # It decodes all at once.
             pass
@@ -95,7 +100,8 @@ def _on_the_first_core() -> Iterator[None]:
     if sys.platform != "linux":
         yield
         return
-    os.sched_setaffinity(0, [min(cores := os.sched_getaffinity(0))])
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(cores)])
     yield
     os.sched_setaffinity(0, cores)
 

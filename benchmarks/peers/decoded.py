@@ -1,6 +1,5 @@
 """The peers that decode each image once, up front."""
 
-import random
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle
@@ -10,12 +9,9 @@ from typing import Any
 import cv2
 import numpy as np
 import torch
-from PIL import Image, ImageEnhance
 
-import refgame as rg
 from refgame._runtime.limits import default_threads
 
-from .decoding import in_workers
 from .script import Images, Script
 
 _ITEMS_PER_TASK = 16
@@ -60,7 +56,8 @@ def _selected(script: Script, rows: torch.Tensor) -> Iterator[torch.Tensor]:
 
 def _crops(script: Script, rows: Any) -> Iterator[torch.Tensor]:
     out = np.empty((len(script.items[0]), script.size, script.size, 3), np.uint8)
-    with ThreadPoolExecutor(threads := default_threads()) as pool:
+    threads = default_threads()
+    with ThreadPoolExecutor(threads) as pool:
         for items in script.steps():
             parts = zip(np.array_split(items, threads), np.array_split(out, threads), strict=True)
             list(pool.map(lambda part: script.views(part[0], rows.__getitem__, part[1]), parts))
@@ -124,25 +121,3 @@ def _ffcv_batches(script: Script, cache: Path, mode: str, *last: object) -> Iter
     )
     while True:
         yield from (images.permute(0, 2, 3, 1) for (images,) in loader)
-
-
-def jittering_data_loader(script: Script) -> Images:
-    """Crops and flips with OpenCV and jitters with Pillow, which beats torchvision's tensors."""
-    rows, augment = decoded(script), script.pixels.augment or rg.Augment()
-    enhancers = {
-        ImageEnhance.Brightness: augment.brightness,
-        ImageEnhance.Contrast: augment.contrast,
-        ImageEnhance.Color: augment.saturation,
-    }
-
-    def make(items: list[int]) -> Any:
-        for image in (views := script.views(items, rows.__getitem__)):
-            picture = Image.fromarray(image)
-            for enhancer, strength in enhancers.items():
-                picture = enhancer(picture).enhance(random.uniform(1 - strength, 1 + strength))
-            hsv = cv2.cvtColor(np.asarray(picture), cv2.COLOR_RGB2HSV_FULL)
-            hsv[..., 0] += round(random.uniform(-augment.hue, augment.hue) * 255) % 256
-            cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB_FULL, image)
-        return views
-
-    return in_workers(script, make)

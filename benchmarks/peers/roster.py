@@ -25,11 +25,9 @@ DECODING = (
     Peer("SPDL", "spdl.pipeline", decoding.spdl),
 )
 CACHED_TENSOR = Peer("A cached tensor", "torch", decoded.cached_tensor)
-JITTERING = Peer("DataLoader", "torch", decoded.jittering_data_loader)
 FFCV_RAW = Peer("FFCV, raw", "ffcv.loader", decoded.ffcv, has_disk_cache=True)
 FFCV_JPEG = Peer("FFCV, JPEG", "ffcv.loader", partial(decoded.ffcv, mode="jpg"), True, error=4)
-_NORMALIZING = Peer("FFCV, NormalizeImage", "ffcv.loader", decoded.normalizing_ffcv, True)
-DECODED = (CACHED_TENSOR, FFCV_RAW, _NORMALIZING, FFCV_JPEG)
+FFCV_NORMALIZING = Peer("FFCV, NormalizeImage", "ffcv.loader", decoded.normalizing_ffcv, True)
 ON_FEATURES = (
     Peer("index_select", "torch", features.index_select),
     Peer("DataLoader", "torch", features.data_loader),
@@ -51,7 +49,7 @@ class PeerTrainer:
 
     def __init__(self, peer: Peer, script: Script, cache: Path) -> None:
         self._peer, self._script, self._step = peer, script, -1
-        self._batches = peer.images(script, *[cache] * peer.has_disk_cache)
+        self._batches = peer.images(script, cache) if peer.has_disk_cache else peer.images(script)
         self._batch: Any = None
 
     def __call__(self) -> None:

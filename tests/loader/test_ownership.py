@@ -120,7 +120,7 @@ DROPPED_CATALOGS = """
     import sys, threading
     import numpy as np, torch
     import refgame as rg
-    from benchmarks.processes import private_bytes
+    from benchmarks.timing.processes import private_bytes
 
     def play(size):
         catalog = rg.Catalog.open(sys.argv[1], cache_dir=None, threads=1)

@@ -44,7 +44,7 @@ def bare_python(folder):
 
 
 def test_the_whole_report_runs_from_a_bare_checkout(tmp_path):
-    from benchmarks.gpu_report import CASES
+    from benchmarks.gpu_report.steps import CASES
 
     python, report = bare_python(tmp_path / "venv"), tmp_path / "report.txt"
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
@@ -67,7 +67,7 @@ def test_the_whole_report_runs_from_a_bare_checkout(tmp_path):
 
 
 def test_the_report_goes_on_after_a_failure_and_a_hang(tmp_path):
-    from benchmarks.gpu_report import Step, run_steps
+    from benchmarks.gpu_report.steps import Step, run_steps
 
     report = tmp_path / "report.txt"
     deaf = "import signal, time; signal.signal(2, signal.SIG_IGN); print('stuck'); time.sleep(99)"
@@ -90,7 +90,7 @@ def test_the_report_goes_on_after_a_failure_and_a_hang(tmp_path):
 
 @pytest.mark.parametrize(("is_met", "word"), [(True, "met"), (False, "MISSED")])
 def test_a_target_is_stated_with_its_figure(capsys, is_met, word):
-    from benchmarks.cuda import Figure, _judge
+    from benchmarks.gpu_report.cuda import Figure, _judge
 
     setting = SimpleNamespace(device=SimpleNamespace(type="cuda"), small=False)
     _judge(setting, "quick", is_met, Figure("", [120.0], "µs"))

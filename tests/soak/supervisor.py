@@ -12,8 +12,8 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from benchmarks.measure import Figure
-from benchmarks.processes import private_bytes
+from benchmarks.timing.measure import Figure
+from benchmarks.timing.processes import private_bytes
 
 from . import roles
 from .process import DEEDS, Process, SoakFailure

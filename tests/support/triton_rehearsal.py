@@ -13,14 +13,14 @@ FUSION_ARCHITECTURES = (80, 90, 100, 120)
 
 def launch_on_the_stand_in(folder):
     """Prints what the compiler made, and what the driver was given."""
-    from benchmarks.stand_in import StandInDriver, instructions
+    from benchmarks.timing.stand_in import StandInDriver, instructions
 
     # Before torch, which may load a real driver.
     driver = StandInDriver(Path(folder))
 
     import torch
 
-    from benchmarks.launch import Launcher
+    from benchmarks.claims.launch import Launcher
     from support.kernels import BLURRED, CASES
 
     def launch(launcher, step, out):
@@ -63,8 +63,8 @@ def launch_on_the_stand_in(folder):
 def _count_fused_multiply_adds(driver):
     """Between them, these two outputs have every product of floats in our kernels."""
     import refgame as rg
-    from benchmarks.launch import Launcher
-    from benchmarks.stand_in import fused_multiply_adds
+    from benchmarks.claims.launch import Launcher
+    from benchmarks.timing.stand_in import fused_multiply_adds
     from support.kernels import CASES, EVERYTHING
 
     augment = replace(EVERYTHING, blur=0.5)

@@ -1,0 +1,1 @@
+"""Suites that each show what an option gains and what it costs."""

@@ -1,0 +1,1 @@
+"""Suites that each measure something that the README or the manual claims."""
