@@ -64,5 +64,5 @@ format: .venv/.dev
 
 .venv-peers/.ready: pyproject.toml benchmarks/requirements-peers.txt
 	test -x .venv-peers/bin/pip || $(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install --editable ".[hdf5,parquet,plot,s3,service]" --requirement benchmarks/requirements-peers.txt
+	.venv-peers/bin/pip install --editable ".[parquet,plot,service]" --requirement benchmarks/requirements-peers.txt
 	touch $@
