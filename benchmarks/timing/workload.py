@@ -71,9 +71,10 @@ class Setting:
             for inner, _, _ in os.walk(originals):
                 os.chmod(inner, 0o755)
             keys = self.open().keys
+            per_class = min(500, items // 4)  # Even a small set must have classes for a game.
             for item in range(items):
-                folder, key = root / f"class{item // 500:05}", keys[item % len(keys)]
-                if item % 500 == 0:
+                folder, key = root / f"class{item // per_class:05}", keys[item % len(keys)]
+                if item % per_class == 0:
                     folder.mkdir(parents=True)
                 os.link(originals / key, folder / f"image_{item:08}{Path(key).suffix}")
         return root
