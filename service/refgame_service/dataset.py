@@ -61,6 +61,7 @@ class Dataset:
             cache_dir={None: ..., "none": None}.get(settings.cache_dir, settings.cache_dir),
             image_column=settings.image_column.get(name),
             class_column=settings.class_column.get(name),
+            box_format=settings.box_format.get(name),
             memory=settings.memory,
             threads=settings.threads,
             on_error="skip" if settings.skip_bad else "raise",

@@ -114,6 +114,7 @@ class Settings(BaseSettings):
     )
     image_column: _ByDataset = _option("", "NAME=COLUMN, as for Catalog.open; repeats")
     class_column: _ByDataset = _option("", "NAME=COLUMN, as for Catalog.open; repeats")
+    box_format: _ByDataset = _option("", "NAME=FORMAT, as for Catalog.open; repeats")
     split: _Words = _option("", f"names a held-out split: {_SPLIT_FORM}; repeats")
     class_list: _Words = _option("", f"names a list of classes: {_CLASS_LIST_FORM}; repeats")
     host: str = _option("127.0.0.1", "the address to listen on")
@@ -167,6 +168,7 @@ def _check(settings: Settings) -> None:
     named = {
         "--image-column": list(settings.image_column),
         "--class-column": list(settings.class_column),
+        "--box-format": list(settings.box_format),
         "--split": [SplitFlag.parse(text).dataset for text in settings.split],
         "--class-list": [ClassListFlag.parse(text).dataset for text in settings.class_list],
     }

@@ -4,6 +4,7 @@ import argparse
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import cast
 
 import torch
 import xxhash
@@ -25,15 +26,20 @@ add_arguments = add_source_arguments
 
 def run(options: argparse.Namespace) -> int:
     source = open_source(
-        options.path, options.layout, options.class_column, None, image_column=options.image_column
+        options.path,
+        options.layout,
+        options.class_column,
+        None,
+        image_column=options.image_column,
+        box_format=options.box_format,
     )
-    if source.making == "copied":
+    if isinstance(source, ArrayFiles):
         return _check_arrays(source)
     table = source.table
     progress = progress_bar("decoding", len(table))
     errors = unreadable(source, None, table.records, default_threads(), progress.advance)
     orphans = table.select(source.orphans(table)).keys
-    digests = _digests(source)
+    digests = _digests(cast(ImageSource, source.scenes.source if source.scenes else source))
     for _, message in sorted(errors.items()):
         print(printable(message))
     for key in orphans:

@@ -23,6 +23,7 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--layout", default="auto", help="default: detected")
     parser.add_argument("--class-column", metavar="NAME", help="of a manifest or of shards")
     parser.add_argument("--image-column", metavar="NAME", help="of a manifest, shards or arrays")
+    parser.add_argument("--box-format", metavar="ORDER", help="of a table: xywh, xyxy or cxcywh")
 
 
 def add_catalog_arguments(parser: argparse.ArgumentParser) -> None:
@@ -69,6 +70,7 @@ def open_catalog(options: argparse.Namespace, **more: Any) -> Catalog:
         per_class=options.per_class,
         class_column=options.class_column,
         image_column=options.image_column,
+        box_format=options.box_format,
         on_error="skip" if options.skip_bad else "raise",
         **more,
     )

@@ -1,5 +1,7 @@
 """Boxes on images, and the whole pixels that they cover."""
 
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +10,8 @@ from .._arrays import Flags, Floats, Ints
 
 # Annotators overshoot an image's edge a little. A box that loses more than this was read wrongly.
 _SPARE_PIXELS, _SPARE_SHARE = 2, 0.1
+_DECIMALS_OF_PIXELS, _DECIMALS_OF_SHARES = 2, 6
+_BOXES_SPELLED_AT_ONCE = 65_536
 
 
 class Cuts(NamedTuple):
@@ -29,6 +33,30 @@ class Boxes(NamedTuple):
     """Whether they are in shares of the image's sides, and not in pixels."""
     drawn_on: Ints | None = None
     """The `(height, width)` of the image that each was drawn on, where the annotations say."""
+
+    @classmethod
+    def rounded(cls, values: Floats, *, are_shares: bool) -> "Boxes":
+        """So that a box has the same key whether it came as float32, float64 or text."""
+        decimals = _DECIMALS_OF_SHARES if are_shares else _DECIMALS_OF_PIXELS
+        return cls(values.round(decimals) + 0.0, are_shares)  # Adding turns -0 into 0.
+
+    def keys(self, names: Sequence[str], scenes: Ints) -> tuple[list[str], Ints]:
+        """As in a URL: `a.jpg#xywh=10,20,30,40`, and with `&2` if that box comes again.
+
+        Each box also gets the number of the first that is equal to it.
+        """
+        keys = []
+        firsts = np.empty(len(scenes), np.int64)
+        first_of: dict[str, int] = {}
+        repeats = Counter[str]()
+        for number, (scene, box) in enumerate(zip(scenes.tolist(), self._texts(), strict=True)):
+            key = f"{names[scene]}#xywh={box}"
+            firsts[number] = first = first_of.setdefault(key, number)
+            if first != number:
+                repeats[key] += 1
+                key += f"&{repeats[key] + 1}"
+            keys.append(key)
+        return keys, firsts
 
     def take(self, places: Ints) -> "Boxes":
         drawn_on = None if self.drawn_on is None else self.drawn_on[places]
@@ -67,6 +95,13 @@ class Boxes(NamedTuple):
                     f"upright image has {_spelled(sizes[place])}: it was resized or turned since"
                 )
         return Cuts(windows, problems, overshoots)
+
+    def _texts(self) -> Iterator[str]:
+        unit, scale = ("percent:", 100) if self.are_shares else ("", 1)
+        for start in range(0, len(self.values), _BOXES_SPELLED_AT_ONCE):
+            values = self.values[start : start + _BOXES_SPELLED_AT_ONCE] * scale
+            for x, y, width, height in values.tolist():
+                yield f"{unit}{x:.10g},{y:.10g},{width:.10g},{height:.10g}"
 
 
 def _sides(sizes: Ints) -> Ints:

@@ -72,6 +72,7 @@ class Catalog:
         threads: int | None = None,
         class_column: str | Literal[False] | None = None,
         image_column: str | None = None,
+        box_format: str | Literal[False] | None = None,
         on_error: Literal["raise", "skip"] = "raise",
         storage_options: Mapping[str, Any] | None = None,
     ) -> Self:
@@ -79,7 +80,7 @@ class Catalog:
 
         Args:
             root: A folder, a CSV manifest, or one Parquet, zip or tar file, by its path or URL.
-                Or a file of arrays, such as .npz or HDF5.
+                Or COCO's annotations, or a file of arrays, such as .npz or HDF5.
             layout: The name of a layout, if detection gets it wrong.
             classes: The classes to keep: names, or a text file with one on each line.
             per_class: Keep each class's first n photos, with their sketches.
@@ -94,13 +95,15 @@ class Catalog:
                 False reads no classes.
             image_column: The column, field or array that holds the images or features. In lists
                 and shards, further names after commas are sketches.
+            box_format: How a table writes boxes, if its names leave that open: `"xywh"`, `"xyxy"`
+                or `"cxcywh"`, maybe with `",pixels"` or `",shares"`. False keeps whole images.
             on_error: `"skip"` decodes every image now, and leaves out those that fail.
             storage_options: For a URL, what fsspec needs to reach it, such as `{"anon": True}`.
         """
         one_of("on_error", on_error, ("raise", "skip"))
         resources = Resources.chosen(memory, gpu_memory, threads, cache_dir)
         source = open_source(
-            root, layout, class_column, resources.cache, storage_options, image_column
+            root, layout, class_column, resources.cache, storage_options, image_column, box_format
         )
         table = chosen_table(source, classes, per_class, on_error, resources)
         return cls(table, Opened(source, len(table), resources))

@@ -98,6 +98,10 @@ class FileSource(ImageSource):
         raise NotImplementedError
 
     def columns(self) -> ColumnReaders:
+        return self.linked_columns(self.scan.links, len(self.table))
+
+    def linked_columns(self, links: Ints, count: int) -> ColumnReaders:
+        """For `count` records, which `links` pairs with rows of the sheets."""
         scan = self.scan
         sheets = cache(lambda: Sheets(list(map(self.sheet, scan.sheets))))
 
@@ -106,7 +110,7 @@ class FileSource(ImageSource):
             for path in scan.sheets:
                 self._require_as_scanned(path)
             with passing_faults(f"read the column {name!r}"):
-                column = sheets().column(name, scan.links, len(self.table))
+                column = sheets().column(name, links, count)
             for path in scan.sheets:
                 self._require_as_scanned(path)
             return column

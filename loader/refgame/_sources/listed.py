@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from .._errors import DataError, some
 from .._table.table import PHOTO, composed
 from .conventions import IMAGES_FOLDER
+from .region_scan import scan_with_boxes
 from .roles import Field, Roles, is_like_a_class, named
 from .scan import Findings, Scan, path_order
 from .sheets import Items, Sheets
@@ -48,7 +50,22 @@ def scan_listed(
 ) -> Scan:
     """The root is `folder`, or rises to hold all files. `split_of` reads a split off a key."""
     finder = Finder(findings)
-    mentions = finder.mentions(sheets, roles, may_search=layout == "manifest")
+    mentions = finder.mentions(sheets, roles, may_search=layout in ("manifest", "coco"))
+    has_repeats = len({mention.file for mention in mentions}) < len(mentions)
+    scan_images = partial(_scan_images, layout, folder, sheets, finder, mentions, split_of)
+    return scan_with_boxes(scan_images, sheets, roles, findings, has_repeats=has_repeats)
+
+
+def _scan_images(
+    layout: str,
+    folder: str,
+    sheets: Sheets,
+    finder: "Finder",
+    mentions: list[Mention],
+    split_of: Callable[[str], str] | None,
+    roles: Roles,
+) -> Scan:
+    findings = finder.findings
     root = findings.tree.common_folder([folder, *finder.folders.values()]).replace(os.sep, "/")
     start = len(posixpath.join(root, ""))
     photos = [mention.file for mention in mentions if mention.view == PHOTO]
@@ -109,7 +126,7 @@ class Finder:
         self.missing: set[str] = set()
         self.folders: dict[tuple[str, str], str] = {}
         """Each folder that a path has led to, by where it starts and how it is written."""
-        self._findings = findings
+        self.findings = findings
         self._tree = findings.tree
         self._names: dict[str, dict[str, str]] = {}
         self._stems: dict[str, dict[str, list[str]]] = {}
@@ -167,9 +184,10 @@ class Finder:
     def _start_of(self, listing: str, written: Sequence[object]) -> str:
         """The folder where a list's paths start: its own, unless none of `written` is there.
 
-        Then it is one inside that, or the folder above, or that one's `images`.
+        Then it is one inside that, or the folder above, or that one's `images`. Or it is named like
+        the list, beside or in `images`, as COCO's `val2017` is for `instances_val2017.json`.
         """
-        trial = Finder(self._findings)
+        trial = Finder(self.findings)
         trial._names = self._names
 
         def is_in(folder: str, path: object) -> bool:
@@ -179,16 +197,21 @@ class Finder:
         if any(is_in(folder, path) for path in written):
             return folder
         above = posixpath.dirname(folder)
-        choices = [*self._inside(folder), above, *filter(_is_for_images, self._inside(above))]
+        words = _words(name.rpartition(".")[0])
+
+        def is_alike(inner: str) -> bool:
+            return bool(words & _words(posixpath.basename(inner)))
+
+        for_images = list(filter(_is_for_images, self._inside(above)))
+        further = (inner for outer in (above, *for_images) for inner in self._inside(outer))
+        choices = [*self._inside(folder), above, *for_images, *filter(is_alike, further)]
         counts = {inner: sum(is_in(inner, path) for path in written) for inner in choices}
         most = max(counts.values())
         if not most:
             return folder
         best = [inner for inner, count in counts.items() if count == most]
         # `train.csv` lists `train` or `train_images`, where `test` may have the same names.
-        words = _words(name.rpartition(".")[0])
-        alike = [inner for inner in best if words & _words(posixpath.basename(inner))]
-        best = alike or list(filter(_is_for_images, best)) or best
+        best = list(filter(is_alike, best)) or list(filter(_is_for_images, best)) or best
         if len(best) > 1:
             raise ValueError(f"its files are in each of {some(best)}: put one before each path")
         return best[0]
@@ -217,7 +240,7 @@ class Finder:
     def _listed(self, folder: str) -> dict[str, str]:
         """A folder's names as they are on disk, by their composed forms."""
         if folder not in self._names:
-            self._findings.watch(folder)
+            self.findings.watch(folder)
             try:
                 present = self._tree.entries(folder) if self._tree.kind(folder) == "folder" else []
             except PermissionError:

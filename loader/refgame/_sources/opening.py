@@ -16,9 +16,9 @@ from .._runtime.limits import default_threads
 from .._table.narrow import first_of_each_class, known_classes
 from .._table.table import Table
 from .._text import PathLike
+from .box_fields import check_box_format
 from .checking import unreadable
 from .doubts import respelled_classes
-from .files import FileSource
 from .formats.array_files import ArrayFiles, holds_arrays
 from .formats.array_readers import READERS
 from .registry import LAYOUT_NAMES, source_of
@@ -38,7 +38,8 @@ def open_source(
     cache: CacheFolder | None,
     storage_options: Mapping[str, Any] | None = None,
     image_column: str | None = None,
-) -> FileSource | ArrayFiles:
+    box_format: str | Literal[False] | None = None,
+) -> Source:
     """The source for a path or a URL: of images, or of arrays."""
     if not isinstance(root, str | os.PathLike) or not os.fspath(root) or "\0" in str(root):
         raise OptionError(f"root must be a path; got {root!r}")
@@ -46,6 +47,7 @@ def open_source(
         instance_of("class_column", class_column, str)
     if image_column is not None:
         instance_of("image_column", image_column, str)
+    check_box_format(box_format)
     if layout == "arrays" or (layout == "auto" and _is_file_of_arrays(root)):
         return _open_arrays(root, image_column, class_column)
 
@@ -53,7 +55,7 @@ def open_source(
     try:
         tree, path = locate(root, storage_options)
         with passing_faults(f"scan {path}"):
-            scan = cached_scan(cache, tree, path, layout, class_column, image_column)
+            scan = cached_scan(cache, tree, path, layout, class_column, image_column, box_format)
     except (DataError, OptionError) as error:
         # A folder is first taken for one of images, whose cached scan then saves listing it.
         folder = os.path.expanduser(root)

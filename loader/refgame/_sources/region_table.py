@@ -1,7 +1,5 @@
-"""Gives boxes their keys, and makes the source of `Catalog.regions`."""
+"""Checks the boxes that `Catalog.regions` is given, and makes their source."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,10 +15,6 @@ from .array_table import array_table
 from .regions import RegionSource
 from .source import Scenes, Source
 
-# Boxes are rounded, so that one has the same key whether it came as float32, float64 or text.
-_DECIMALS = 2
-_BOXES_SPELLED_AT_ONCE = 65_536
-
 
 def given_regions(source: Source, part: Table, items: Any, boxes: Any, labels: Any) -> RegionSource:
     """The boxes that a user gives for some items of a part of a source."""
@@ -29,46 +23,22 @@ def given_regions(source: Source, part: Table, items: Any, boxes: Any, labels: A
             "regions are cut from whole images: open the scenes' files, or serve a file of boxes"
         )
     scenes = _numbers(items, part)
-    checked = rounded(_checked(boxes, len(scenes)), are_shares=False)
+    checked = Boxes.rounded(_checked(boxes, len(scenes)), are_shares=False)
     is_empty = (checked.values[:, 2:] <= 0).any(axis=1)
     if is_empty.any():
         numbers = some(list(map(str, np.flatnonzero(is_empty))))
         raise OptionError(f"boxes need a width and a height above 0, unlike those at {numbers}")
 
-    keys, instances = keys_and_instances(part.keys, scenes, checked)
+    keys, firsts = checked.keys(part.keys, scenes)
     table = array_table(len(keys), labels, keys=keys)
     if labels is None:
         table = replace(table, classes=part.classes, labels=part.labels[scenes])
-    table = placed_in_scenes(table, part, scenes, instances)
+    table = _placed_in_scenes(table, part, scenes, firsts)
     scene_of = part.records[scenes]
     return RegionSource(Scenes(source, scene_of), checked, table, _location(source, scene_of))
 
 
-def rounded(values: Floats, *, are_shares: bool) -> Boxes:
-    decimals = _DECIMALS + 4 if are_shares else _DECIMALS
-    return Boxes(values.round(decimals) + 0.0, are_shares)  # Adding turns -0 into 0.
-
-
-def keys_and_instances(names: Sequence[str], scenes: Ints, boxes: Boxes) -> tuple[list[str], Ints]:
-    """Keys are as in a URL: `a.jpg#xywh=10,20,30,40`, and with `&2` if that box comes again.
-
-    Each box also gets the number of the first that has the same pixels.
-    """
-    keys = []
-    firsts = np.empty(len(scenes), np.int64)
-    first_of: dict[str, int] = {}
-    repeats = Counter[str]()
-    for number, (scene, box) in enumerate(zip(scenes.tolist(), _spelled(boxes), strict=True)):
-        key = f"{names[scene]}#xywh={box}"
-        firsts[number] = first = first_of.setdefault(key, number)
-        if first != number:
-            repeats[key] += 1
-            key += f"&{repeats[key] + 1}"
-        keys.append(key)
-    return keys, firsts
-
-
-def placed_in_scenes(table: Table, of_scenes: Table, scenes: Ints, firsts: Ints) -> Table:
+def _placed_in_scenes(table: Table, of_scenes: Table, scenes: Ints, firsts: Ints) -> Table:
     """Regions have their scene's view and split. Equal boxes of one class are one instance."""
     split_names, splits = np.unique(of_scenes.splits[scenes], return_inverse=True)
     return replace(
@@ -78,14 +48,6 @@ def placed_in_scenes(table: Table, of_scenes: Table, scenes: Ints, firsts: Ints)
         split_names=tuple(of_scenes.split_names[split] for split in split_names),
         splits=splits,
     )
-
-
-def _spelled(boxes: Boxes) -> Iterator[str]:
-    unit, scale = ("percent:", 100) if boxes.are_shares else ("", 1)
-    for start in range(0, len(boxes.values), _BOXES_SPELLED_AT_ONCE):
-        values = boxes.values[start : start + _BOXES_SPELLED_AT_ONCE] * scale
-        for x, y, width, height in values.tolist():
-            yield f"{unit}{x:.10g},{y:.10g},{width:.10g},{height:.10g}"
 
 
 def _numbers(items: Any, part: Table) -> Ints:

@@ -1,6 +1,6 @@
 """A source whose items are boxes in the images of another."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -34,10 +34,18 @@ class RegionSource(Source):
     has_regions = True
     scenes: Scenes
 
-    def __init__(self, scenes: Scenes, boxes: Boxes, table: Table, location: str) -> None:
+    def __init__(
+        self,
+        scenes: Scenes,
+        boxes: Boxes,
+        table: Table,
+        location: str,
+        own_columns: Callable[[], ColumnReaders] = dict,
+    ) -> None:
         self.scenes = scenes
         self._images, self._scene_of = scenes
         self._boxes = boxes
+        self._own_columns = own_columns
         self.table = table
         self.location = location
         self.making = self._images.making
@@ -99,7 +107,7 @@ class RegionSource(Source):
 
         of_scenes = self._images.columns()
         inherited = {name: partial(inherit, name) for name in of_scenes}
-        return inherited | {"scene": self._scene_keys, "box": self._shares}
+        return {**inherited, **self._own_columns(), "scene": self._scene_keys, "box": self._shares}
 
     def describe(self, record: int) -> str:
         fragment = self.table.keys[record].rpartition("#")[2]
@@ -117,9 +125,8 @@ class RegionSource(Source):
 
     def pinned(self, records: Ints, cache: CacheFolder | None, threads: int) -> Pinned:
         images, root, _ = self._images.pinned(self._images.table.records, cache, threads)
-        pinned = RegionSource(
-            Scenes(images, self._scene_of), self._boxes, self.table, self.location
-        )
+        scenes = Scenes(images, self._scene_of)
+        pinned = RegionSource(scenes, self._boxes, self.table, self.location, self._own_columns)
         return Pinned(pinned, root, np.array(pinned.digests_of(records), np.uint64))
 
     def _box_text(self, record: int) -> str:

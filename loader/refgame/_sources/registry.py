@@ -1,20 +1,23 @@
 """Lists the formats of files, and finds the one that a path holds."""
 
+from functools import partial
 from importlib import import_module
 
 from .._errors import DataError
 from .._table.build import ONLY_CLASS
 from .conventions import NoImages
 from .doubts import doubt_files_beside
-from .files import FileSource
 from .formats.archived_folders import contents_of
 from .formats.interface import Contents, Format
 from .leftovers import advice_for
+from .regions import RegionSource
 from .scan import Findings, Scan
+from .source import Scenes, Source
 
 # The modules in `formats` that have a `FORMAT`, in the order in which they are tried.
 _MODULES = (
     "manifest",
+    "coco",
     "parquet",
     "webdataset",
     "metadata",
@@ -27,6 +30,13 @@ LAYOUT_NAMES = ("auto", *_BY_LAYOUT)
 
 def scan(path: str, layout: str, findings: Findings) -> Scan:
     found = _scan(path, layout, findings)
+    if found.regions:
+        return found
+    if findings.box_format:
+        raise DataError(
+            "box_format needs a list, a Parquet file or a COCO file with boxes, in columns such as "
+            f"`x`, `y`, `w` and `h`, or `bbox`, but {path} has none"
+        )
     if found.table.classes == (ONLY_CLASS,) and layout == "auto" and findings.class_column is None:
         doubt_files_beside(path, found.findings.account)
     return found
@@ -46,8 +56,13 @@ def _scan(path: str, layout: str, findings: Findings) -> Scan:
     raise DataError(". And ".join(refusals) or _why_unclaimed(contents))
 
 
-def source_of(scan: Scan, path: str) -> FileSource:
-    return _BY_LAYOUT[scan.layout].source(scan, path)
+def source_of(scan: Scan, path: str) -> Source:
+    files = _BY_LAYOUT[scan.layout].source(scan, path)
+    if not scan.regions:
+        return files
+    table, scenes, boxes, links = scan.regions
+    columns = partial(files.linked_columns, links, len(table))
+    return RegionSource(Scenes(files, scenes), boxes, table, f"{files.location}#regions", columns)
 
 
 def _why_unclaimed(contents: Contents) -> str:

@@ -50,8 +50,24 @@ NAMES = {
     "instance": (r"instance",),
     "view": (r"view",),
     "split": (r"split",),
+    "crowd": (r"(is_?)?crowd|is_?group_?of",),
+    "image height": (r"(image|img)_?h(eight)?",),
+    "image width": (r"(image|img)_?w(idth)?",),
 }
 """For each role, the names that give it, in any case. An earlier line wins over a later one."""
+_BOX = r"(b?box|bounding_?box)"
+_CORNERS = (r"x_?min|min_?x|left", r"y_?min|min_?y|top")
+_CENTRES = (r"x_?cent(er|re)|cent(er|re)_?x|cx|xc", r"y_?cent(er|re)|cent(er|re)_?y|cy|yc")
+BOX_NAMES = (
+    ("xyxy", (*_CORNERS, r"x_?max|max_?x|right", r"y_?max|max_?y|bottom")),
+    ("xyxy", ("x_?1", "y_?1", "x_?2", "y_?2")),
+    ("xyxy", ("x_?0", "y_?0", "x_?1", "y_?1")),
+    *(("xywh", (*_CORNERS, *size)) for size in (("w", "h"), ("width", "height"))),
+    *(("cxcywh", (*_CENTRES, *size)) for size in (("w", "h"), ("width", "height"))),
+    *(("xywh", ("x", "y", *size)) for size in (("w", "h"), ("width", "height"))),
+    ("", (_BOX,)),
+)
+"""The names that give a box, each maybe after `box_`, and their order. An earlier line wins."""
 _SKETCH = re.compile(r"sketch|(?<![a-z])ske(?![a-z])", re.IGNORECASE)
 _LIKE_A_CLASS = re.compile(
     r"class(?!i)|label|categor|species|synset|(?<![a-z])(cls|breed|genre|wnid)|^kind$", re.I
@@ -127,6 +143,31 @@ def named(role: str, names: Iterable[str]) -> list[str]:
         if found:
             return found
     return []
+
+
+class BoxFields(NamedTuple):
+    fields: list[Field]
+    """Four with a number each, or one with all four."""
+    order: str
+    """Empty if the names do not tell."""
+    may_be_centres: bool
+    image_size: list[Field]
+    """The height and the width of the image that a box was drawn on, if they are given."""
+
+
+def box_fields(columns: Mapping[str, Field]) -> BoxFields | None:
+    def called(pattern: str) -> list[Field]:
+        found = [name for name in columns if re.fullmatch(f"{_BOX}_?({pattern})", _plain(name))]
+        found = found or [name for name in columns if re.fullmatch(pattern, _plain(name))]
+        return [columns[name] for name in found[:1]]
+
+    height, width = (named(f"image {side}", columns) for side in ("height", "width"))
+    size = [columns[height[0]], columns[width[0]]] if height and width else []
+    for order, patterns in BOX_NAMES:
+        fields = [field for pattern in patterns for field in called(pattern)]
+        if len(fields) == len(patterns):
+            return BoxFields(fields, order, patterns[0] == "x", size)
+    return None
 
 
 def class_aliases(files: Sequence[Sequence[str]]) -> dict[str, str]:

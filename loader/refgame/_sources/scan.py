@@ -3,11 +3,12 @@
 import time
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from .._arrays import Ints
+from .._images.boxes import Boxes
 from .._runtime.stamps import Stamp
 from .._table.table import Table, composed
 from .account import Account
@@ -24,6 +25,7 @@ class Findings:
     image_column: str | None = None
     """Which column or field holds the images, if the user has said."""
     class_column: str | Literal[False] | None = None
+    box_format: str | Literal[False] | None = None
     began: int = field(default_factory=time.time_ns)
     watched: dict[str, Stamp] = field(default_factory=dict)
     """The scan holds for as long as these files and folders keep their stamps."""
@@ -35,7 +37,7 @@ class Findings:
 
     def anew(self) -> "Findings":
         """For scanning some of the same files again."""
-        return Findings(self.tree, self.image_column, self.class_column)
+        return Findings(self.tree, self.image_column, self.class_column, self.box_format)
 
     def branch(self) -> "Findings":
         """A copy, for a scan that may come to nothing."""
@@ -44,6 +46,17 @@ class Findings:
     def watch(self, path: str) -> None:
         """Call this before reading the path."""
         self.watched[path] = self.tree.stamp(path)
+
+
+class Regions(NamedTuple):
+    """The boxes in a scan's images."""
+
+    table: Table
+    scenes: Ints
+    """For each region, its image's record."""
+    boxes: Boxes
+    links: Ints
+    """Pairs of a region and a row of the sheets that describes it."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +76,8 @@ class Scan:
     columns: tuple[str, ...] = ()
     links: Ints = field(default_factory=lambda: np.empty((0, 2), np.int64))
     """Pairs of a record and a row of the sheets that describes it."""
+    regions: Regions | None = None
+    """If there are any, they are the items, and `table` has their scenes."""
     missing: tuple[int, ...] = ()
     """The records whose files are listed, but are not there."""
     is_unpaired: bool = False

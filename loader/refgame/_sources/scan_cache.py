@@ -11,17 +11,19 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from .._images.boxes import Boxes
 from .._rows.disk_cache.folder import CacheFolder
 from .._runtime.files import replacing
 from .._runtime.stamps import Renames, stamp_of
 from .._table.serialize import table_from_arrays, table_to_arrays
 from .account import Account
 from .registry import scan
-from .scan import Findings, Scan
+from .scan import Findings, Regions, Scan
 from .storage.tree import Tree
 
 # Raise this whenever a change to the scanners would give another table for the same files.
 _SCAN_REVISION = "3"
+_OF_REGIONS = "region_"
 _NAMES = ("shards", "sheets", "columns", "missing")
 
 
@@ -58,8 +60,9 @@ def cached_scan(
     layout: str,
     class_column: str | Literal[False] | None,
     image_column: str | None = None,
+    box_format: str | Literal[False] | None = None,
 ) -> Scan:
-    findings = Findings(tree, image_column, class_column)
+    findings = Findings(tree, image_column, class_column, box_format)
     if cache is None:
         return scan(path, layout, findings)
     about = {
@@ -69,6 +72,7 @@ def cached_scan(
         "revision": _SCAN_REVISION,
         "class_column": repr(class_column),
         "image_column": image_column or "",
+        "box_format": repr(box_format),
     }
     arrays = load(cache, about)
     if arrays:
@@ -93,12 +97,15 @@ def _arrays_of(found: Scan) -> dict[str, NDArray[Any]]:
         **{name: getattr(found, name) for name in _NAMES},
         "pairing": (found.is_unpaired, found.pairing_advice),
         "watched": {path: stamp[:3] for path, stamp in findings.watched.items()},
+        "has_regions": bool(found.regions),
         "aliases": findings.tree.aliases,
         "inodes": [stamp.inode for stamp in findings.watched.values()],
         "account": asdict(findings.account),
     }
     text = np.frombuffer(json.dumps(facts).encode(), np.uint8)
     arrays = table_to_arrays(found.table)
+    if found.regions:
+        arrays |= _arrays_of_regions(found.regions)
     return arrays | {"facts": text, "locations": found.locations, "links": found.links}
 
 
@@ -122,7 +129,24 @@ def _scan_if_current(arrays: dict[str, NDArray[Any]], file: Path, options: Findi
         findings=replace(options, watched=watched, account=Account.from_dict(facts["account"])),
         locations=arrays["locations"],
         links=arrays["links"],
+        regions=_regions_in(arrays) if facts["has_regions"] else None,
         is_unpaired=is_unpaired,
         pairing_advice=pairing_advice,
         **{name: tuple(facts[name]) for name in _NAMES},
     )
+
+
+def _arrays_of_regions(regions: Regions) -> dict[str, NDArray[Any]]:
+    table, scenes, (values, are_shares, drawn_on), links = regions
+    arrays = table_to_arrays(table) | {"scenes": scenes, "links": links, "boxes": values}
+    arrays["are_shares"] = np.array(are_shares)
+    arrays["drawn_on"] = np.empty(0) if drawn_on is None else drawn_on
+    return {_OF_REGIONS + name: array for name, array in arrays.items()}
+
+
+def _regions_in(arrays: dict[str, NDArray[Any]]) -> Regions:
+    names = (name for name in arrays if name.startswith(_OF_REGIONS))
+    own = {name.removeprefix(_OF_REGIONS): arrays[name] for name in names}
+    drawn_on = own["drawn_on"] if own["drawn_on"].size else None
+    boxes = Boxes(own["boxes"], bool(own["are_shares"]), drawn_on)
+    return Regions(table_from_arrays(own), own["scenes"], boxes, own["links"])

@@ -23,6 +23,7 @@ from ..doubts import doubt_shard_names
 from ..files import FileSource, ImageFiles, Shards
 from ..leftovers import account_for
 from ..listed import scan_listed, with_paths_marked
+from ..region_scan import scan_with_boxes
 from ..roles import Field, Options, find_roles, image_views, named
 from ..scan import Findings, Scan
 from ..sheets import Items, Sheet, Sheets
@@ -244,7 +245,8 @@ def _scan_files(root: str, shards: Sequence[str], findings: Findings) -> Scan:
         return scan_listed("parquet", root, sheets, roles, findings)
     found = np.concatenate(numbers)
     items = Items(keys, found[:, 3], found[:, 4], sheets.splits())
-    scan = sheets.scan("parquet", root, items, roles, findings)
+    scan_images = partial(sheets.scan, "parquet", root, items, findings=findings)
+    scan = scan_with_boxes(scan_images, sheets, roles, findings, has_repeats=False)
     return replace(scan, shards=tuple(shards), locations=found[:, :3].copy())
 
 
