@@ -103,6 +103,7 @@ def test_the_examples_run(page, beside_the_demo_set, request):
         check_recipes(**names)
     if page.name == "workloads.md":
         check_recorded_games(**names)
+        check_concepts(**names)
         check_triplets(**names)
 
 
@@ -139,6 +140,14 @@ def check_triplets(features, triplets, val_triplets, **_):
     held_out = triplets[(triplets % 3 == 0).all(axis=1)]
     vectors = torch.from_numpy((features - features.mean()) / features.std())
     assert torch.equal(val_triplets.batch(0).candidates, vectors[held_out])
+
+
+def check_concepts(abstract, **_):
+    idea, n, correct = (abstract.info[name] for name in ("idea", "n", "correct"))
+    targets_first = torch.arange(20) < 10
+    for seen, is_right in ((abstract.sender, targets_first), (abstract.candidates, correct)):
+        shared = (seen.view(32, 20, 3, 4).argmax(3) == idea[:, None]).sum(2)
+        assert torch.equal(shared, torch.where(is_right, (idea >= 0).sum(1, keepdim=True), n))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
