@@ -2,7 +2,7 @@
 
 An image becomes brightness (luma) for each pixel, and two colour differences (chroma) for each
 2 x 2 pixels. A small block keeps its lowest value and its span, and each value becomes a short code
-for a step within that span. docs/packed.md gives the layout.
+for a step within that span. docs/cache.md gives the layout.
 """
 
 from typing import NamedTuple
