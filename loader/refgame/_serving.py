@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 from ._arrays import Ints
 from ._cli.demo_set import draw_demo_set as draw_demo_set
-from ._cli.sheet import contact_sheet as contact_sheet
 from ._errors import DataError, ImageError, some as some
 from ._games.dealer import GameDealer, require_batch_size as require_batch_size
 from ._games.game import Game
@@ -32,6 +31,7 @@ from ._loader.planner import Planner as Planner, kept_plans
 from ._loader.players import RECEIVER, SENDER
 from ._loader.records import records_of as records_of
 from ._loader.schedule import Schedule as Schedule
+from ._loader.sheet import contact_sheet as contact_sheet
 from ._options import byte_count as byte_count, whole as whole
 from ._pixels import Pixels, parse_pixels as parse_pixels, row_format as row_format
 from ._remote import wire as wire

@@ -50,7 +50,7 @@ def test_a_record_is_the_loaders_game(catalog, kind):
     assert list(games) == expected
     assert [games[number] for number in range(len(games))] == expected
     assert json.loads(json.dumps(games[-1])) == expected[-1]
-    with pytest.raises(IndexError):
+    with pytest.raises(IndexError, match="in an epoch of"):
         games[len(games)]
 
 

@@ -1,19 +1,21 @@
 """Save a contact sheet of games, with each target framed."""
 
 import argparse
+from dataclasses import fields
 from pathlib import Path
 
+import numpy as np
 import torch
 
-from .._errors import OptionError, TooLarge
+from .._errors import OptionError
 from .._games.game import Game
-from .._images.header import MOST_PIXELS
 from .._loader.batch import Batch
-from .._loader.catalog import Catalog, opened_of
-from .._loader.loader import GameLoader
+from .._loader.catalog import Catalog
+from .._loader.sampler import games_per_pool
+from .._loader.sheet import contact_sheet, first_batch, require_room
 from .._options import count
-from .._pixels import Pixels
 from .._runtime.files import output_path, writing
+from ..samplers._fixed.games import FixedGames
 from .shared import (
     add_catalog_arguments,
     add_game_arguments,
@@ -21,7 +23,6 @@ from .shared import (
     open_part,
     read_game,
 )
-from .sheet import contact_sheet, sheet_pixels
 
 _MOST_GAMES = 10_000
 
@@ -32,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-o", "--out", type=Path, default="preview.png", help="default: %(default)s"
     )
     parser.add_argument("--games", type=int, default=8, help="default: %(default)s")
+    parser.add_argument("--fixed", metavar="FILE", help="show the first of these fixed games")
     parser.add_argument("--size", type=int, default=128, help="default: %(default)s")
     parser.add_argument(
         "--packed", action="store_true", help="show each game exact and packed, and print the loss"
@@ -41,39 +43,44 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    game = read_game(options)
     games = count("--games", options.games, _MOST_GAMES)
     out = output_path(options.out)
-    side = Pixels(options.size).shape[1]
-    candidates = games if game.distractors == "batch" else game.candidates
-    strips = 2 * games if options.packed else games
-    if sheet_pixels(strips * (1 + candidates), side) > MOST_PIXELS:
-        raise TooLarge(
-            f"a sheet may have {MOST_PIXELS:,} pixels: lower --games, --candidates or --size"
+    copies = 2 if options.packed else 1
+    game: Game | FixedGames
+    if options.fixed is None:
+        game = read_game(options)
+        candidates = games if game.distractors == "batch" else game.candidates
+        require_room(
+            copies * games * (1 + candidates), options.size, "--games, --candidates or --size"
         )
-    catalog = open_part(options).splits["all"]  # A look at several splits leaks nothing.
-    save_sheet(catalog, game, out, games, side, options.seed, options.packed)
+        catalog = open_part(options)
+    else:
+        if any(rule.name in options for rule in fields(Game)):
+            raise OptionError("fixed games have their own rules: leave out those of a Game")
+        catalog = open_part(options)
+        game = FixedGames.read(options.fixed, catalog)
+        games = min(games, len(game), game.games_per_pool or games)
+        first = game.deal(catalog, 0, 0, np.arange(game.games_per_pool or 1))
+        images = first.sender[0].size + first.candidates.size
+        require_room(copies * games * images, options.size, "--games or --size")
+    save_sheet(catalog, game, out, games, options.size, options.seed, options.packed)
     return 0
 
 
 def save_sheet(
-    catalog: Catalog, game: Game, out: Path, games: int, size: int, seed: int, packed: bool = False
+    catalog: Catalog,
+    game: Game | FixedGames,
+    out: Path,
+    games: int,
+    size: int,
+    seed: int,
+    packed: bool = False,
 ) -> None:
-    vectors = opened_of(catalog).source.vectors
-    if vectors:
-        raise OptionError(f"there are no images to show, only features of {vectors}")
-
-    def first_batch(is_packed: bool) -> Batch:
-        pixels = Pixels(size, dtype=torch.uint8, packed=is_packed)
-        with GameLoader(
-            catalog, game, games, pixels=pixels, device="cpu", seed=seed, games=games, world_size=1
-        ) as loader:
-            return loader.batch(0)
-
-    batches = [first_batch(is_packed=False)]
+    batch_size = games_per_pool(game) or games
+    batches = [first_batch(catalog, game, batch_size, size, seed=seed)]
     if packed:
-        batches.append(first_batch(is_packed=True))
-    sheet = contact_sheet(batches, catalog.classes)
+        batches.append(first_batch(catalog, game, batch_size, size, seed=seed, packed=True))
+    sheet = contact_sheet(batches, catalog.classes, games)
     with writing(out):
         out.parent.mkdir(parents=True, exist_ok=True)
         sheet.save(out, "JPEG" if out.suffix.lower() in (".jpg", ".jpeg") else "PNG")
@@ -83,6 +90,8 @@ def save_sheet(
 
 
 def _loss(exact: Batch, packed: Batch) -> str:
-    before, after = (torch.cat([b.sender, b.candidates.flatten(0, -4)]) for b in (exact, packed))
+    before, after = (
+        torch.cat([batch.sender.flatten(), batch.candidates.flatten()]) for batch in (exact, packed)
+    )
     errors = (before.maximum(after) - before.minimum(after)).numpy()
     return f"{errors.mean():.2f} grey levels off on average, and {errors.max()} at most"

@@ -1,5 +1,6 @@
 """Games as a map-style data set of records."""
 
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from typing import TYPE_CHECKING, Any
@@ -116,16 +117,17 @@ class GameDataset(Dataset[Any]):
     def __len__(self) -> int:
         return self._dealing.dealer.games
 
+    def __repr__(self) -> str:
+        return f"<GameDataset: {len(self):,} games of epoch {self.epoch}, on {self.catalog!r}>"
+
     def __getitem__(self, index: int | slice) -> Any:
-        chosen = range(len(self))[index]
-        if isinstance(chosen, range):
-            return self.__getitems__(chosen)
-        return self.__getitems__([chosen])[0]
+        if isinstance(index, slice):
+            return self.__getitems__(range(len(self))[index])
+        return self.__getitems__([index])[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         """Several items, whose images are read in parallel. A `DataLoader` calls this."""
-        every = range(len(self))
-        numbers = np.array([every[index] for index in indices], np.int64)
+        numbers = np.array(list(map(self._number_of, indices)), np.int64)
         return self._finished(self._records(numbers)) if len(numbers) else []
 
     def __iter__(self) -> Iterator[Any]:
@@ -166,6 +168,12 @@ class GameDataset(Dataset[Any]):
         if not isinstance(rows[0], dict):
             raise OptionError("to_huggingface needs a transform that gives a dict")
         return {name: [row[name] for row in rows] for name in rows[0]} | changed
+
+    def _number_of(self, index: int) -> int:
+        number = operator.index(index)
+        if not -len(self) <= number < len(self):
+            raise IndexError(f"there is no game {number:,} in an epoch of {len(self):,}")
+        return number % len(self)
 
     def _records(self, numbers: Ints) -> list[Record]:
         return numbered_records(self._dealing, self.epoch, numbers, self._pool)
