@@ -1,6 +1,8 @@
 """Runs the manual's examples, each page as one script, and those in the public docstrings."""
 
+import base64
 import inspect
+import io
 import re
 import sys
 import textwrap
@@ -9,6 +11,7 @@ from types import ModuleType
 
 import pytest
 import torch
+from PIL import Image
 from torch import nn
 
 import refgame as rg
@@ -87,7 +90,7 @@ def test_a_docstring_has_an_example_that_runs(value, beside_the_demo_set, reques
     run(example, value.__name__, {"rg": rg, "torch": torch}, request)
 
 
-@pytest.mark.filterwarnings("ignore:::lightning", "ignore:.*LeafSpec")
+@pytest.mark.filterwarnings("ignore:::lightning", "ignore:.*LeafSpec", "ignore:.*of .*ICCA_data")
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(page, beside_the_demo_set, request):
     names = {"rg": rg, "torch": torch, "catalog": rg.Catalog.open("refgame-demo/data")}
@@ -104,6 +107,7 @@ def test_the_examples_run(page, beside_the_demo_set, request):
     if page.name == "workloads.md":
         check_recorded_games(**names)
         check_concepts(**names)
+        check_records(**names)
         check_triplets(**names)
 
 
@@ -134,6 +138,32 @@ def check_recorded_games(sets, described_set, coloured, context, recorded, speak
     for images, chat in zip(speaker_images, recorded.info["chat"], strict=True):
         first = stand_ins.NUMBERS.index(int(chat.split()[0]))
         assert (images[:, 0, 0, 0] // 20).tolist() == stand_ins.NUMBERS[first : first + 10]
+
+
+def check_records(interaction, episodes, spy_games, **_):
+    def number_in(image):
+        if isinstance(image, str):
+            image = io.BytesIO(base64.b64decode(image.split(",")[-1]))
+        if isinstance(image, io.BytesIO):
+            image = Image.open(image)
+        return round(image.getpixel((0, 0))[0] / 20)
+
+    trials, images = interaction(2)
+    by_name = {image.pop("filename"): set(map(number_in, image.values())) for image in images}
+    said = [{int(trial["msg"].split()[0])} for trial in trials]
+    assert [by_name[trial["targetImg"]] for trial in trials] == said
+    assert said == [{number} for number in stand_ins.NUMBERS[8:]] * 6
+
+    assert [one["target"] for one in episodes] == [0, 2, 1]
+    for one in episodes:
+        seen = (one["sender"][0], one["candidates"][one["target"]])
+        assert set(map(number_in, seen)) == {int(one["giver_prompt"].split()[0])}
+
+    assert len({game["game_id"] for game in spy_games}) == 12
+    for game in spy_games:
+        original = number_in(game["comparison_data"]["original_image_path"])
+        expected = [original + (player == game["spy_player"]) for player in range(1, 5)]
+        assert list(map(number_in, game["player_images"])) == expected
 
 
 def check_triplets(features, triplets, val_triplets, **_):

@@ -14,6 +14,9 @@ def write_all():
     _cub(Path("CUB_200_2011"))
     _imagecode(Path("imagecode"))
     _kilogram(Path("kilogram"))
+    _icca(Path("ICCA_data"))
+    _clembench(Path("multimodal_referencegame"))
+    _vision_zero(Path("replacement_images"))
     _cogen(Path("cogen"))
     _things(Path("things"))
     images = np.zeros((12, 64, 64), np.uint8)
@@ -79,6 +82,40 @@ def _kilogram(root):
         for place in range(len(texts)):
             _write(root / "train-color" / f"{name}_{place}.png", number)
     _write(root / "train_part.json", [json.dumps(notes)])
+
+
+def _icca(root):
+    for context in range(3):
+        numbers = NUMBERS[4 * context : 4 * context + 4]
+        folder = root / f"00{context}_game"
+        for n in numbers:
+            _write(folder / f"COCO_val2014_{n:012}.jpg", n)
+        rows = [f'game,COCO_val2014_{n:012}.jpg,"{n} birds, again",True' for n in numbers * 6]
+        _write(folder / f"trials_for_{folder.name}.csv", ["gameid,targetImg,msg,correct", *rows])
+
+
+def _clembench(root):
+    for n in NUMBERS:
+        _write(root / f"resources/grid_images/{n}.png", n)
+    places = ("first", "second", "third")
+    games = []
+    for turn in range(3):
+        numbers = NUMBERS[3 * turn : 3 * turn + 3]
+        game = {"target_image_name": [places[-turn]], "player_2_prompt_header": "Which?"}
+        game["player_1_prompt_header"] = f"{numbers[0]} is the target.\nDescribe it."
+        for player, order in ((1, numbers), (2, numbers[turn:] + numbers[:turn])):
+            for place, n in zip(places, order, strict=True):
+                path = f"../clembench/{root.name}/resources/grid_images/{n}.png"
+                game[f"player_{player}_{place}_image"] = path
+        games.append(game)
+    experiments = [{"name": "grids", "game_instances": games}]
+    _write(root / "in/instances.json", [json.dumps({"experiments": experiments})])
+
+
+def _vision_zero(root):
+    for n in (1, 3, 5):
+        _write(root / f"CLEVR_{n:06}_original.png", n)
+        _write(root / f"CLEVR_{n:06}_modified.png", n + 1)
 
 
 def _cogen(root):
