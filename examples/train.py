@@ -57,15 +57,14 @@ def open_catalog(options: argparse.Namespace) -> rg.Catalog:
 @torch.no_grad()
 def validate(agents: Agents, loader: rg.GameLoader, name: str) -> dict[str, float]:
     """The accuracy, and what is left of it when each receiver gets another game's message."""
-    averages = train.Averages()
+    log = train.GameLog(loader.catalog)
     with train.evaluating(agents):
-        for image, target, candidates, info in loader:
-            message = agents.speak(image)
+        for batch in loader:
+            message = agents.speak(batch.sender)
             messages = torch.stack([message.roll(shift, 0) for shift in range(16)])
-            is_right = (agents.choose(messages, candidates).argmax(-1) == target).float()
-            scores = {name: is_right[0], f"{name}, shuffled": is_right[1:].mean(0)}
-            averages.update(weight=info["valid"], **scores)
-    return averages.compute(across_ranks=True)
+            for shift, scores in enumerate(agents.choose(messages, batch.candidates)):
+                log.add(batch, scores, test=[f"{name}, shuffled" if shift else name] * len(scores))
+    return {test: accuracy.mean for test, accuracy in log.accuracy(by="test").items()}
 
 
 def plot(history: list[dict[str, float]], path: Path) -> None:

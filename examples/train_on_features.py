@@ -7,6 +7,7 @@ import torch
 from linear_agents import LinearAgents, topographic_similarity
 
 import refgame as rg
+from refgame.train import GameLog
 
 GAME = rg.Game(4, sender="sketch", receiver="photo")
 
@@ -23,19 +24,19 @@ def open_encoder(name: str, device: str) -> rg.Features:
 
 @torch.no_grad()
 def report(agents: LinearAgents, part: rg.Catalog, features: rg.Features, column: str) -> str:
-    loader = rg.GameLoader(part, GAME, 2048, games=2048, pixels=features)
-    sketch, target, photos, _ = loader.batch(0)
-    message = agents.speak(sketch)
-    accuracy, shuffled = (
-        (agents.choose(heard, photos).argmax(1) == target).float().mean()
-        for heard in (message, message[torch.randperm(len(message))])
-    )
+    batch = rg.GameLoader(part, GAME, 2048, games=2048, pixels=features).batch(0)
+    message = agents.speak(batch.sender)
+    log, control = GameLog(part), GameLog(part)
+    log.add(batch, agents.choose(message, batch.candidates))
+    control.add(batch, agents.choose(message[torch.randperm(len(message))], batch.candidates))
     items = part.items("sketch")
     items = items[:: 1 + len(items) // 1000]  # All pairs of these are compared.
     sketches = part.load(features, items)
     meanings = torch.as_tensor(part.columns[column][items]) if column else sketches
     similarity = topographic_similarity(agents.speak(sketches), meanings)
-    return f"{accuracy:.1%}, shuffled {shuffled:.1%}, topographic similarity {similarity:.2f}"
+    return (
+        f"{log.accuracy()}, shuffled {control.accuracy()}, topographic similarity {similarity:.2f}"
+    )
 
 
 def main(options: argparse.Namespace) -> None:

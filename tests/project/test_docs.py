@@ -112,10 +112,10 @@ def test_the_examples_run(page, beside_the_demo_set, request):
 
 
 def check_the_agents_communicate(on_pixels, on_features, **_):
-    for scores in (on_pixels, on_features):
-        assert scores["new instances"]["accuracy"] > 0.5
-        assert scores["new classes"]["accuracy"] > 0.35
-        assert all(0.15 < score["shuffled"] < 0.35 for score in scores.values())
+    for logs in (on_pixels, on_features):
+        assert logs["new instances"][0].accuracy().mean > 0.5
+        assert logs["new classes"][0].accuracy().mean > 0.35
+        assert all(0.15 < control.accuracy().mean < 0.35 for _, control in logs.values())
 
 
 def check_recipes(loader, said, birds, cub_test, sprites, **_):

@@ -22,7 +22,7 @@ def test_agents_learn_to_talk_about_a_saved_encoders_features(example, demo_root
     torch.save(nn.AdaptiveAvgPool2d(10), encoder := tmp_path / "encoder.pt")
     example.main(Namespace(data=demo_root, encoder=str(encoder), column=None, steps=200, seed=0))
     instances, classes = capsys.readouterr().out.splitlines()
-    accuracy, shuffled, similarity = map(float, re.findall(r"-?\d+\.\d+", instances))
+    accuracy, shuffled, similarity = map(float, re.findall(r"-?\d+\.\d+", instances)[::3])
     assert accuracy > 40 > 30 > shuffled
     assert similarity > 0.05
     assert classes.startswith("new classes:")
