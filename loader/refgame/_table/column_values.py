@@ -59,7 +59,9 @@ def as_column(name: str, given: Any, keys: Sequence[object], unit: str = "item")
     gaps = [str(key) for key, value in zip(keys, values, strict=True) if value is None]
     if gaps:
         raise OptionError(f"column {name!r} has None for {unit} {some(gaps)}")
-    if any(map(_has_text, values)):
+    # Only lists of texts may be empty, and those of a few chosen games may all be.
+    is_all_empty = all(isinstance(value, list | tuple) and not value for value in values)
+    if any(map(_has_text, values)) or (values and is_all_empty):
         return _texts(name, values, keys, unit)
     return _stacked(name, values, keys, unit)
 

@@ -13,7 +13,7 @@ from .._loader.batch import Batch
 from .._loader.catalog import Catalog
 from .._loader.info import PLAYERS
 from .._table.column_values import as_column, as_numpy
-from .._table.columns import Column, text_column
+from .._table.columns import Column
 from ._played import NO_ANSWER, Played
 
 _OF_THE_GAME = (*LOADERS_FIELDS, "correct", "shown")
@@ -138,8 +138,6 @@ def _copy(value: Any) -> Kept:
 def _column(name: str, given: Any) -> Kept:
     if isinstance(given, torch.Tensor):
         return _copy(given)
-    if all(isinstance(one, list) and not one for one in given):  # Lists of texts may be empty.
-        return text_column([()] * len(given))
     return as_column(name, given, range(len(given)), "game")
 
 
