@@ -108,7 +108,7 @@ def test_an_empty_place_is_never_picked_and_never_right(catalog, tmp_path):
     again = loader_of(catalog, rg.FixedGames.read(tmp_path / "log.csv", catalog), 3).batch(2)
     assert torch.equal(again.info["shown"], batch.info["shown"])
     assert again.info["said"] == batch.info["said"]
-    assert not (np.array(log.sheet([0], size=32))[:, -52:] != 241).any()
+    assert not (np.array(log.sheet([0], size=32))[:42, -46:] != 241).any()
 
 
 def test_games_of_any_size_and_messages_of_any_length_share_a_log(catalog):

@@ -79,7 +79,8 @@ class GameLog:
         if isinstance(batch, Batch):
             self._added.append(entry_of_batch(self.catalog, batch, pick, values))
         elif isinstance(batch, Sequence) and all(isinstance(one, Mapping) for one in batch):
-            self._added += entries_of_records(self.catalog, batch, pick, values)
+            records: Sequence[Any] = batch
+            self._added += entries_of_records(self.catalog, records, pick, values)
         else:
             raise OptionError(f"add takes a Batch or records; got {type(batch).__name__}")
         self._names = set(values)
