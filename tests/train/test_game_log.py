@@ -117,7 +117,7 @@ def test_games_of_any_size_and_messages_of_any_length_share_a_log(catalog):
         batch = loader_of(catalog, samplers.AbsentTarget(rg.Game(places), p=1), 1).batch(0)
         log.add(batch, [places], message=torch.arange(places)[None])
         assert log.accuracy().mean == 1
-    assert log.columns["message"].tolist() == ["0 1", "0 1 2 3"]
+    assert log.columns["message"].tolist() == ["0, 1", "0, 1, 2, 3"]
 
 
 def test_adding_reads_no_tensor_and_keeps_no_image(catalog):

@@ -74,7 +74,7 @@ def contact_sheet(batches: list[Batch], classes: list[str], most: int | None = N
 
 def as_text(value: Any) -> str:
     """A message, be it a text or symbols."""
-    return value if isinstance(value, str) else " ".join(map(str, np.ravel(value)))
+    return value if isinstance(value, str) else ", ".join(map(str, np.ravel(value)))
 
 
 def _strip(batch: Batch, game: int, classes: list[str]) -> Image.Image:
