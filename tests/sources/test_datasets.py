@@ -543,11 +543,14 @@ def test_a_folders_pictures_are_the_same_with_a_transform(vision, tmp_path):
     (folder := tmp_path / "data/a").mkdir(parents=True)
     clear.save(folder / "clear.png")
     picture("turned").save(folder / "turned.png", exif=exif)
+    picture("inks").convert("CMYK").save(folder / "inks.jpg")
     files = rg.Catalog.open(folder).load(PIXELS)
     for transform in (None, np.asarray, Image.Image.copy):
         dataset = vision.datasets.ImageFolder(folder.parent, transform)
         got = rg.Catalog.from_dataset(dataset).load(PIXELS)
-        torch.testing.assert_close(got, files, rtol=0, atol=1.01 / 255)
+        assert torch.equal(got[1:], files[1:])
+        # Pillow resizes the transparent one where it is read as a file.
+        torch.testing.assert_close(got[0], files[0], rtol=0, atol=1.01 / 255)
         assert dataset.loader.__name__ == "default_loader"
 
 

@@ -8,9 +8,9 @@ from PIL import Image
 
 from .._arrays import Bytes
 from .failures import Unreadable, confirmed
-from .header import Encoded, kind_of, probe
+from .header import kind_of, probe
 from .opencv import OpenCVDecoder
-from .pillow import upright_picture
+from .pillow import PillowDecoder
 from .row_format import RowFormat
 
 UNKNOWN_TYPE = "application/octet-stream"
@@ -19,19 +19,13 @@ UNKNOWN_TYPE = "application/octet-stream"
 def whole_picture(data: bytes) -> Image.Image:
     """Upright and RGB, with white behind what is transparent. Raises `Unreadable`."""
     image = probe(data)
-    picture = confirmed(partial(_decoded, image), image.height * image.width)
-    if picture.mode == "RGBA":
-        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
-        picture = picture.convert("RGB")
-    picture.info.clear()  # A processor that found the orientation here would turn it again.
-    return picture
-
-
-def _decoded(image: Encoded) -> Image.Image:
-    if not image.tiff or image.tiff.suits_pillow:
-        return upright_picture(image)
     own_size = RowFormat(*image.upright_size, "linear", "stretch", background=(255, 255, 255))
-    levels = OpenCVDecoder(own_size).picture(image)
+    pixels = image.height * image.width
+    # In the loader's order, as the two differ by a few levels on CMYK and 16-bit BMP.
+    try:
+        levels = confirmed(partial(OpenCVDecoder(own_size).picture, image), pixels)
+    except Unreadable:
+        return Image.fromarray(confirmed(partial(PillowDecoder(own_size).picture, image), pixels))
     to_rgb = cv2.COLOR_BGR2RGB if levels.shape[2] == 3 else cv2.COLOR_GRAY2RGB
     return Image.fromarray(cv2.cvtColor(levels, to_rgb))
 

@@ -15,8 +15,7 @@ from PIL.ImageFile import ImageFile as OpenedPicture
 
 from ..._errors import DataError
 from ..._images.failures import Unreadable
-from ..._images.header import probe
-from ..._images.pillow import upright_picture
+from ..._images.whole import whole_picture
 from ..storage.walk import is_image
 
 ImageFile = bytes | Path
@@ -56,12 +55,9 @@ def is_undecoded(value: Any) -> bool:
 def load_upright_on_white(path: str) -> Image.Image:
     """The picture as `Catalog.open` shows it by default."""
     try:
-        picture = upright_picture(probe(Path(path).read_bytes()))
+        return whole_picture(Path(path).read_bytes())
     except Unreadable as error:
         raise OSError(str(error)) from error
-    if picture.mode == "RGBA":
-        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
-    return Image.fromarray(np.asarray(picture)[..., :3])  # Without the file's tags.
 
 
 def close_when_dropped(value: Any) -> None:
