@@ -3,8 +3,8 @@
 import posixpath
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from typing import Generic, TypeVar
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 from ..._errors import DataError, some
 from .blob import Blob
@@ -16,9 +16,7 @@ _LONGEST_ENDING = len("x.tar.zstd")
 MOST_MEMBERS = 5_000_000
 _MOST_FOLDER_DEPTH = 100
 _MOST_LINK_HOPS = 8
-Member = TypeVar("Member")
-Keep = Callable[[Iterator[bytes]], Blob]
-"""Stores the chunks of an extracted member, so that it can be read at any place."""
+CHUNK_BYTES = 4 << 20
 
 
 def archive_suffix(name: str) -> str:
@@ -39,7 +37,14 @@ def too_many_members(path: str) -> DataError:
     return DataError(f"{path} has more than the limit of {MOST_MEMBERS:,} members: extract it")
 
 
-class Archive(ABC, Generic[Member]):
+class Member(NamedTuple):
+    offset: int
+    size: int
+    header: Any
+    """What `zipfile` or `tarfile` needs to read it, unless its bytes simply lie at the offset."""
+
+
+class Archive(ABC):
     """An archive's index, with names as extracting it would give them."""
 
     def __init__(self, path: str, blob: Blob) -> None:
@@ -51,12 +56,12 @@ class Archive(ABC, Generic[Member]):
         """What the user should be warned of."""
 
     @abstractmethod
-    def contents(self, name: str, keep: Keep) -> Blob:
-        """A member's bytes. Raises `OSError`."""
+    def in_place(self, member: Member) -> Blob | None:
+        """A member's bytes, if they are stored as they are. Raises `OSError`."""
 
-    def read(self, name: str) -> bytes:
-        blob = self.contents(name, _in_memory)
-        return blob.read(0, blob.size)
+    @abstractmethod
+    def chunks(self, member: Member) -> Iterator[bytes]:
+        """A member's real bytes. Raises `OSError`."""
 
     def kind(self, name: str) -> Kind | None:
         if not name:
@@ -109,8 +114,3 @@ class Archive(ABC, Generic[Member]):
 def _inside(name: str) -> str:
     """Without `./`, and without a start that would lead out of the archive."""
     return posixpath.normpath("/" + name.lstrip("/"))[1:]
-
-
-def _in_memory(chunks: Iterator[bytes]) -> Blob:
-    data = b"".join(chunks)
-    return Blob(len(data), lambda offset, size: data[offset : offset + size])

@@ -13,7 +13,7 @@ from ..._errors import DataError
 from ..._runtime.locks import Lock
 from ..._runtime.per_process import PerProcess
 from ..._runtime.stamps import Stamp
-from .archive import SUFFIX, Archive, is_tar
+from .archive import SUFFIX, Archive, Member, is_tar
 from .blob import Blob
 from .scratch import Allowance, Scratch
 from .tars import Tar, compression_of, decompressed
@@ -85,10 +85,10 @@ class ArchiveTree(Tree):
         if not holder:
             return self.base.read(path)
         before = self.stamp(path)
-        archive = self._holding(holder, name)
-        if archive.members[name].size > _MOST_MEMBER_BYTES:
+        archive, member = self._member(holder, name)
+        if member.size > _MOST_MEMBER_BYTES:
             raise OSError("it is larger than the limit of 2 GiB for an image in an archive")
-        data = archive.read(name)
+        data = b"".join(archive.chunks(member))
         if self.stamp(path) != before:
             raise OSError(errno.EAGAIN, "its archive changed while it was read")
         return data
@@ -131,11 +131,11 @@ class ArchiveTree(Tree):
         is_folder = stored.endswith("/")
         self.base.require_present(root if is_folder else os.path.dirname(stored))
 
-    def archive(self, path: str) -> Archive[Any]:
+    def archive(self, path: str) -> Archive:
         """The index of the archive at a path, which is made once."""
         path = _with_slashes(path)
 
-        def index() -> Archive[Any]:
+        def index() -> Archive:
             if self._depth(path) > _MOST_NESTING:
                 raise DataError(
                     f"{path} is past the limit of {_MOST_NESTING} archives inside each other"
@@ -180,11 +180,11 @@ class ArchiveTree(Tree):
         holder = self._holder(path)
         return 1 + self._depth(holder) if holder else 1
 
-    def _holding(self, holder: str, name: str) -> Archive[Any]:
+    def _member(self, holder: str, name: str) -> tuple[Archive, Member]:
         archive = self.archive(holder)
         if name not in archive.members:
             raise FileNotFoundError(errno.ENOENT, "its archive holds no such file")
-        return archive
+        return archive, archive.members[name]
 
     def _is_plain(self, path: str) -> bool:
         """Whether the base tree has the file just as it is to be read."""
@@ -199,10 +199,9 @@ class ArchiveTree(Tree):
         """The file's own bytes, which for a compressed tar file are still compressed."""
         holder, name = self._split(path)
         if holder:
-            keep = partial(self._keep, path=path)
-            return self._once(
-                "stored", path, lambda: self._holding(holder, name).contents(name, keep)
-            )
+            archive, member = self._member(holder, name)
+            extract = partial(self._keep, archive.chunks(member), path)
+            return archive.in_place(member) or self._once("stored", path, extract)
         with self.base.open(path) as file:
             size = file.seek(0, os.SEEK_END)
         return Blob(size, lambda offset, count: self.base.read_range(path, offset, count)[0])

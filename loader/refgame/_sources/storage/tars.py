@@ -5,11 +5,11 @@ import tarfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import import_module
-from typing import IO, NamedTuple
+from typing import IO
 
 from ..._errors import BackendError, DataError, RefgameError
 from ..._runtime.faults import raise_if_passing
-from .archive import MOST_MEMBERS, Archive, Keep, too_many_members
+from .archive import CHUNK_BYTES, MOST_MEMBERS, Archive, Member, too_many_members
 from .blob import Blob
 from .scratch import Allowance
 from .walk import is_image
@@ -17,18 +17,11 @@ from .walk import is_image
 _MAGIC = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ\0": "lzma", b"\x28\xb5\x2f\xfd": "zstd"}
 BY_NAME = -1
 """In place of a size: the member's bytes are not in one run, so it must be read by its name."""
-_CHUNK_BYTES = 1 << 20
+_READ_BYTES = 1 << 20
 _MOST_EMPTY_MEMBERS = 50_000
 
 
-class _Member(NamedTuple):
-    offset: int
-    size: int
-    pieces: list[tuple[int, int]] | None
-    """Of a sparse member: where each stored piece belongs, and its size. The rest is zeros."""
-
-
-class Tar(Archive[_Member]):
+class Tar(Archive):
     def __init__(self, path: str, blob: Blob, allowance: Allowance) -> None:
         super().__init__(path, blob)
         try:
@@ -38,27 +31,22 @@ class Tar(Archive[_Member]):
             raise_if_passing(error, f"read {path}")
             raise DataError(f"cannot read {path} as a tar file: {error}") from error
 
-    def contents(self, name: str, keep: Keep) -> Blob:
-        member = self.members[name]
-        if member.pieces is None:
-            return self.blob.part(member.offset, member.size)
-        return keep(self._with_holes(member))
+    def in_place(self, member: Member) -> Blob | None:
+        return None if member.header else self.blob.part(member.offset, member.size)
 
-    def _with_holes(self, member: _Member) -> Iterator[bytes]:
-        pieces = [(start, size) for start, size in member.pieces or () if size]
-        pieces.append((member.size, 0))  # So that a hole at the end is filled too.
-        offset = member.offset
-        done = 0
-        for start, size in pieces:
-            if not done <= start <= start + size <= member.size:
-                raise OSError("it is damaged in its tar file")
-            for at in range(done, start, _CHUNK_BYTES):
-                yield bytes(min(_CHUNK_BYTES, start - at))
-            yield from self.blob.part(offset, size).chunks(_CHUNK_BYTES)
-            offset += size
-            done = start + size
+    def chunks(self, member: Member) -> Iterator[bytes]:
+        if not member.header:
+            yield from self.blob.part(member.offset, member.size).chunks(CHUNK_BYTES)
+            return
+        try:
+            with tarfile.open(fileobj=self.blob.open(), mode="r:") as tar:
+                sparse = tar.extractfile(member.header)
+                assert sparse
+                yield from iter(partial(sparse.read, CHUNK_BYTES), b"")
+        except tarfile.TarError as error:
+            raise OSError("it is damaged in its tar file") from error
 
-    def _listed(self, file: IO[bytes], allowance: Allowance) -> Iterator[tuple[str, _Member | str]]:
+    def _listed(self, file: IO[bytes], allowance: Allowance) -> Iterator[tuple[str, Member | str]]:
         for info in members_of(file, self.path):
             if info.islnk():
                 # A hard link means the member that has that name now, even if another comes later.
@@ -68,7 +56,8 @@ class Tar(Archive[_Member]):
             elif info.isfile():
                 if info.issparse():
                     allowance.spend(info.size, self.path)
-                yield info.name, _Member(info.offset_data, info.size, info.sparse)  # type: ignore[arg-type]
+                header = info if info.issparse() else None
+                yield info.name, Member(info.offset_data, info.size, header)
 
 
 def members_of(file: IO[bytes], path: str) -> Iterator[tarfile.TarInfo]:
@@ -93,7 +82,7 @@ def members_of(file: IO[bytes], path: str) -> Iterator[tarfile.TarInfo]:
         file.seek(tar.offset)
         if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
             raise ValueError("it is truncated or damaged")
-        if b"ustar" in file.read(_CHUNK_BYTES):
+        if b"ustar" in file.read(_READ_BYTES):
             raise ValueError(
                 "another tar file follows its end, as when several are joined with `cat`: "
                 "keep them apart, or extract it with `tar --ignore-zeros`"
@@ -133,8 +122,8 @@ def decompressed(
     opener = _opener(compression, path)
     position = 0
     try:
-        with blob.open(_CHUNK_BYTES) as file, opener(file) as stream:
-            for chunk in iter(partial(stream.read, _CHUNK_BYTES), b""):
+        with blob.open(_READ_BYTES) as file, opener(file) as stream:
+            for chunk in iter(partial(stream.read, _READ_BYTES), b""):
                 # Counted chunk by chunk, so that a file built to fill the disk is refused early.
                 if earns:
                     allowance.earn(file.tell() - position)

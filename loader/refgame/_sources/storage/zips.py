@@ -1,7 +1,7 @@
 """Reads zip files in place.
 
-`zipfile` reads the directory. It would read members one at a time, through a position that a forked
-child shares, so each is fetched here with a read of its own.
+A `ZipFile` would read members one at a time, through a position that a forked child shares. So it
+reads only the directory, and each member gets a file object of its own.
 """
 
 import posixpath
@@ -9,34 +9,26 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
+from functools import partial
 from stat import S_ISLNK
-from typing import IO, NamedTuple
+from typing import IO
 
 from ..._errors import DataError, some
 from ..._runtime.faults import raise_if_passing
-from .archive import MOST_MEMBERS, Archive, Keep, too_many_members
+from .archive import CHUNK_BYTES, MOST_MEMBERS, Archive, Member, too_many_members
 from .blob import Blob
 from .scratch import Allowance
 
 _HEADER = struct.Struct("<4s22xHH")
 """Before each member: a signature, and the lengths of the name and the extras that follow."""
 _USUAL_HEADER_BYTES = 512
-_CHUNK_BYTES = 4 << 20
 _MOST_LINK_BYTES = 4096
 _ENCRYPTED = 0x1
 _MOST_DIRECTORY_BYTES = 200 * MOST_MEMBERS
 _DAMAGED = "it is damaged in its zip file"
 
 
-class _Member(NamedTuple):
-    header: int
-    stored_size: int
-    size: int
-    checksum: int
-    is_deflated: bool
-
-
-class Zip(Archive[_Member]):
+class Zip(Archive):
     def __init__(self, path: str, blob: Blob, allowance: Allowance) -> None:
         super().__init__(path, blob)
         infos = self._directory()
@@ -51,14 +43,19 @@ class Zip(Archive[_Member]):
         self._require_readable(files)
         self.index((name, self._member(name, info)) for name, info in files)
 
-    def read(self, name: str) -> bytes:
-        return b"".join(self._chunks(self.members[name]))
+    def in_place(self, member: Member) -> Blob | None:
+        is_stored = member.header.compress_type == zipfile.ZIP_STORED
+        return self._stored(member, ahead=0) if is_stored else None
 
-    def contents(self, name: str, keep: Keep) -> Blob:
-        member = self.members[name]
-        if member.is_deflated:
-            return keep(self._chunks(member))
-        return self._stored(member, ahead=0)
+    def chunks(self, member: Member) -> Iterator[bytes]:
+        # A small member comes with its header, which saves a request to a bucket.
+        stored_size = member.header.compress_size
+        stored = self._stored(member, ahead=stored_size if stored_size <= CHUNK_BYTES else 0)
+        try:
+            with zipfile.ZipExtFile(stored.open(), "r", member.header) as file:
+                yield from iter(partial(file.read, CHUNK_BYTES), b"")
+        except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+            raise OSError(_DAMAGED) from error
 
     def _directory(self) -> list[zipfile.ZipInfo]:
         try:
@@ -102,54 +99,23 @@ class Zip(Archive[_Member]):
                 "extract it, or make it again with `zip -r`"
             )
 
-    def _member(self, name: str, info: zipfile.ZipInfo) -> _Member | str:
+    def _member(self, name: str, info: zipfile.ZipInfo) -> Member | str:
         """The member, or for a symbolic link, the name that it leads to."""
-        is_deflated = info.compress_type == zipfile.ZIP_DEFLATED
-        member = _Member(
-            info.header_offset, info.compress_size, info.file_size, info.CRC, is_deflated
-        )
+        member = Member(info.header_offset, info.file_size, info)
         unix_mode = info.external_attr >> 16
         if S_ISLNK(unix_mode) and member.size <= _MOST_LINK_BYTES:
-            target = b"".join(self._chunks(member)).decode(errors="surrogateescape")
+            target = b"".join(self.chunks(member)).decode(errors="surrogateescape")
             return posixpath.join(posixpath.dirname(name), target)
         return member
 
-    def _stored(self, member: _Member, ahead: int) -> Blob:
+    def _stored(self, member: Member, ahead: int) -> Blob:
         """The member as it is stored. `ahead` bytes of it are read together with its header."""
-        first = self.blob.read(member.header, _USUAL_HEADER_BYTES + ahead)
+        first = self.blob.read(member.offset, _USUAL_HEADER_BYTES + ahead)
         signature, name_bytes, extra_bytes = _HEADER.unpack_from(first.ljust(_HEADER.size))
         if signature != b"PK\3\4":
             raise OSError(_DAMAGED)
         start = _HEADER.size + name_bytes + extra_bytes
-        if start + member.stored_size <= len(first):
-            return Blob(member.stored_size, lambda at, size: first[start + at : start + at + size])
-        return self.blob.part(member.header + start, member.stored_size)
-
-    def _chunks(self, member: _Member) -> Iterator[bytes]:
-        """The member's real bytes. Raises at the end if their size or checksum is wrong."""
-        # A small member comes with its header, which saves a request to a bucket.
-        ahead = member.stored_size if member.stored_size <= _CHUNK_BYTES else 0
-        chunks = self._stored(member, ahead).chunks(_CHUNK_BYTES)
-        if member.is_deflated:
-            chunks = _inflated(chunks)
-        size = checksum = 0
-        for chunk in chunks:
-            size += len(chunk)
-            checksum = zlib.crc32(chunk, checksum)
-            if size > member.size:
-                break
-            yield chunk
-        if (size, checksum) != (member.size, member.checksum):
-            raise OSError(_DAMAGED)
-
-
-def _inflated(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    stream = zlib.decompressobj(-zlib.MAX_WBITS)
-    try:
-        for chunk in chunks:
-            while chunk and not stream.eof:
-                yield stream.decompress(chunk, _CHUNK_BYTES)
-                chunk = stream.unconsumed_tail
-        yield stream.flush()
-    except zlib.error as error:
-        raise OSError(_DAMAGED) from error
+        size = member.header.compress_size
+        if start + size <= len(first):
+            return Blob(size, lambda at, count: first[start + at : start + at + count])
+        return self.blob.part(member.offset + start, size)
