@@ -6,7 +6,6 @@ import json
 import random
 import tarfile
 import textwrap
-import tomllib
 
 import numpy as np
 import pyarrow
@@ -14,8 +13,8 @@ import pyarrow.parquet
 import pytest
 
 import refgame as rg
-from refgame._sources import listed, registry
-from refgame._sources.formats import manifest
+from refgame._runtime.stamps import wait_a_tick
+from refgame._sources import registry
 from support.helpers import write_images
 from support.shards import classes_of, png, write_tar
 
@@ -165,6 +164,7 @@ def test_a_random_table_gives_one_catalog(tmp_path, seed):
     [
         ({"label": [f"a boat at pier {n}" for n in range(8)]}, "sentence"),
         ({"label": [*"abababa", None]}, "the class is missing"),
+        ({"label": [None] * 8}, "blank in every row"),
         ({"species": list("abababab")}, "'species' may be"),
         ({"ant": [1, 0] * 4, "bee": [0, 1] * 4}, "one-hot"),
         ({"label": [0, 1] * 4, "class": list("aabbaabb")}, "several columns could be the class"),
@@ -343,10 +343,21 @@ def test_fixed_games_keep_their_numbers(tmp_path, values):
 
 
 def test_the_example_of_a_format_works(tmp_path, monkeypatch):
-    names = vars(listed) | vars(manifest) | {"tomllib": tomllib}
-    exec(textwrap.dedent(manifest.Format.__doc__.partition("Example:")[2]), names)
+    names = {}
+    exec(textwrap.dedent(registry.Format.__doc__.partition("Example:")[2]), names)
     monkeypatch.setattr(registry, "FORMATS", [names["FORMAT"]])
     monkeypatch.setitem(registry._BY_LAYOUT, "toml", names["FORMAT"])
     path = listing(tmp_path, '[[image]]\npath = "2.png"\nlabel = "cat"', "a.toml")
     assert rg.Catalog.open(path).classes == ["cat"]
     assert rg.Catalog.open(path, class_column=False).columns["label"].tolist() == ["cat"]
+    with pytest.raises(rg.DataError, match="no list of images"):
+        rg.Catalog.open(listing(tmp_path, "[[", "b.toml"))
+
+
+def test_a_shard_of_blank_labels_may_change_its_mode(tmp_path):
+    for split, label in (("train", "a"), ("test", None)):
+        write_rows(tmp_path / f"{split}.parquet", [{"png": PICTURE, "label": label}])
+    test = rg.Catalog.open(tmp_path, cache_dir=None).splits["test"]
+    wait_a_tick()
+    (tmp_path / "test.parquet").chmod(0o400)
+    assert len(test.load(rg.Pixels(8))) == 1

@@ -2,31 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, Self
 
-from .._errors import warn
+from .._errors import some, warn
 
 _EXAMPLES = 5
-
-
-@dataclass
-class Omission:
-    """Things of one kind that are left out for one reason."""
-
-    unit: str
-    why: str
-    advice: str
-    count: int = 0
-    examples: list[str] = field(default_factory=list)
-
-    def __str__(self) -> str:
-        amount = f"{self.count:,} {self.unit}{'s' if self.count > 1 else ''}"
-        names = ", ".join(map(repr, self.examples))
-        if self.count > _EXAMPLES:
-            names += f" and {self.count - _EXAMPLES:,} more"
-        reason = self.why.replace("{}", names, 1) if "{}" in self.why else f"{self.why}: {names}"
-        advice = f". {self.advice}" if self.advice else ""
-        return f"{amount}, as {reason}{advice}"
 
 
 @dataclass
@@ -37,7 +16,9 @@ class Account:
     is kept with a cached scan, so a second run is told what the first was.
     """
 
-    omissions: dict[str, Omission] = field(default_factory=dict)
+    counts: dict[str, int] = field(default_factory=dict)
+    """How many are left out for each reason, such as "file, as they are empty: {}"."""
+    examples: dict[str, list[str]] = field(default_factory=dict)
     doubts: list[str] = field(default_factory=list)
     """What was read in a way that the user may not have meant, each with what settles it."""
     litter: int = 0
@@ -50,14 +31,13 @@ class Account:
 
         If `why` holds `{}`, the names stand there.
         """
-        reason = f"{unit} {why}"
+        reason = f"{unit}, as {why}" if "{}" in why else f"{unit}, as {why}: {{}}"
+        if advice:
+            reason += f". {advice}"
         for name in names:
-            if reason not in self.omissions:
-                self.omissions[reason] = Omission(unit, why, advice)
-            omission = self.omissions[reason]
-            omission.count += 1
-            if omission.count <= _EXAMPLES:
-                omission.examples.append(name)
+            self.counts[reason] = self.counts.get(reason, 0) + 1
+            if self.counts[reason] <= _EXAMPLES:
+                self.examples.setdefault(reason, []).append(name)
 
     def doubt(self, message: str) -> None:
         if message not in self.doubts:
@@ -65,14 +45,16 @@ class Account:
 
     def warn(self, root: str) -> None:
         """One warning for all that is left out, and one for each doubt."""
-        if self.omissions:
-            gap = "\n  " if len(self.omissions) > 1 else " "
-            warn(f"left out of {root}:{gap}" + gap.join(map(str, self.omissions.values())))
+        if self.counts:
+            gap = "\n  " if len(self.counts) > 1 else " "
+            warn(f"left out of {root}:{gap}" + gap.join(map(self._omission, self.counts)))
         for doubt in self.doubts:
             warn(doubt)
 
-    @classmethod
-    def from_dict(cls, saved: dict[str, Any]) -> Self:
-        """The reverse of `dataclasses.asdict`."""
-        omissions = {reason: Omission(**fields) for reason, fields in saved["omissions"].items()}
-        return cls(omissions, saved["doubts"], saved["litter"])
+    def _omission(self, reason: str) -> str:
+        count = self.counts[reason]
+        names = some(self.examples[reason], _EXAMPLES)
+        if count > _EXAMPLES:
+            names += f" and {count - _EXAMPLES:,} more"
+        plural = reason.replace(",", "s,", 1) if count > 1 else reason
+        return f"{count:,} {plural.replace('{}', names, 1)}"

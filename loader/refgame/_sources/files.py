@@ -2,6 +2,7 @@
 
 import os
 from abc import abstractmethod
+from collections.abc import Callable
 from functools import cache, partial
 
 import numpy as np
@@ -24,18 +25,22 @@ from .._table.build import ONLY_CLASS, UNLABELLED
 from .._table.columns import Column, ColumnReaders
 from .._table.narrow import without_photo
 from .._table.table import Table
-from .scan import Scan
+from .scan import Findings, Scan
 from .sheets import Sheet, Sheets
 from .source import ImageSource, Pinned
 
-_CHANGED = "has changed or gone since the catalog was opened: open it again to read its columns"
+SheetReader = Callable[[str, Findings], Sheet]
 
 
 class FileSource(ImageSource):
-    """The images that a scan has found. `path` is what was opened, as several may share a root."""
+    """The images that a scan has found. `path` is what was opened, as several may share a root.
 
-    def __init__(self, scan: Scan, path: str) -> None:
-        self.opened = path
+    `read_sheet` reads one of the scan's `sheets` again, when a user first asks for a column.
+    """
+
+    def __init__(self, scan: Scan, path: str, read_sheet: SheetReader | None = None) -> None:
+        self._read_sheet = read_sheet
+        self.root = scan.root
         self.scan = scan
         self.table = scan.table
         self.layout = scan.layout
@@ -62,10 +67,10 @@ class FileSource(ImageSource):
         return Version(text, stamp.inode, lambda: self._renames.latest(self.path(record)))
 
     def describe(self, record: int) -> str:
-        return self.tree.describe(f"{self.scan.root}/{self.table.keys[record]}")
+        return self.tree.describe(f"{self.root}/{self.table.keys[record]}")
 
     def require_present(self) -> None:
-        self.tree.require_present(self.scan.root)
+        self.tree.require_present(self.root)
 
     def orphans(self, table: Table) -> Flags:
         return super().orphans(table) if self.scan.is_unpaired else without_photo(table)
@@ -74,7 +79,7 @@ class FileSource(ImageSource):
         is_missing = np.isin(table.records, self.scan.missing)
         if is_missing.any():
             raise DataError(
-                f"some listed images are not in {self.scan.root}: "
+                f"some listed images are not in {self.root}: "
                 f"{some(table.select(is_missing).keys)}. Add them, or pass on_error='skip'"
             )
 
@@ -82,7 +87,7 @@ class FileSource(ImageSource):
         orphans = self.orphans(table)
         if orphans.any():
             raise DataError(
-                f"a sketch needs its photo, but {self.scan.root} has none for "
+                f"a sketch needs its photo, but {self.root} has none for "
                 f"{some(table.select(orphans).keys)}: {self.scan.pairing_advice}, "
                 "or pass on_error='skip'"
             )
@@ -91,11 +96,11 @@ class FileSource(ImageSource):
         from .pinned import PinnedFiles  # It is a subclass of this one.
 
         files = PinnedFiles(self, cache, threads)
-        return Pinned(files, self.scan.root, files.digests[records])
+        return Pinned(files, self.root, files.digests[records])
 
     def sheet(self, path: str) -> Sheet:
-        """Reads one of the scan's `sheets` again. A source without any is never asked."""
-        raise NotImplementedError
+        assert self._read_sheet
+        return self._read_sheet(path, self.scan.findings.anew())
 
     def columns(self) -> ColumnReaders:
         return self.linked_columns(self.scan.links, len(self.table))
@@ -106,20 +111,26 @@ class FileSource(ImageSource):
         sheets = cache(lambda: Sheets(list(map(self.sheet, scan.sheets))))
 
         def read(name: str) -> Column:
-            # In a file that has changed, rows may have moved.
-            for path in scan.sheets:
-                self._require_as_scanned(path)
+            self._require_same_sheets()
             with passing_faults(f"read the column {name!r}"):
                 column = sheets().column(name, links, count)
-            for path in scan.sheets:
-                self._require_as_scanned(path)
+            self._require_same_sheets()
             return column
 
         return {name: partial(read, name) for name in scan.columns}
 
-    def _require_as_scanned(self, path: str) -> None:
-        if self.tree.stamp(path)[:2] != self.scan.findings.watched[path][:2]:
-            raise DataError(f"{path} {_CHANGED}")
+    def _require_same_sheets(self) -> None:
+        for path in self.scan.sheets:
+            if not self._is_as_scanned(path, self.tree.stamp(path)):
+                raise DataError(
+                    f"{path} has changed or gone since the catalog was opened: open it again to "
+                    "read its columns"
+                )
+
+    def _is_as_scanned(self, path: str, now: Stamp) -> bool:
+        """In a file that has changed, rows and images may have moved."""
+        before = self.scan.findings.watched[path]
+        return (now.size, now.modified) == (before.size, before.modified)
 
 
 class ImageFiles(FileSource):
@@ -127,10 +138,10 @@ class ImageFiles(FileSource):
         return self.tree.read(self.path(record))
 
     def path(self, record: int) -> str:
-        return f"{self.scan.root}/{self.table.keys[record]}"
+        return f"{self.root}/{self.table.keys[record]}"
 
     def versions(self, records: Ints) -> Versions:
-        root = self.scan.root
+        root = self.root
         keys = list(map(self.table.keys.__getitem__, records.tolist()))
         paths = [f"{root}/{key}" for key in keys]
         sizes, modified, changed, inodes = self.tree.stamps(paths).T
@@ -151,52 +162,48 @@ class Shards(FileSource):
     """Files that each hold many images, at the places that the scan has noted."""
 
     @abstractmethod
-    def rescan(self, shard: str) -> Scan:
-        """Scans one shard again, with the options that the catalog was opened with."""
+    def rescan(self, shard: str, findings: Findings) -> Scan:
+        """Scans one shard by itself."""
 
     def path(self, record: int) -> str:
-        return os.path.join(self.scan.root, self.scan.shards[self.scan.locations[record, 0]])
+        return os.path.join(self.root, self.scan.shards[self.scan.locations[record, 0]])
 
     def stamp(self, record: int) -> Stamp:
         return self.scan.findings.watched[self.path(record)]
 
     def require_unchanged(self, record: int, now: Stamp) -> None:
-        """`now` is the shard's stamp after a read. In a changed shard, images may have moved."""
-        before = self.stamp(record)
+        """`now` is the shard's stamp after a read."""
         if now == MISSING and mode_of(self.path(record), self.table.keys[record]):
             raise ReadFault(f"cannot look at the shard of {self.table.keys[record]} just now")
-        # `chmod` and `ln` change a stamp just as copying another shard over this one can.
-        if now != before and (now[:2] != before[:2] or not self._scans_alike(record, now)):
+        if not self._is_as_scanned(self.path(record), now):
             raise OSError("its shard has changed or gone since the catalog was opened")
 
-    def _require_as_scanned(self, path: str) -> None:
-        super()._require_as_scanned(path)
-        now = self.tree.stamp(path)
-        if now != self.scan.findings.watched[path]:
-            shard = [os.path.join(self.scan.root, name) for name in self.scan.shards].index(path)
-            for record in np.flatnonzero(self.scan.locations[:, 0] == shard)[:1].tolist():
-                if not self._scans_alike(record, now):
-                    raise DataError(f"{path} {_CHANGED}")
+    def _is_as_scanned(self, path: str, now: Stamp) -> bool:
+        if now == self.scan.findings.watched[path]:
+            return True
+        # `chmod` and `ln` change a stamp just as copying another shard over this one can.
+        if not super()._is_as_scanned(path, now) or not self._scans_alike(path, now):
+            return False
+        self.scan.findings.watched[path] = now
+        return True
 
-    def _scans_alike(self, record: int, stamp: Stamp) -> bool:
-        """Whether the record's shard still lists the same images. If so, notes its new stamp."""
-
-        def items(scan: Scan, shard: int) -> list[object]:
-            table = scan.table
-            own = np.flatnonzero(scan.locations[:, 0] == shard).tolist()
-            # By itself, a shard without labels has only one class.
-            classes = [ONLY_CLASS if name == UNLABELLED else name for name in table.classes]
-            names = [(table.keys[i], classes[table.labels[i]]) for i in own]
-            return [names, scan.locations[own, 1:].tolist()]
-
-        shard = int(self.scan.locations[record, 0])
-        path = self.path(record)
+    def _scans_alike(self, path: str, now: Stamp) -> bool:
+        shard = [os.path.join(self.root, name) for name in self.scan.shards].index(path)
+        before = _items_of(self.scan, shard)
+        findings = self.scan.findings.anew()
+        if all(name == ONLY_CLASS for _, name, _ in before):
+            findings.class_column = False  # By itself, a shard of blank labels would be refused.
         try:
-            again = self.rescan(self.scan.shards[shard])
+            again = self.rescan(self.scan.shards[shard], findings)
         except DataError as error:
             raise_if_passing(error, f"scan {self.scan.shards[shard]}")
-            return False
-        if again.findings.watched[path] == stamp and items(again, 0) == items(self.scan, shard):
-            self.scan.findings.watched[path] = stamp
-            return True
-        return False
+            return not before  # A shard without items is refused by itself.
+        return again.findings.watched[path] == now and _items_of(again, 0) == before
+
+
+def _items_of(scan: Scan, shard: int) -> list[tuple[str, str, list[int]]]:
+    """The key, class and location of each. By itself, a shard without labels has only one class."""
+    table = scan.table
+    classes = [ONLY_CLASS if name == UNLABELLED else name for name in table.classes]
+    own = np.flatnonzero(scan.locations[:, 0] == shard).tolist()
+    return [(table.keys[i], classes[table.labels[i]], scan.locations[i, 1:].tolist()) for i in own]

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from .._arrays import Flags
-from .._errors import DataError, OptionError, ResourceError, some, warn
+from .._errors import DataError, OptionError, some, warn
 from .._options import instance_of, one_of, whole
 from .._rows.build import Resources
 from .._rows.disk_cache.folder import CacheFolder
@@ -20,13 +20,11 @@ from .box_fields import check_box_format
 from .checking import unreadable
 from .doubts import respelled_classes
 from .formats.array_files import ArrayFiles, holds_arrays
-from .formats.array_readers import READERS
 from .registry import LAYOUT_NAMES, source_of
 from .roles import Options
 from .scan_cache import cached_scan
 from .source import Source
-from .storage.locate import is_url, locate
-from .storage.walk import extension
+from .storage.locate import locate
 
 _NAMES_IN_A_WARNING = 20
 
@@ -48,45 +46,16 @@ def open_source(
     if image_column is not None:
         instance_of("image_column", image_column, str)
     check_box_format(box_format)
-    if layout == "arrays" or (layout == "auto" and _is_file_of_arrays(root)):
-        return _open_arrays(root, image_column, class_column)
-
-    one_of("layout", layout, LAYOUT_NAMES)
-    try:
-        tree, path = locate(root, storage_options)
-        with passing_faults(f"scan {path}"):
-            scan = cached_scan(cache, tree, path, layout, class_column, image_column, box_format)
-    except (DataError, OptionError) as error:
-        # A folder is first taken for one of images, whose cached scan then saves listing it.
-        folder = os.path.expanduser(root)
-        is_detecting = layout == "auto" and not isinstance(error, ResourceError)
-        if not (is_detecting and os.path.isdir(folder) and holds_arrays(folder)):
-            raise
-    else:
-        scan.findings.account.warn(scan.root)
-        return source_of(scan, path)
-    return _open_arrays(root, image_column, class_column)
-
-
-def _is_file_of_arrays(root: PathLike) -> bool:
-    if is_url(root):
-        return extension(str(root)) in READERS
-    path = os.path.abspath(os.path.expanduser(root))
+    one_of("layout", layout, (*LAYOUT_NAMES, "arrays"))
+    tree, path = locate(root, storage_options)
     with passing_faults(f"scan {path}"):
-        return not os.path.isdir(path) and holds_arrays(path)
-
-
-def _open_arrays(
-    root: PathLike, image_column: str | None, class_column: str | Literal[False] | None
-) -> ArrayFiles:
-    if is_url(root):
-        raise OptionError("files of arrays are read in place, so download them first")
-    path = os.path.abspath(os.path.expanduser(root))
-    with passing_faults(f"scan {path}"):
-        source = ArrayFiles(path, Options(image_column, class_column))
-    for note in source.notes:
-        warn(note)
-    return source
+        if layout == "arrays" or (layout == "auto" and holds_arrays(path)):
+            arrays = ArrayFiles(path, Options(image_column, class_column))
+            arrays.account.warn(path)
+            return arrays
+        scan = cached_scan(cache, tree, path, layout, class_column, image_column, box_format)
+    scan.findings.account.warn(scan.root)
+    return source_of(scan, path)
 
 
 def chosen_table(

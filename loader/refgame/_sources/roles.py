@@ -253,7 +253,7 @@ def _class_field(
 
 def _grouping(field: Field) -> bytes:
     """Equal for fields that sort the rows into the same groups."""
-    return _numbered(list(map(str, field.read())))[1].tobytes()
+    return numbered(list(map(str, field.read())))[1].tobytes()
 
 
 def _plain_field(role: str, fields: dict[str, Field], where: str) -> str | None:
@@ -301,21 +301,26 @@ def table_of(
     item_views = values.views()[item_rows]
     if views is not None:
         item_views = np.maximum(item_views, views)
-    # An instance's name counts within its class and split. Numbers rise with the first item.
+    # An instance's name counts within its class and split.
     group = row_labels * len(split_names) + row_splits
     _, names_in_group = np.unique(group, return_inverse=True)
     instances = (values.instances() * count + names_in_group)[item_rows]
-    _, first_items, instances = np.unique(instances, return_index=True, return_inverse=True)
     return Table(
         keys=tuple(keys),
         classes=tuple(classes),
         split_names=tuple(split_names),
         labels=row_labels[item_rows],
-        instances=np.unique(first_items[instances], return_inverse=True)[1],
+        instances=by_first_item(instances),
         views=item_views.astype(np.uint8),
         splits=row_splits[item_rows],
         records=np.arange(len(keys)),
     )
+
+
+def by_first_item(groups: Ints) -> Ints:
+    """Numbers the groups anew from 0, in the order in which they first appear."""
+    _, first_items, groups = np.unique(groups, return_index=True, return_inverse=True)
+    return np.unique(first_items[groups], return_inverse=True)[1]
 
 
 def with_class(roles: Roles, field: Field) -> Roles:
@@ -354,7 +359,7 @@ class _Values:
 
     def splits(self, default: Sequence[str] | None) -> Labels:
         if "split" not in self.roles.fields:
-            return _sorted(_numbered(default or [""] * self.count), str)
+            return sorted_by(numbered(default or [""] * self.count), str)
         names, numbers = self._names("split")
         if "" in names and default is None:
             raise DataError(f"{self._first(numbers == names.index(''))}: the split is missing")
@@ -363,7 +368,7 @@ class _Values:
         names = [low if folded.count(low) > 1 else n for n, low in zip(names, folded, strict=True)]
         own = [names[number] for number in numbers.tolist()]
         own = [name or other for name, other in zip(own, default or own, strict=True)]
-        return _sorted(_numbered(own), str)
+        return sorted_by(numbered(own), str)
 
     def views(self) -> Ints:
         if "view" not in self.roles.fields:
@@ -386,10 +391,10 @@ class _Values:
 
     def classes(self, splits: Ints) -> Labels:
         field = self.roles.fields.get("class")
-        names, numbers = self._names("class") if field else Labels([""], splits)
-        if not field or names == [""]:
+        if not field:
             refuse_unused_labels(self.roles)
             return Labels([ONLY_CLASS], np.zeros(self.count, np.int64))
+        names, numbers = self._names("class")
         if not self.roles.options.class_column:
             self._refuse_unlike_classes(field, Labels(names, numbers), splits)
 
@@ -406,34 +411,37 @@ class _Values:
                 "Mend either, or give each item its class's name"
             )
         rank = {name: number for number, name in enumerate(own_names.values())}
-        classes, merged = _numbered([meanings.get(name, name) for name in names])
+        classes, merged = numbered([meanings.get(name, name) for name in names])
         labels = Labels(classes, merged[numbers])
-        return _sorted(labels, lambda name: (rank.get(name, len(rank)), *numbers_first(name)))
+        return sorted_by(labels, lambda name: (rank.get(name, len(rank)), *numbers_first(name)))
 
     def _refuse_unlike_classes(self, field: Field, labels: Labels, splits: Ints) -> None:
         """A user who names the column has settled these doubts."""
         names, numbers = labels
-        advice = f"If that is meant, pass class_column={field.name!r}. Else name another column"
+
+        def refusal(where: str, fault: str) -> DataError:
+            return DataError(
+                f"{where}: {fault}. If that is meant, pass class_column={field.name!r}. "
+                f"Else name another column, {_NO_CLASSES}"
+            )
+
+        where = self.roles.where
         sentences = sum(len(name.split()) >= _WORDS_OF_A_SENTENCE for name in names)
         if self.count > 2 and 2 * sentences > self.count:
-            raise DataError(
-                f"{self.roles.where}: {field.name!r} has a different sentence for most rows, such "
-                f"as {names[0]!r:.80}, so each would be a class. {advice}, {_NO_CLASSES}"
-            )
+            fault = f"has a different sentence for most rows, such as {names[0]!r:.80}"
+            raise refusal(where, f"{field.name!r} {fault}, so each would be a class")
         fractions = [name for name in names if re.fullmatch(r"-?\d+\.\d+(e-?\d+)?", name)]
         if 2 * len(fractions) > len(names):
-            raise DataError(
-                f"{self.roles.where}: {field.name!r} holds fractions such as {fractions[0]}, "
-                f"which are unlike classes. {advice}, {_NO_CLASSES}"
-            )
+            fault = f"holds fractions such as {fractions[0]}, which are unlike classes"
+            raise refusal(where, f"{field.name!r} {fault}")
+        if names == [""]:
+            raise refusal(where, f"{field.name!r} is blank in every row")
         # A whole split may lack labels, as test sets do.
         is_blank = np.array([not name for name in names])[numbers]
         is_gap = is_blank & np.isin(splits, splits[~is_blank])
         if is_gap.any():
-            raise DataError(
-                f"{self._first(is_gap)}: the class is missing, though others in its split have "
-                f"one, so it would be {UNLABELLED!r}. {advice}, {_NO_CLASSES}"
-            )
+            fault = "the class is missing, though others in its split have one"
+            raise refusal(self._first(is_gap), f"{fault}, so it would be {UNLABELLED!r}")
 
     def _names(self, role: str) -> Labels:
         """A field's values as names, such as "3" for 3.0."""
@@ -451,8 +459,8 @@ class _Values:
                 f"{self.roles.where}: {field.name!r} has several values for an item, and not one "
                 f"{role}: {advice if role == 'class' else 'rename it'}"
             )
-        distinct, numbers = _numbered(values)
-        names, merged = _numbered(list(map(_name_of, distinct)))
+        distinct, numbers = numbered(values)
+        names, merged = numbered(list(map(_name_of, distinct)))
         return Labels(names, merged[numbers])
 
     def _first(self, is_marked: Any) -> str:
@@ -478,13 +486,13 @@ def _single_values(values: Any) -> list[Any] | None:
     return None
 
 
-def _text_of(value: object) -> str:
+def text_of(value: object) -> str:
     """HDF5 gives its texts as bytes."""
     return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
 
 
 def _name_of(value: object) -> str:
-    name = "" if value is None else _text_of(value)
+    name = "" if value is None else text_of(value)
     if name.lower() in GAPS:
         return ""
     # A data frame writes the whole numbers of a column with gaps as `3.0`.
@@ -499,7 +507,7 @@ def _flags(field: Field) -> Any:
     """Which rows have a 1, if the field has only zeros and ones."""
     values = field.read()
     if all(issubclass(kind, str | int | float | np.number) for kind in set(map(type, values))):
-        distinct, numbers = _numbered(values)
+        distinct, numbers = numbered(values)
         if all(_name_of(value) in ("0", "1") for value in distinct):
             return np.array([_name_of(value) == "1" for value in distinct])[numbers]
     return None
@@ -510,20 +518,20 @@ def _distinct_names(class_names: Mapping[int, str]) -> dict[str, str]:
     names: dict[str, str] = {}
     taken = set()
     for number in sorted(class_names):
-        name = composed(_text_of(class_names[number]))
+        name = composed(text_of(class_names[number]))
         names[str(number)] = f"{name} ({number})" if name in taken else name
         taken.add(name)
     return names
 
 
-def _numbered(values: Sequence[Any]) -> Labels:
+def numbered(values: Sequence[Any]) -> Labels:
     """The distinct values as they first appear, and each value's number among them."""
     number_of = {value: number for number, value in enumerate(dict.fromkeys(values))}
     numbers = np.fromiter(map(number_of.__getitem__, values), np.int64, len(values))
     return Labels(list(number_of), numbers)
 
 
-def _sorted(labels: Labels, order: Callable[[str], Any]) -> Labels:
+def sorted_by(labels: Labels, order: Callable[[str], Any]) -> Labels:
     names = sorted(labels.names, key=order)
     number_of = {name: number for number, name in enumerate(names)}
     return Labels(names, np.array([number_of[name] for name in labels.names])[labels.numbers])

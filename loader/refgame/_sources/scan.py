@@ -1,6 +1,7 @@
 """What a scan of files finds."""
 
 import time
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
@@ -67,18 +68,18 @@ class Scan:
     root: str
     table: Table
     findings: Findings
-    shards: tuple[str, ...] = ()
+    shards: Sequence[str] = ()
     """The files that hold many images, from the root."""
     locations: Ints = field(default_factory=lambda: np.empty((0, 3), np.int64))
     """For each record, its shard and two numbers that find it there."""
-    sheets: tuple[str, ...] = ()
+    sheets: Sequence[str] = ()
     """The paths of the files whose rows give the columns."""
-    columns: tuple[str, ...] = ()
+    columns: Sequence[str] = ()
     links: Ints = field(default_factory=lambda: np.empty((0, 2), np.int64))
     """Pairs of a record and a row of the sheets that describes it."""
     regions: Regions | None = None
     """If there are any, they are the items, and `table` has their scenes."""
-    missing: tuple[int, ...] = ()
+    missing: Sequence[int] = ()
     """The records whose files are listed, but are not there."""
     is_unpaired: bool = False
     """Whether sketches match photos by class alone."""

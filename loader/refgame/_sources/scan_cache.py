@@ -22,9 +22,10 @@ from .scan import Findings, Regions, Scan
 from .storage.tree import Tree
 
 # Raise this whenever a change to the scanners would give another table for the same files.
-_SCAN_REVISION = "3"
+_SCAN_REVISION = "4"
+_KEPT_APART = ("table", "findings", "locations", "links", "regions")
+"""The other fields of a `Scan` are kept as JSON."""
 _OF_REGIONS = "region_"
-_NAMES = ("shards", "sheets", "columns", "missing")
 
 
 def path_of(cache: CacheFolder, about: dict[str, str]) -> Path:
@@ -92,10 +93,7 @@ def cached_scan(
 def _arrays_of(found: Scan) -> dict[str, NDArray[Any]]:
     findings = found.findings
     facts = {
-        "layout": found.layout,
-        "root": found.root,
-        **{name: getattr(found, name) for name in _NAMES},
-        "pairing": (found.is_unpaired, found.pairing_advice),
+        "scan": {name: value for name, value in vars(found).items() if name not in _KEPT_APART},
         "watched": {path: stamp[:3] for path, stamp in findings.watched.items()},
         "has_regions": bool(found.regions),
         "aliases": findings.tree.aliases,
@@ -112,27 +110,22 @@ def _arrays_of(found: Scan) -> dict[str, NDArray[Any]]:
 def _scan_if_current(arrays: dict[str, NDArray[Any]], file: Path, options: Findings) -> Scan | None:
     """The scan that `file` holds, unless what it has watched has changed."""
     facts = json.loads(arrays["facts"].tobytes())
-    options.tree.aliases.update(facts.get("aliases", {}))
+    options.tree.aliases.update(facts["aliases"])
     watched = {path: options.tree.stamp(path) for path in facts["watched"]}
     if [list(stamp[:3]) for stamp in watched.values()] != list(facts["watched"].values()):
         return None
-    if [stamp.inode for stamp in watched.values()] != facts.get("inodes"):
+    if [stamp.inode for stamp in watched.values()] != facts["inodes"]:
         # Another mount may number the same files anew, but a rename may also have swapped them.
         present = (path for path, stamp in watched.items() if stamp.inode)
-        if max(map(Renames(facts["root"]).latest, present)) > stamp_of(file).modified:
+        if max(map(Renames(facts["scan"]["root"]).latest, present)) > stamp_of(file).modified:
             return None
-    is_unpaired, pairing_advice = facts["pairing"]
     return Scan(
-        layout=facts["layout"],
-        root=facts["root"],
         table=table_from_arrays(arrays),
-        findings=replace(options, watched=watched, account=Account.from_dict(facts["account"])),
+        findings=replace(options, watched=watched, account=Account(**facts["account"])),
         locations=arrays["locations"],
         links=arrays["links"],
         regions=_regions_in(arrays) if facts["has_regions"] else None,
-        is_unpaired=is_unpaired,
-        pairing_advice=pairing_advice,
-        **{name: tuple(facts[name]) for name in _NAMES},
+        **facts["scan"],
     )
 
 

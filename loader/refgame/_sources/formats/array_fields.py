@@ -58,7 +58,10 @@ class ArrayFields:
         self.unused = [name for name in arrays if name not in self._used]
 
     def listed(self, names: Iterable[str]) -> str:
-        return some([f"{name} {list(self._arrays[name].shape)}" for name in names], 10) or "nothing"
+        return some(list(map(self.with_shape, names)), 10) or "nothing"
+
+    def with_shape(self, name: str) -> str:
+        return f"{name} {list(self._arrays[name].shape)}"
 
     def _find_items(self, options: Options) -> dict[str, str]:
         wanted = options.image_column

@@ -18,9 +18,11 @@ from ..._runtime.faults import raise_if_passing
 from ..._runtime.stamps import Stamp, Version, file_version, stamp_of
 from ..._table.column_values import as_column
 from ..._table.columns import Column, ColumnReaders
+from ..account import Account
 from ..arrays import ArraySource
 from ..roles import Options, named, table_of
 from ..source import Pinned
+from ..storage.locate import is_url
 from ..storage.tree import LocalTree
 from ..storage.walk import extension
 from .array_fields import JOIN_THEM, ArrayFields, may_be_labels, split_and_stem
@@ -34,7 +36,7 @@ _PAPERWORK_EXTENSIONS = ("md", "txt", "json", "csv", "tsv", "py", "yaml", "")
 def holds_arrays(path: str) -> bool:
     """Whether it is a file of arrays, or a folder with such files and nothing else that is data."""
     if not os.path.isdir(path):
-        return extension(path) in READERS and os.path.isfile(path)
+        return extension(path) in READERS and (is_url(path) or os.path.isfile(path))
     has_arrays = False
     with suppress(PermissionError), os.scandir(path) as entries:
         for entry in entries:
@@ -53,11 +55,12 @@ class ArrayFiles(ArraySource):
     """
 
     def __init__(self, path: str, options: Options) -> None:
+        if is_url(path):
+            raise OptionError("files of arrays are read in place, so download them first")
         self._arguments = (path, options)
         self.location = os.path.realpath(path)
         self.root = path if os.path.isdir(path) else os.path.dirname(path)
-        self.notes: list[str] = []
-        """What to warn of."""
+        self.account: Account = Account()
         self._stamps: dict[str, Stamp] = {}
         self._versions: list[Version | None] = []
         self._arrays: dict[str, Stored] = {}
@@ -184,8 +187,7 @@ class ArrayFiles(ArraySource):
             raise ValueError(f"it has over {_MOST_FILES} files of arrays. {JOIN_THEM}")
         for name in files:
             self._list(os.path.join(self.root, name), _stem(name))
-        if self._files():
-            self.notes.append(f"left out of {self.root}, as no arrays: {some(self._files())}")
+        self.account.leave_out(self._files(), "they are no files of arrays")
 
     def _list_with_labels_beside(self, path: str, options: Options) -> Options:
         """A file of one array has its labels in another. Gives the options by the arrays' names."""
@@ -223,17 +225,14 @@ class ArrayFiles(ArraySource):
 
     def _account(self, path: str, options: Options) -> None:
         fields = self._fields
-        if fields.unused:
-            self.notes.append(
-                f"left out of {path}, as they are no plain arrays with a value for each item of "
-                f"{some(fields.items.values())}: {fields.listed(fields.unused)}. "
-                "image_column chooses other items"
-            )
+        why = f"they are not plain with a value for each item of {some(fields.items.values())}"
+        advice = "image_column chooses other items"
+        self.account.leave_out(map(fields.with_shape, fields.unused), why, advice, "array")
         if "class" in fields.roles.fields or options.class_column is False:
             return
         files = [file for file, stem in self._beside(path).items() if may_be_labels(stem)]
         if files or fields.columns:
-            self.notes.append(
+            self.account.doubt(
                 f"{path} gets one class. If one of {some([*files, *fields.columns])} has its "
                 "labels, pass that array as class_column, or give them to Catalog.from_arrays"
             )

@@ -20,9 +20,8 @@ from ..doubts import doubt_configurations, folder_doubts
 from ..roles import named
 from ..scan import Findings, Scan
 from ..storage.walk import extension
-from . import metadata
+from . import manifest, metadata
 from .interface import Contents, Format
-from .manifest import ListedImages
 
 _FLAGS = re.DOTALL | re.IGNORECASE
 _PAIRED = re.compile(r"(?:(.+)/)?([^/]+)_(img|ske)\.\w+", _FLAGS)
@@ -275,4 +274,4 @@ def _stem(path: str) -> str:
     return name.rpartition(".")[0] if extension(name) else name
 
 
-FORMAT = Format(tuple(LAYOUTS), _claims, _scan, ListedImages)
+FORMAT = Format(tuple(LAYOUTS), _claims, _scan, manifest.FORMAT.source)

@@ -66,23 +66,30 @@ class Format(NamedTuple):
     `find_roles`. `Sheets.scan` then makes the table, or `scan_listed` if the rows name image files.
 
     Example:
+        import tomllib
+        from functools import partial
+
+        from refgame._errors import DataError
+        from refgame._sources import files, listed, roles, sheets
+        from refgame._sources.formats.interface import Format
+
         def read_toml(path, findings):
-            rows = tomllib.loads(findings.tree.read(path).decode())["image"]
-            paths = Field("path", lambda: [row["path"] for row in rows], holds_images=True)
-            labels = Field("label", lambda: [row.get("label") for row in rows])
-            return Sheet(path, len(rows), [paths, labels], range(len(rows)), "entry")
+            try:
+                rows = tomllib.loads("\\n".join(findings.tree.lines(path)))["image"]
+            except (ValueError, KeyError) as error:
+                raise DataError(f"{path} is no list of images: {error}") from None
+            paths = roles.Field("path", lambda: [row["path"] for row in rows], holds_images=True)
+            labels = roles.Field("label", lambda: [row.get("label") for row in rows])
+            return sheets.Sheet(path, len(rows), [paths, labels], range(len(rows)), "entry")
 
         def scan(contents, findings):
-            findings.watch(contents.path)
-            sheets = Sheets([read_toml(contents.path, findings)])
-            roles = find_roles(sheets.fields.values(), findings.options, contents.path)
-            return scan_listed("toml", contents.root, sheets, roles, findings)
+            findings.watch(contents.path)  # The cached scan holds until this file changes.
+            rows = sheets.Sheets([read_toml(contents.path, findings)])
+            found = roles.find_roles(rows.fields.values(), findings.options, contents.path)
+            return listed.scan_listed("toml", contents.root, rows, found, findings)
 
-        class TomlImages(ImageFiles):
-            def sheet(self, path):
-                return read_toml(path, self.scan.findings)
-
-        FORMAT = Format(("toml",), lambda found: found.path.endswith(".toml"), scan, TomlImages)
+        source = partial(files.ImageFiles, read_sheet=read_toml)
+        FORMAT = Format(("toml",), lambda contents: contents.path.endswith(".toml"), scan, source)
     """
 
     layouts: tuple[str, ...]

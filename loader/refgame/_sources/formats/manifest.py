@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+from functools import partial
 
 from ..._errors import DataError, some
 from ..._table.build import ONLY_CLASS
@@ -17,11 +18,6 @@ from .delimited import read_delimited, read_json_lines
 from .interface import Contents, Format
 
 _EXTENSIONS = ("csv", "tsv", "txt", "lst", "list", "jsonl")
-
-
-class ListedImages(ImageFiles):
-    def sheet(self, path: str) -> Sheet:
-        return read_list(path, self.scan.findings.anew())
 
 
 def read_list(path: str, findings: Findings) -> Sheet:
@@ -81,4 +77,4 @@ def _roles_by_place(sheets: Sheets, roles: Roles, findings: Findings) -> Roles:
     return with_class(roles, roles.columns[others[0]])
 
 
-FORMAT = Format(("manifest",), _claims, _scan, ListedImages)
+FORMAT = Format(("manifest",), _claims, _scan, partial(ImageFiles, read_sheet=read_list))

@@ -12,8 +12,8 @@ from ..roles import Options, find_roles, refuse_unused_labels
 from ..scan import Findings, Scan
 from ..sheets import Sheets
 from ..storage.walk import list_files
+from . import manifest
 from .interface import Contents, Format
-from .manifest import ListedImages, read_list
 
 
 def _claims(contents: Contents) -> bool:
@@ -35,7 +35,7 @@ def _scan(contents: Contents, findings: Findings) -> Scan:
 def read_all(contents: Contents, findings: Findings) -> Sheets:
     files = []
     for name in filter(is_metadata, contents.others):
-        sheet = read_list(posixpath.join(contents.root, name), findings)
+        sheet = manifest.read_list(posixpath.join(contents.root, name), findings)
         files.append(sheet._replace(split=split_in(posixpath.dirname(name))))
     if not files:
         raise DataError(f"{contents.root} holds no metadata.csv, .jsonl or .parquet")
@@ -90,4 +90,4 @@ def with_columns(scan: Scan, sheets: Sheets, is_detected: bool) -> Scan:
     return replace(scan, sheets=sheets.paths, columns=columns, links=np.array(links))
 
 
-FORMAT = Format(("metadata",), _claims, _scan, ListedImages)
+FORMAT = Format(("metadata",), _claims, _scan, manifest.FORMAT.source)

@@ -9,14 +9,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
+from itertools import accumulate
 from typing import IO, Any
 
 import numpy as np
 from PIL import Image
 
-from ..._errors import BackendError, DataError, some
-from ..._runtime.files import nameless_file
+from ..._errors import BackendError, DataError, ReadFault, some
 from ..._runtime.locks import Lock
+from ..._runtime.per_process import PerProcess
 from ..._table.columns import Column
 from ..conventions import NoImages, is_metadata, splits_of
 from ..doubts import doubt_shard_names
@@ -28,6 +29,8 @@ from ..roles import Field, Options, find_roles, image_views, named
 from ..scan import Findings, Scan
 from ..sheets import Items, Sheet, Sheets
 from ..storage.archive import archive_stem, is_tar
+from ..storage.blob import Blob
+from ..storage.scratch import Scratch
 from ..storage.tree import Tree
 from ..storage.walk import extension, is_image
 from .interface import Contents, Format
@@ -42,33 +45,29 @@ class ParquetShards(Shards):
     keys_are_positions = True
 
     def __init__(self, scan: Scan, path: str) -> None:
-        super().__init__(scan, path)
-        self._spools: dict[int, _Spool] = {}
+        super().__init__(scan, path, read_sheet)
+        self._scratch = PerProcess(Scratch)
+        self._groups: PerProcess[dict[object, _Group]] = PerProcess(partial(defaultdict, _Group))
         _pyarrow()  # A cached scan has not needed it, and the first batch is too late to ask.
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return type(self), (self.scan, self.location), vars(self) | {"_spools": {}}
-
-    def rescan(self, shard: str) -> Scan:
-        return _scan_files(self.scan.root, [shard], self.scan.findings.anew())
-
-    def sheet(self, path: str) -> Sheet:
-        return read_sheet(path, self.scan.findings)
+    def rescan(self, shard: str, findings: Findings) -> Scan:
+        return _scan_files(self.scan.root, [shard], findings)
 
     def read(self, record: int) -> bytes:
-        shard, group, row = self.scan.locations[record].tolist()
+        shard, number, row = self.scan.locations[record].tolist()
         row_and_column = self.table.keys[record].removeprefix(f"{self.scan.shards[shard]}/")
         column = row_and_column.partition("/")[2]
-        # By process, since a forked child must not write where its parent does.
-        spool = self._spools.get(os.getpid()) or self._spools.setdefault(os.getpid(), _Spool())
-        key = (self.stamp(record), shard, group, column)
-        with spool.locks[key]:
-            data = spool.read(key, row)
-            if data is None:
-                images = self._read_group(record, group, column)
-                spool.write(key, images)
-                data = images[row]
-        return data
+        group: _Group = self._groups.get()[shard, number, column]
+        with group.lock:
+            if group.kept:
+                start, end = group.offsets[row : row + 2]
+                return group.kept.read(start, end - start)
+            images = self._read_group(record, number, column)
+            group.offsets = [0, *accumulate(map(len, images))]
+            scratch = self._scratch.get()
+            with suppress(ReadFault):  # Without room, the group is just read again the next time.
+                group.kept = scratch.keep(images, self.path(record))
+            return images[row]
 
     def _read_group(self, record: int, group: int, column: str) -> list[bytes]:
         pyarrow = _pyarrow()
@@ -87,39 +86,13 @@ class ParquetShards(Shards):
         ]
 
 
-class LinkedImages(ImageFiles):
-    """Image files whose paths stand in Parquet files, in place of their bytes."""
-
-    def sheet(self, path: str) -> Sheet:
-        return read_sheet(path, self.scan.findings)
-
-
-class _Spool:
-    """A temporary file with the images of the row groups that have been read."""
+class _Group:
+    """The images of one column in one row group."""
 
     def __init__(self) -> None:
-        self.locks: dict[object, Lock] = defaultdict(Lock)
-        self._file, self._room = nameless_file(self, "extract Parquet images")
-        self._offsets: dict[object, list[int]] = {}
-        self._lock = Lock()
-
-    def read(self, group: object, row: int) -> bytes | None:
-        offsets = self._offsets.get(group)
-        # A signal handler must not move the file's position under the code that it interrupts.
-        if not offsets or self._lock.is_mine():
-            return None
-        with self._lock:
-            self._file.seek(offsets[row])
-            return self._file.read(offsets[row + 1] - offsets[row])
-
-    def write(self, group: object, images: list[bytes]) -> None:
-        """Without room, the group is just read again the next time."""
-        if self._lock.is_mine():
-            return
-        with self._lock, suppress(OSError):
-            offsets = np.cumsum([self._file.seek(0, os.SEEK_END), *map(len, images)]).tolist()
-            if offsets[-1] < self._room and all(self._file.write(i) == len(i) for i in images):
-                self._offsets[group] = offsets
+        self.lock = Lock()
+        self.offsets: list[int] = []
+        self.kept: Blob | None = None
 
 
 def _pyarrow() -> Any:
@@ -191,7 +164,7 @@ def _scan(contents: Contents, findings: Findings) -> Scan:
 
 
 def _source(scan: Scan, path: str) -> FileSource:
-    return ParquetShards(scan, path) if scan.shards else LinkedImages(scan, path)
+    return ParquetShards(scan, path) if scan.shards else ImageFiles(scan, path, read_sheet)
 
 
 def _scan_files(root: str, shards: Sequence[str], findings: Findings) -> Scan:

@@ -50,8 +50,8 @@ _BYTES_KEPT_FOR_A_SAMPLE = 64
 class TarShards(Shards):
     """A record's location is its shard, and its member's offset and size."""
 
-    def rescan(self, shard: str) -> Scan:
-        return _scan_shards(self.scan.root, [shard], self.scan.findings.anew())
+    def rescan(self, shard: str, findings: Findings) -> Scan:
+        return _scan_shards(self.scan.root, [shard], findings)
 
     def read(self, record: int) -> bytes:
         _, offset, size = self.scan.locations[record].tolist()
@@ -69,9 +69,6 @@ class TarShards(Shards):
             # Disk caches from refgame 0.1 may hold wrong pixels under the plain version.
             return version._replace(text=f"{version.text}\0by name")
         return version
-
-    def sheet(self, path: str) -> Sheet:
-        return _Shard(path, self.scan.findings.anew()).sheet()
 
 
 class _Shard:
@@ -167,6 +164,10 @@ class _Shard:
                 fields.append(Field(name, again, is_costly=True))
         names = {row: member.name for member, row, _ in self.images}
         return Sheet(self.path, self.size, fields, list(names.values()), "member")
+
+
+def _read_sheet(path: str, findings: Findings) -> Sheet:
+    return _Shard(path, findings).sheet()
 
 
 def _read_again(path: str, findings: Findings, name: str) -> list[Any]:
@@ -324,4 +325,4 @@ def _is_text(field: str, class_column: str) -> bool:
     return has_role or ending in (*_TEXTS, *_NUMBERS, "json") or field == class_column.lower()
 
 
-FORMAT = Format(("webdataset",), _claims, _scan, TarShards)
+FORMAT = Format(("webdataset",), _claims, _scan, partial(TarShards, read_sheet=_read_sheet))

@@ -1,4 +1,4 @@
-"""Where archives are extracted to, and how much they may expand."""
+"""Where archives and row groups are extracted to, and how much archives may expand."""
 
 import os
 from collections.abc import Iterable
@@ -44,6 +44,8 @@ class Scratch:
         return self._limit - self._used
 
     def keep(self, chunks: Iterable[bytes], path: str) -> Blob:
+        if self._lock.is_mine():  # A signal handler would write into the midst of other chunks.
+            raise ReadFault(f"cannot extract {path} while another file is being extracted")
         with self._lock:
             start = self._used
             for chunk in chunks:
