@@ -20,8 +20,8 @@ from refgame._runtime.stamps import wait_a_tick
 from refgame._sources.checking import unreadable
 from refgame._sources.files import ImageFiles
 from refgame._sources.pinned import PinnedFiles
+from refgame._sources.scan import Findings
 from refgame._sources.scan_cache import cached_scan
-from refgame._sources.storage.locate import locate
 from refgame._table.serialize import table_to_arrays
 
 _FOLDER = tempfile.TemporaryDirectory(prefix="refgame-")
@@ -36,7 +36,7 @@ SEEDS += [b"\x0d\0\0" + b"[" * 3000]
 def _outcome(kind: str, folder: CacheFolder | None) -> object:
     """All that is made from one kind of file. A whole loader would make each input far slower."""
     if kind == "scan":
-        table = cached_scan(folder, *locate(_DATA, None), "auto", None).table
+        table = cached_scan(folder, str(_DATA), "auto", Findings()).table
         return {name: column.tolist() for name, column in table_to_arrays(table).items()}
     records = _source().table.records
     if kind == "checked":
@@ -60,7 +60,7 @@ def _source() -> ImageFiles:
         Image.frombytes("RGB", (4, 4), random.Random(number).randbytes(48)).save(_DATA / key)
     (_DATA / "b/bad.png").write_bytes(b"no image")
     wait_a_tick()
-    return ImageFiles(cached_scan(None, *locate(_DATA, None), "auto", None), str(_DATA))
+    return ImageFiles(cached_scan(None, str(_DATA), "auto", Findings()), str(_DATA))
 
 
 @cache

@@ -1,6 +1,5 @@
 """Finds the image files that a list names, and holds the list against them."""
 
-import os
 import posixpath
 import re
 from collections import defaultdict
@@ -66,7 +65,7 @@ def _scan_images(
     roles: Roles,
 ) -> Scan:
     findings = finder.findings
-    root = findings.tree.common_folder([folder, *finder.folders.values()]).replace(os.sep, "/")
+    root = findings.tree.common_folder([folder, *finder.folders.values()])
     start = len(posixpath.join(root, ""))
     photos = [mention.file for mention in mentions if mention.view == PHOTO]
     first_rows = _first_rows(photos, sheets, roles)
@@ -165,7 +164,7 @@ class Finder:
             raise ValueError(f"{written!r} is a URL: download the images, and list their paths")
         above, slash, name = written.replace("\\", "/").rpartition("/")
         if (start, above + slash) not in self.folders:
-            folder = self._tree.resolve(start, above + slash or ".").replace(os.sep, "/")
+            folder = self._tree.resolve(start, above + slash or ".")
             self.folders[start, above + slash] = self._as_on_disk(folder)
         folder = self.folders[start, above + slash]
         if name in self._listed(folder) and name.isascii() and is_image(name):

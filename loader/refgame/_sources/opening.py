@@ -21,7 +21,7 @@ from .checking import unreadable
 from .doubts import respelled_classes
 from .formats.array_files import ArrayFiles, holds_arrays
 from .registry import LAYOUT_NAMES, source_of
-from .roles import Options
+from .scan import Findings
 from .scan_cache import cached_scan
 from .source import Source
 from .storage.locate import locate
@@ -48,12 +48,13 @@ def open_source(
     check_box_format(box_format)
     one_of("layout", layout, (*LAYOUT_NAMES, "arrays"))
     tree, path = locate(root, storage_options)
+    findings = Findings(tree, image_column, class_column, box_format)
     with passing_faults(f"scan {path}"):
         if layout == "arrays" or (layout == "auto" and holds_arrays(path)):
-            arrays = ArrayFiles(path, Options(image_column, class_column))
+            arrays = ArrayFiles(path, findings.options)
             arrays.account.warn(path)
             return arrays
-        scan = cached_scan(cache, tree, path, layout, class_column, image_column, box_format)
+        scan = cached_scan(cache, path, layout, findings)
     scan.findings.account.warn(scan.root)
     return source_of(scan, path)
 

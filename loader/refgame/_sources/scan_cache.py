@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,6 @@ from .._table.serialize import table_from_arrays, table_to_arrays
 from .account import Account
 from .registry import scan
 from .scan import Findings, Regions, Scan
-from .storage.tree import Tree
 
 # Raise this whenever a change to the scanners would give another table for the same files.
 _SCAN_REVISION = "4"
@@ -54,16 +53,7 @@ def save(cache: CacheFolder, about: dict[str, str], arrays: Mapping[str, Any]) -
             np.savez(file, **arrays)
 
 
-def cached_scan(
-    cache: CacheFolder | None,
-    tree: Tree,
-    path: str,
-    layout: str,
-    class_column: str | Literal[False] | None,
-    image_column: str | None = None,
-    box_format: str | Literal[False] | None = None,
-) -> Scan:
-    findings = Findings(tree, image_column, class_column, box_format)
+def cached_scan(cache: CacheFolder | None, path: str, layout: str, findings: Findings) -> Scan:
     if cache is None:
         return scan(path, layout, findings)
     about = {
@@ -71,9 +61,7 @@ def cached_scan(
         "data": path,
         "layout": layout,
         "revision": _SCAN_REVISION,
-        "class_column": repr(class_column),
-        "image_column": image_column or "",
-        "box_format": repr(box_format),
+        "options": repr((findings.image_column, findings.class_column, findings.box_format)),
     }
     arrays = load(cache, about)
     if arrays:
@@ -82,7 +70,7 @@ def cached_scan(
             saved = _scan_if_current(arrays, path_of(cache, about), findings)
             if saved:
                 return saved
-    tree.aliases.clear()
+    findings.tree.aliases.clear()
     found = scan(path, layout, findings)
     # A file that changed just before the scan could change again and keep its stamp.
     if all(stamp.is_settled(findings.began) for stamp in found.findings.watched.values()):

@@ -65,7 +65,11 @@ class Sheets:
                         f"{sheet.path} has several columns called {field.name!r}: rename them"
                     )
                 part[number] = field
-        self.fields = {name: self._joined(name, parts[name]) for name in parts}
+        sizes = [sheet.size for sheet in sheets]
+        self.fields = {
+            name: joined(name, list(map(part.get, range(len(sheets)))), sizes)
+            for name, part in parts.items()
+        }
 
     def place(self, row: int) -> str:
         number = bisect_right(self._starts[:-1], row) - 1
@@ -133,31 +137,35 @@ class Sheets:
                 texts[record] += value if isinstance(value, tuple) else (str(value),)
         return text_column(texts)
 
-    def _joined(self, name: str, parts: dict[int, Field]) -> Field:
-        lists = [field.class_names for field in parts.values() if field.class_names]
-        # Files that number their classes differently are joined by name.
-        number_of: dict[str, int] = {}
-        if any(names != lists[0] for names in lists):
-            for class_name in (text for names in lists for text in names.values()):
-                number_of.setdefault(class_name, len(number_of))
-            lists = [dict(enumerate(number_of))]
 
-        def piece(number: int) -> Any:
-            if number not in parts:
-                return [None] * self.sheets[number].size
-            field = parts[number]
-            if not (number_of and field.class_names):
-                return field.read()
-            new_numbers = {old: number_of[text] for old, text in field.class_names.items()}
-            return [new_numbers.get(value, value) for value in _plain(field.read())]
+def joined(name: str, parts: Sequence[Field | None], sizes: Sequence[int]) -> Field:
+    """The parts' values one after the other, with `size` gaps for a part that is None.
 
-        return Field(
-            name,
-            lambda: _concatenated([piece(number) for number in range(len(self.sheets))]),
-            holds_images=any(field.holds_images for field in parts.values()),
-            class_names=lists[0] if lists else None,
-            is_costly=any(field.is_costly for field in parts.values()),
-        )
+    Parts that number their classes differently are joined by name.
+    """
+    fields = list(filter(None, parts))
+    lists = [field.class_names for field in fields if field.class_names]
+    number_of: dict[str, int] = {}
+    if any(names != lists[0] for names in lists):
+        for class_name in (text for names in lists for text in names.values()):
+            number_of.setdefault(class_name, len(number_of))
+        lists = [dict(enumerate(number_of))]
+
+    def piece(field: Field | None, size: int) -> Any:
+        if not field:
+            return [None] * size
+        if not (number_of and field.class_names):
+            return field.read()
+        new_numbers = {old: number_of[text] for old, text in field.class_names.items()}
+        return [new_numbers.get(value, value) for value in _plain(field.read())]
+
+    return Field(
+        name,
+        lambda: _concatenated(list(map(piece, parts, sizes))),
+        holds_images=any(field.holds_images for field in fields),
+        class_names=lists[0] if lists else None,
+        is_costly=any(field.is_costly for field in fields),
+    )
 
 
 def _concatenated(pieces: list[Any]) -> Any:

@@ -197,14 +197,7 @@ class ImageSource(Source):
             raise self.unreadable(record, error.strerror or error) from error
 
     def digests_of(self, records: Ints) -> list[int]:
-        digests = []
-        for record in records.tolist():
-            try:
-                with passing_faults(f"read {self.describe(record)}"):
-                    digests.append(xxhash.xxh3_64_intdigest(self.read(record)))
-            except OSError as error:
-                raise DataError(f"cannot read {self.describe(record)}: {error}") from error
-        return digests
+        return [xxhash.xxh3_64_intdigest(self.original(record)) for record in records.tolist()]
 
     def producer(self, wanted: RowFormat, decoding: Decoding) -> Producer:
         decoder = make_decoder(decoding.decoder, wanted, decoding.device, decoding.threads)

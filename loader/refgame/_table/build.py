@@ -2,8 +2,8 @@
 
 import re
 from array import array
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,10 +29,8 @@ class Place(NamedTuple):
     split: str = ""
 
 
-def build_table(
-    placed: Iterable[tuple[str, Place]], class_order: Callable[[str], Any] | None = None
-) -> Table:
-    """Items keep their order. Classes are sorted by name, or by the key `class_order`."""
+def build_table(placed: Iterable[tuple[str, Place]]) -> Table:
+    """Items keep their order. Classes are sorted by name."""
     keys: list[str] = []
     # For millions of items, arrays take a fraction of the memory of lists.
     labels = array("q")
@@ -53,7 +51,7 @@ def build_table(
         instances.append(first_item)
         splits.append(split)
         views.append(view)
-    classes = sorted(label_of, key=class_order)
+    classes = sorted(label_of)
     split_names = sorted(split_of)
     return Table(
         keys=tuple(keys),

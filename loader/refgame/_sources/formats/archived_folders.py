@@ -14,7 +14,7 @@ from ..._runtime.faults import passing_faults
 from ..._table.build import SPLIT_NAME
 from ..leftovers import account_for, is_paperwork
 from ..scan import Findings, path_order
-from ..storage.archive import archive_stem, archive_suffix, is_tar
+from ..storage.archive import Archive, archive_stem, archive_suffix, is_tar
 from ..storage.archive_tree import ArchiveTree
 from ..storage.tars import members_of
 from ..storage.walk import extension, is_image, is_litter, list_files
@@ -102,10 +102,7 @@ def _are_folders(paths: list[str], layout: str, findings: Findings) -> bool:
     is_numbered = sum(bool(_SHARD_NAME.search(_stem(path))) for path in tars) * 2 > len(tars)
     if (is_numbered and len(tars) > 1) or any(_has_samples(tar, findings) for tar in tars[:3]):
         return False
-    tree = _archives(findings)
-    for path in tars:
-        findings.watch(path)
-    listed = ([n for n in tree.archive(path).members if not _is_litter(n)] for path in tars)
+    listed = ([n for n in _opened(path, findings).members if not _is_litter(n)] for path in tars)
     if len(tars) > 1 and not any(SPLIT_NAME.search(_stem(path)) for path in tars):
         return any(any(map(_is_data, names)) for names in listed)  # One for each class.
     return any(map(_has_structure, listed))
@@ -144,9 +141,7 @@ def _has_structure(names: list[str]) -> bool:
 
 def _inside(path: str, findings: Findings) -> str:
     """The folder in an archive that holds the data, past any that only wrap it."""
-    findings.watch(path)
-    archive = _archives(findings).archive(path)
-    findings.account.doubts += archive.notes
+    archive = _opened(path, findings)
     folder = ""
     while inner := _only_folder(archive.folders[folder]):
         deeper = posixpath.join(folder, inner)
@@ -161,10 +156,7 @@ def _mount(root: str, name: str, findings: Findings) -> list[str]:
     """Lets `cat.tar` be the folder `cat`, whether or not its files are in a `cat` of their own."""
     tree = _archives(findings)
     path = tree.describe(os.path.join(root, name))
-    findings.watch(path)
-    archive = tree.archive(path)
-    findings.account.doubts += archive.notes
-    inner = _only_folder(archive.folders[""])
+    inner = _only_folder(_opened(path, findings).folders[""])
     is_wrapper = inner and (
         inner.lower() == _stem(name).lower() or not SPLIT_NAME.fullmatch(_stem(name))
     )
@@ -181,6 +173,14 @@ def _only_folder(entries: Mapping[str, str]) -> str | None:
         if not is_litter(name) and (kind == "folder" or not is_paperwork(name))
     ]
     return names[0] if len(names) == 1 and entries[names[0]] == "folder" else None
+
+
+def _opened(path: str, findings: Findings) -> Archive:
+    findings.watch(path)
+    archive = _archives(findings).archive(path)
+    for note in archive.notes:
+        findings.account.doubt(note)
+    return archive
 
 
 def _archives(findings: Findings) -> ArchiveTree:

@@ -5,12 +5,11 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from ..._errors import DataError, some
 from ..._table.build import SPLIT_NAME
 from ..._table.column_values import as_numpy
 from ..roles import Field, Options, Roles, find_roles, is_like_a_class, named, with_class
+from ..sheets import joined
 from .array_readers import Stored
 
 JOIN_THEM = (
@@ -135,18 +134,14 @@ class ArrayFields:
         return all(self._arrays[name].shape[:1] == counts.get(split) for split, name in own)
 
     def _field(self, stem: str) -> Field:
-        is_single = self._arrays[min(self._own(stem).values())].is_single
-        return Field(stem, partial(self._values, stem), is_costly=not is_single)
-
-    def _values(self, stem: str) -> Any:
-        own = self._own(stem)
-        if self._is_whole(stem):
-            return np.concatenate([self._read(own[split]) for split in self.items])
-        values: list[Any] = []
-        for split, items in self.items.items():
-            gaps = [None] * self._arrays[items].shape[0]
-            values += self._read(own[split]).tolist() if split in own else gaps
-        return values
+        own = {
+            split: Field(
+                name, partial(self._read, name), is_costly=not self._arrays[name].is_single
+            )
+            for split, name in self._own(stem).items()
+        }
+        sizes = [self._arrays[name].shape[0] for name in self.items.values()]
+        return joined(stem, list(map(own.get, self.items)), sizes)
 
     def _read(self, name: str) -> Any:
         return as_numpy(self._arrays[name].open())

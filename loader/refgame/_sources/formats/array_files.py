@@ -20,11 +20,12 @@ from ..._table.column_values import as_column
 from ..._table.columns import Column, ColumnReaders
 from ..account import Account
 from ..arrays import ArraySource
+from ..leftovers import account_for
 from ..roles import Options, named, table_of
 from ..source import Pinned
 from ..storage.locate import is_url
 from ..storage.tree import LocalTree
-from ..storage.walk import extension
+from ..storage.walk import extension, is_litter
 from .array_fields import JOIN_THEM, ArrayFields, may_be_labels, split_and_stem
 from .array_readers import READERS, Stored
 
@@ -40,7 +41,7 @@ def holds_arrays(path: str) -> bool:
     has_arrays = False
     with suppress(PermissionError), os.scandir(path) as entries:
         for entry in entries:
-            if entry.name.startswith("."):
+            if is_litter(entry.name):
                 continue
             if entry.is_dir() or extension(entry.name) not in (*READERS, *_PAPERWORK_EXTENSIONS):
                 return False
@@ -174,11 +175,8 @@ class ArrayFiles(ArraySource):
     def _files(self) -> list[str]:
         """Those in the root that are not yet read."""
         with suppress(PermissionError):
-            names = sorted(os.listdir(self.root))
-            unread = (name for name in names if os.path.join(self.root, name) not in self._stamps)
-            return [
-                name for name in unread if not name.lower().startswith((".", "readme", "licen"))
-            ]
+            names = [name for name in sorted(os.listdir(self.root)) if not is_litter(name)]
+            return [name for name in names if os.path.join(self.root, name) not in self._stamps]
         return []
 
     def _list_folder(self) -> None:
@@ -187,7 +185,7 @@ class ArrayFiles(ArraySource):
             raise ValueError(f"it has over {_MOST_FILES} files of arrays. {JOIN_THEM}")
         for name in files:
             self._list(os.path.join(self.root, name), _stem(name))
-        self.account.leave_out(self._files(), "they are no files of arrays")
+        account_for(self._files(), self.account)
 
     def _list_with_labels_beside(self, path: str, options: Options) -> Options:
         """A file of one array has its labels in another. Gives the options by the arrays' names."""

@@ -25,6 +25,7 @@ from ..._table.column_values import as_column
 from ..._table.columns import Column, ColumnReaders
 from ..._table.table import Table
 from ..roles import Field, table_of
+from ..sheets import joined
 from ..source import ImageSource
 from .dataset_libraries import FolderPart, part_of
 from .dataset_parts import Part, Wanted
@@ -129,7 +130,7 @@ class DatasetSource(ImageSource):
             self.keys_are_positions = True
         keys = [f"{split}/{key}" if split else key for split, key in zip(splits, keys, strict=True)]
 
-        def joined(field: Field) -> Field:
+        def of_all(field: Field) -> Field:
             return field._replace(read=partial(self._values, field.name), is_costly=True)
 
         # Only what all parts have can be a column or have a role. Labels may lack, though.
@@ -138,15 +139,14 @@ class DatasetSource(ImageSource):
         ]
         shared = set.intersection(*owned)
         roles = next((p for p in self._parts if p.label is not None), self._parts[0]).roles
-        columns = {name: joined(field) for name, field in roles.columns.items() if name in shared}
-        fields = {role: joined(one) for role, one in roles.fields.items() if one.name in shared}
+        columns = {name: of_all(field) for name, field in roles.columns.items() if name in shared}
+        fields = {role: of_all(one) for role, one in roles.fields.items() if one.name in shared}
         if any(splits) and "split" in fields:  # The user's own mapping wins.
             column = fields.pop("split")
             columns[column.name] = column
         if "class" in roles.fields:
-            labels, names = _joined_labels(self._parts)
-            read = partial(self._in_order, labels)
-            fields["class"] = Field(roles.fields["class"].name, read, class_names=names)
+            labels = _joined_labels(roles.fields["class"].name, self._parts)
+            fields["class"] = labels._replace(read=partial(self._in_order, labels.read()))
         self._columns = list(columns)
         roles = replace(roles, fields=fields, columns=columns)
         own_splits = self._in_order(splits) if any(splits) else None
@@ -204,20 +204,19 @@ def _leaves(dataset: Any, indices: Ints, places: Ints) -> Iterator[tuple[Any, In
         yield dataset, indices, places
 
 
-def _joined_labels(parts: Sequence[Part]) -> tuple[list[Any], Mapping[int, str]]:
-    """The labels of all parts, and the class names of those that are numbers."""
-    labels = [label for part in parts for label in part.labels]
+def _joined_labels(name: str, parts: Sequence[Part]) -> Field:
     numbered = [p for p in parts if any(isinstance(n, int) and n != -1 for n in p.labels)]
-    if all(part.class_names == numbered[0].class_names for part in numbered):
-        return labels, numbered[0].class_names if numbered else {}
-    if not all(set(part.labels) <= {None, -1, *part.class_names} for part in numbered):
-        warn("classes go by their numbers, as only some of the data sets name them")
-        return labels, {}
-    warn("the data sets list different classes, so classes are joined by name, not by number")
-    names = dict.fromkeys(name for part in numbered for name in part.class_names.values())
-    labels = [part.class_names.get(label, label) for part in parts for label in part.labels]
-    number_of = {name: number for number, name in enumerate(names)}
-    return [number_of.get(label, label) for label in labels], dict(enumerate(names))
+    if any(part.class_names != numbered[0].class_names for part in numbered):
+        if all(set(part.labels) <= {None, -1, *part.class_names} for part in numbered):
+            warn("the data sets list different classes, so they are joined by name, not by number")
+        else:
+            warn("classes go by their numbers, as only some of the data sets name them")
+            numbered = []
+    fields = [
+        Field(name, part.labels.copy, class_names=part.class_names if part in numbered else None)
+        for part in parts
+    ]
+    return joined(name, fields, list(map(len, parts)))
 
 
 def _steady_digest(part: Part) -> tuple[str, bool]:

@@ -54,10 +54,10 @@ class ParquetShards(Shards):
         return _scan_files(self.scan.root, [shard], findings)
 
     def read(self, record: int) -> bytes:
-        shard, number, row = self.scan.locations[record].tolist()
+        shard, number, row = map(int, self.scan.locations[record])
         row_and_column = self.table.keys[record].removeprefix(f"{self.scan.shards[shard]}/")
         column = row_and_column.partition("/")[2]
-        group: _Group = self._groups.get()[shard, number, column]
+        group = self._groups.get()[shard, number, column]
         with group.lock:
             if group.kept:
                 start, end = group.offsets[row : row + 2]

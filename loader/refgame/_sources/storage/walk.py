@@ -12,7 +12,6 @@ IMAGE_EXTENSIONS = frozenset(
     {"jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "tif", "tiff", "gif"}
     | {"mpo", "avif", "heic", "heif", "pbm", "pgm", "ppm", "pnm"}
 )
-UNSUPPORTED_IMAGE_EXTENSIONS = frozenset({"dcm", "exr", "jp2", "jxl", "pcx", "psd", "tga"})
 _LITTER = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found"})
 _SKETCHY_VARIANT = re.compile(r"tx_\d{12}")
 
