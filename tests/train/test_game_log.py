@@ -111,6 +111,21 @@ def test_an_empty_place_is_never_picked_and_never_right(catalog, tmp_path):
     assert not (np.array(log.sheet([0], size=32))[:42, -46:] != 241).any()
 
 
+@pytest.mark.parametrize("wrap", [samplers.SenderSeesAll, lambda game: samplers.Repeat(game, 2)])
+def test_records_of_uneven_groups_are_logged_as_their_batches_are(catalog, tmp_path, wrap):
+    catalog = catalog.with_columns(scene=np.digitize(catalog.instances, [2, 5, 9, 11]))
+    game = wrap(rg.Game(4, distractors="any", within="scene", at_least=2))
+    batch = loader_of(catalog, game, 30).batch(0)
+    assert not batch.info["shown"].all()
+    log = train.GameLog(catalog)
+    log.add(rg.GameDataset(catalog, game, images=None)[:30], [1] * 30)
+    assert log.columns["right"].tolist() == (batch.target == 1).tolist()
+    log.write(tmp_path / "log.csv")
+    again = loader_of(catalog, rg.FixedGames.read(tmp_path / "log.csv", catalog), 30).batch(0)
+    assert all(torch.equal(again.info[name], batch.info[name]) for name in batch.info)
+    assert log.sheet(most=30, size=16).height > 15 * 16
+
+
 def test_games_of_any_size_and_messages_of_any_length_share_a_log(catalog):
     log = train.GameLog(catalog)
     for places in (2, 4):

@@ -94,25 +94,41 @@ class Played(NamedTuple):
 
 def joined(parts: Sequence[Played]) -> Played:
     """One after the other, with the values that all of them have."""
-    if len({part.sender.shape[1:] for part in parts}) > 1:
-        raise OptionError("these games' senders see different numbers of images: use two logs")
+    if len({part.sender.ndim for part in parts}) > 1:
+        raise OptionError("some senders see one image, and others a list of them: use two logs")
     places = max(part.places for part in parts)
     parts = [part.widened(places) for part in parts]
     names = [name for name in parts[0].values if all(name in part.values for part in parts)]
     pools = {part.pool for part in parts}
     return Played(
-        sender=np.concatenate([part.sender for part in parts]),
+        sender=_padded([part.sender for part in parts], UNSHOWN),
         candidates=np.concatenate([part.candidates for part in parts]),
         target=np.concatenate([part.target for part in parts]),
         correct=np.concatenate([part.correct for part in parts]),
         pick=np.concatenate([part.pick for part in parts]),
-        values={name: _one_column([part.values[name] for part in parts]) for name in names},
+        values={name: _one_column(name, [part.values[name] for part in parts]) for name in names},
         pool=pools.pop() if len(pools) == 1 else 0,
     )
 
 
-def _one_column(parts: list[Column]) -> Column:
+def _one_column(name: str, parts: list[Column]) -> Column:
     """Values of several shapes, such as messages of any length, become texts."""
     if len({(part.shape[1:], part.dtype == object) for part in parts}) == 1:
         return np.concatenate(parts)
+    is_for_each_image = name.startswith(("sender_", "candidate_"))
+    if is_for_each_image and all(part.ndim == 2 for part in parts):
+        return _padded(parts, 0)  # As in a batch, which has zeros for its empty places.
     return text_column([as_text(value) for part in parts for value in part])
+
+
+def _padded(parts: list[Column], filler: int) -> Column:
+    """One after the other, with short rows filled up at their end."""
+    if len({part.shape[1:] for part in parts}) == 1:
+        return np.concatenate(parts)
+    width = max(part.shape[1] for part in parts)
+    return np.concatenate(
+        [
+            np.pad(part, ((0, 0), (0, width - part.shape[1])), constant_values=filler)
+            for part in parts
+        ]
+    )
