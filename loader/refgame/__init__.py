@@ -6,6 +6,7 @@ games as records, with images as they are. More kinds of game are in `refgame.sa
 a training loop in `refgame.train`, and forms for other trainers in `refgame.adapters`.
 """
 
+from ._audit.audit import audit
 from ._augment import Augment
 from ._errors import (
     BackendError,
@@ -51,5 +52,6 @@ __all__ = [
     "ResourceError",
     "ServiceError",
     "StateError",
+    "audit",
     "pairwise_cosine",
 ]

@@ -9,12 +9,19 @@ from contextvars import ContextVar
 from typing import Any, Protocol, TypeVar, cast
 from weakref import WeakKeyDictionary
 
+import numpy as np
+from numpy.typing import NDArray
+
+from .._arrays import Ints
 from .catalog import Catalog
 
 
 class Search(Protocol):
     rules: str
     """All that decides a sampler's games, except for the embeddings."""
+
+    def vectors_of(self, items: Ints) -> NDArray[np.float32]:
+        """The embeddings of items that can be candidates, up to their lengths."""
 
 
 Found = TypeVar("Found", bound=Search)
@@ -46,6 +53,10 @@ class Searches:
         if catalog not in by_catalog:
             by_catalog[catalog] = start()
         return cast(Found, by_catalog[catalog])
+
+    def of_catalog(self, catalog: Catalog) -> Search | None:
+        """The first search of this catalog that any sampler has started."""
+        return next((own[catalog] for own in self._by_sampler.values() if catalog in own), None)
 
     def rules(self) -> list[str]:
         return [search.rules for own in self._by_sampler.values() for search in own.values()]

@@ -70,9 +70,12 @@ class Neighbours:
             self._found[chunk] = self._search(chunk)
         return self._found[items]
 
+    def vectors_of(self, items: Ints) -> NDArray[np.float32]:
+        return self._vectors[self._row_of[items]]
+
     def _search(self, items: Ints) -> Ints:
         gallery = self._gallery
-        queries = self._vectors[self._row_of[items]].astype(np.float64)
+        queries = self.vectors_of(items).astype(np.float64)
         ranked = np.empty((len(items), len(gallery)), np.int64)
         for block in _blocks(len(gallery), queries.shape[1]):
             ranked[:, block] = queries @ self._vectors[block].astype(np.float64).T

@@ -1,0 +1,1 @@
+"""Finds the ways to win games without a message."""
