@@ -311,7 +311,7 @@ def test_the_commands(tmp_path, capsys, monkeypatch):
     assert "no images to show" in run("preview a.npz --image-column clip")[1]
     status, text = run("check a.npz --image-column clip")
     assert status == 1
-    assert "NaN or infinity: 3\nidentical: 4 = 5\n" in text
+    assert "NaN or infinity: 3\nduplicates: 4 = 5\n" in text
 
 
 @pytest.fixture(scope="module")

@@ -301,7 +301,7 @@ def test_check_lists_every_problem_at_once(messy, capsys):
         f"cannot read the image {messy}/a/1_img.png: the PNG file is truncated",
         f"cannot read the image {messy}/a/2_ske.png: the file is empty",
         "a sketch without its photo: a/9_ske.png",
-        "identical: a/3_ske.png = a/9_ske.png",
+        "duplicates: a/3_ske.png = a/9_ske.png",
         "9 images: 2 unreadable, 1 without a photo, 1 duplicates",
     ]
 

@@ -29,9 +29,9 @@ _MOST_BITS_APART = 48
 _MOST_TRIES_FOR_A_KEY = 32
 # How far any cell of a copy may be off, as a share of the range from darkest to lightest.
 _MOST_ERROR = 0.08
-_MOST_CONTRAST_RATIO = 1.25
+_MOST_LEVELS_BRIGHTER, _MOST_CONTRAST_RATIO = 32, 1.25
 # With fewer cells that stand out from the rest, different images can have one thumbnail.
-_LEAST_CELLS_WITH_DETAIL, _LEVELS_OF_DETAIL = 24, 8
+_LEAST_CELLS_WITH_DETAIL, _LEVELS_OF_DETAIL = 8, 4
 _PAIRS_AT_ONCE = 4096
 
 
@@ -143,9 +143,9 @@ def _look_alike(ones: Bytes, others: Bytes) -> Flags:
     The worst cell decides, so that two scenes which differ in one object are not alike.
     """
     both = np.stack([ones, others]).astype(np.float32)
-    both -= both.mean(axis=2, keepdims=True)
-    contrasts = both.std(axis=2)
-    both /= contrasts[..., None]
-    errors = np.abs(both[0] - both[1]).max(axis=1)
-    is_close: Flags = errors <= _MOST_ERROR * np.ptp(both[0], axis=1)
-    return is_close & (contrasts.max(axis=0) <= _MOST_CONTRAST_RATIO * contrasts.min(axis=0))
+    means, contrasts = both.mean(axis=2), both.std(axis=2)
+    one, other = (both - means[..., None]) / contrasts[..., None]
+    is_alike: Flags = np.abs(one - other).max(axis=1) <= _MOST_ERROR * np.ptp(one, axis=1)
+    is_alike &= np.ptp(means, axis=0) <= _MOST_LEVELS_BRIGHTER
+    is_alike &= contrasts.max(axis=0) <= _MOST_CONTRAST_RATIO * contrasts.min(axis=0)
+    return is_alike

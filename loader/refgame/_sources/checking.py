@@ -1,7 +1,5 @@
 """Decodes every image once, to find those that cannot be."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from .._arrays import Ints
@@ -22,25 +20,22 @@ def unreadable(
     source: Source,
     cache: CacheFolder | None,
     records: Ints,
-    threads: int,
-    advance: Callable[[int], object] = int,
+    threads: int
 ) -> dict[int, str]:
     """A message for each bad record. The cache remembers good ones until their files change."""
     producer = source.producer(_TINY, Decoding("opencv", CPU, threads))
     memo = Memo(
         cache, {"kind": "checked", "decoder": producer.cache_key["decoder"]}, source, records
     )
-    advance(int(memo.known.sum()))
 
     def check(chunk: Ints) -> Filled:
         return producer.fill(chunk, np.empty((len(chunk), _TINY.nbytes), np.uint8))
 
     errors: dict[int, str] = {}
     notices: dict[str, str] = {}
-    for chunk, found in in_parallel(check, records[~memo.known], source.filling_threads(threads)):
+    for _, found in in_parallel(check, records[~memo.known], source.filling_threads(threads)):
         errors |= found.errors
         notices = {**found.notices, **notices}
-        advance(len(chunk))
     memo.save(~np.isin(records, list(errors)), others=True)
     for notice in notices.values():
         warn(notice)
