@@ -7,7 +7,9 @@ import refgame as rg
 from refgame import samplers
 
 LABELS = np.arange(240) // 12
-VECTORS = np.random.default_rng(0).normal(size=(240, 8)) + np.sin(LABELS[:, None] * np.arange(8)) * 2
+VECTORS = (
+    np.random.default_rng(0).normal(size=(240, 8)) + np.sin(LABELS[:, None] * np.arange(8)) * 2
+)
 CATALOG = rg.Catalog.from_arrays(VECTORS, LABELS)
 ANY = rg.Game(4, distractors="any")
 RECEIVERS = [
@@ -173,3 +175,9 @@ def test_what_cannot_be_audited_is_refused(catalog):
         rg.audit(CATALOG, samplers.AbsentTarget(ANY, 1))
     with pytest.raises(rg.OptionError, match="held_out must have rows of the catalog's kind"):
         rg.audit(CATALOG, ANY, held_out=catalog)
+
+
+def test_games_need_no_senders_image(catalog):
+    _, candidates, target, _ = samplers.deal(rg.Game(4), catalog, 0, 0, np.arange(100))
+    report = rg.audit(catalog, rg.FixedGames.from_arrays(catalog, None, candidates, target))
+    assert (report.ok, report.games, report.colour) == (True, 50, None)

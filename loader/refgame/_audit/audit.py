@@ -105,8 +105,9 @@ def _require_enough(played: Played) -> None:
 
 
 def _looks(catalog: Catalog, games: Played) -> tuple[Vectors, Floats | None]:
-    """The vectors of these games' items, and their mean colours if they are images."""
-    items = np.union1d(games.sender, games.candidates[games.is_shown])
+    """The vectors of these games' items, and their mean colours if both players see images."""
+    items = np.union1d(games.sender, games.candidates)
+    items = items[items >= 0]
     is_images = not opened_of(catalog).source.vectors
     parts = []
     for _, rows in _rows(catalog.select(items), "reading"):
@@ -122,8 +123,9 @@ def _looks(catalog: Catalog, games: Played) -> tuple[Vectors, Floats | None]:
     row_of[items] = np.arange(len(items))
 
     colours = None
-    if is_images:
+    if is_images and games.sender.min() >= 0:
         colours = vectors.reshape(len(items), 3, -1).mean(axis=2, dtype=np.float64)[row_of]
+    if is_images:
         vectors -= vectors.mean(axis=0)  # Or all images would point nearly the same way.
     return lambda asked: vectors[row_of[asked]], colours
 

@@ -24,6 +24,10 @@ NO_ORIGINAL = -1
 _CELLS = 16
 """The side of a thumbnail, and of the square of DCT terms that make up a hash."""
 _COSINES = torch.cos(torch.arange(_CELLS)[:, None] * (torch.arange(_SIDE) + 0.5) * torch.pi / _SIDE)
+_COARSEST_FIRST = np.argsort(np.hypot(*np.indices((_CELLS, _CELLS))), axis=None, kind="stable")
+_LUMA = torch.tensor([0.299, 0.587, 0.114])
+# Many terms of a smooth or symmetric image are 0, and saving it again would give them any sign.
+_LEVELS_OF_NOISE = 4
 _MOST_BITS_APART = 48
 # Bounds the work where many images look alike, as in data sets of simple shapes.
 _MOST_TRIES_FOR_A_KEY = 32
@@ -80,7 +84,9 @@ def originals(marks: Marks, among: int | None = None) -> Ints:
     found = np.full(len(items), NO_ORIGINAL)
     has_detail = marks.has_detail
     if has_detail.any():
-        copies, likeliest = _closest_hashes(marks.hashes, new[has_detail[new]], old[has_detail[old]])
+        copies, likeliest = _closest_hashes(
+            marks.hashes, new[has_detail[new]], old[has_detail[old]]
+        )
         for start in range(0, len(copies), _PAIRS_AT_ONCE):
             one, other = (side[start : start + _PAIRS_AT_ONCE] for side in (copies, likeliest))
             is_copy = _look_alike(marks.thumbnails[one], marks.thumbnails[other])
@@ -92,13 +98,11 @@ def originals(marks: Marks, among: int | None = None) -> Ints:
 
 
 def _hashes(images: torch.Tensor) -> Bytes:
-    """A bit for each low DCT term of the grey image: whether it is above their median."""
-    terms = _COSINES @ images.mean(dim=1) @ _COSINES.T
-    bits = (terms > terms.flatten(1).median(dim=1).values[:, None, None]).numpy()
-    # Diagonal by diagonal, so that any 16 bits in a row mix coarse terms with fine ones.
-    lines = np.arange(_CELLS)
-    diagonals = bits[:, lines, (lines[:, None] + lines) % _CELLS]
-    return np.packbits(diagonals.ravel()).reshape(len(bits), -1)
+    """A bit for each low DCT term of the grey image, the coarsest first: whether it is positive."""
+    grey = torch.einsum("nchw,c->nhw", images, _LUMA)
+    terms = (_COSINES @ grey @ _COSINES.T).flatten(1) / _CELLS
+    bits = terms.numpy()[:, _COARSEST_FIRST] > _LEVELS_OF_NOISE
+    return np.packbits(bits.ravel()).reshape(len(bits), -1)
 
 
 def _closest_hashes(hashes: Bytes, new: Ints, old: Ints) -> tuple[Ints, Ints]:

@@ -23,7 +23,7 @@ class Played(NamedTuple):
     """Games with a line-up each, in which some candidate is right."""
 
     sender: Ints
-    """The sender's image, or one that it sees as a target."""
+    """The sender's image, or -1 if it has none."""
     candidates: Ints
     """`[games, K]`, with -1 where a game has fewer."""
     is_right: Flags
@@ -49,13 +49,17 @@ def play(dealer: Dealer, pool: int | None, dice: Dice) -> tuple[Played, float]:
     step = pool or 1
     length = dealer.games - dealer.games % step
     size = min(length, math.ceil(_STRETCH / step) * step)
-    is_fixed = dealer.is_fixed or _ignores_the_epoch(dealer, np.arange(size).reshape(-1, step), pool)
+    is_fixed = dealer.is_fixed or _ignores_the_epoch(
+        dealer, np.arange(size).reshape(-1, step), pool
+    )
     if is_fixed:
         starts = np.arange(0, length, size)
         starts = starts[_sample(dice.fork("starts"), len(starts), _FEWEST_STRETCHES)]
     else:
         count = min(max(_GAMES // size, _FEWEST_STRETCHES), _MOST_STRETCHES)
-        starts = dice.fork("starts").fork(np.arange(count)).below((length - size) // step + 1) * step
+        starts = (
+            dice.fork("starts").fork(np.arange(count)).below((length - size) // step + 1) * step
+        )
 
     stretches = []
     for number, start in enumerate(starts.tolist()):
@@ -99,11 +103,20 @@ def _own_lineups(deal: Deal, kept: Ints, group: int) -> Played:
             )
         is_right |= correct.astype(bool)
 
-    sender = deal.sender[games]
-    if sender.ndim == 2:
-        first = deal.info["sender_mask"][games].argmax(axis=1) if "sender_mask" in deal.info else 0
-        sender = sender[np.arange(len(kept)), first]
-    return Played(sender, candidates, is_right, np.full(len(kept), group))
+    return Played(_senders(deal)[games], candidates, is_right, np.full(len(kept), group))
+
+
+def _senders(deal: Deal) -> Ints:
+    """Of a sender's row of images, the first that is marked as a target, or else the first."""
+    rows = deal.sender
+    if rows.ndim == 2:
+        return rows
+    if not rows.size:
+        return np.full(deal.target.shape, -1)
+    marked = deal.info.get("sender_mask")
+    if marked is None or marked.shape != rows.shape:
+        return rows[..., 0]
+    return np.take_along_axis(rows, marked.argmax(axis=2, keepdims=True), axis=2)[..., 0]
 
 
 def _joined(stretches: list[Played]) -> Played:

@@ -14,7 +14,9 @@ Vectors = Callable[[Ints], NDArray[np.float32]]
 _VALUES_AT_ONCE = 1 << 22
 
 
-def blind_wins(learned: Played, scored: Played, labels: Ints, vectors: Vectors) -> dict[str, Floats]:
+def blind_wins(
+    learned: Played, scored: Played, labels: Ints, vectors: Vectors
+) -> dict[str, Floats]:
     """What each receiver wins of each scored game, after it has studied the learned ones."""
     cues: dict[str, Callable[[Played], Ints]] = {
         "position": _positions,

@@ -16,7 +16,7 @@ class Report:
     blind: dict[str, Score]
     """The `accuracy`, `low` and `high` of each receiver that gets no message."""
     colour: float | None
-    """What the mean colour of the sender's image wins, or `None` where there are no images."""
+    """What the mean colour of the sender's image wins, or `None` where it sees no image."""
     absent: float
     """The share of all games in which no candidate is right. Those are not scored."""
     duplicates: list[tuple[str, str]]

@@ -17,10 +17,7 @@ _TINY = RowFormat(1, 1, "linear", "stretch", (0, 0, 0))
 
 
 def unreadable(
-    source: Source,
-    cache: CacheFolder | None,
-    records: Ints,
-    threads: int
+    source: Source, cache: CacheFolder | None, records: Ints, threads: int
 ) -> dict[int, str]:
     """A message for each bad record. The cache remembers good ones until their files change."""
     producer = source.producer(_TINY, Decoding("opencv", CPU, threads))
