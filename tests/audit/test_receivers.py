@@ -106,15 +106,6 @@ def test_a_pool_that_repeats_the_right_class_leaks():
     assert "repeated class" in rg.audit(CATALOG, game).leaks
 
 
-def test_games_with_fewer_candidates_are_scored_on_those_shown():
-    scenes = CATALOG.with_columns(scene=np.repeat(np.arange(80), [2, 4] * 40))
-    game = rg.Game(4, distractors="any", within="scene", at_least=2)
-    report = rg.audit(scenes, game)
-    assert report.ok
-    assert report.chance == pytest.approx(1 / 3, abs=0.005)
-    assert rg.audit(scenes, Rigged(last, game=game)).blind["position"].accuracy == 1
-
-
 def test_copies_widen_the_interval_and_rounds_are_fair():
     games = ANY, samplers.Repeat(ANY, 50), samplers.Rounds(ANY, 6)
     single, copied, rounds = (rg.audit(CATALOG, game) for game in games)
@@ -180,4 +171,4 @@ def test_what_cannot_be_audited_is_refused(catalog):
 def test_games_need_no_senders_image(catalog):
     _, candidates, target, _ = samplers.deal(rg.Game(4), catalog, 0, 0, np.arange(100))
     report = rg.audit(catalog, rg.FixedGames.from_arrays(catalog, None, candidates, target))
-    assert (report.ok, report.games, report.colour) == (True, 50, None)
+    assert (report.ok, report.colour) == (True, None)

@@ -60,66 +60,29 @@ FAIR = {
 }
 
 
-def play(sampler, catalog, epoch):
-    """What each game shows, and which of that is right."""
-    dealt = sampler.deal(catalog, 0, epoch, np.arange(GAMES))
-    shown = dealt.candidates
-    if shown.ndim == 1:
-        size = sampler.games_per_pool
-        shown = np.repeat(shown.reshape(-1, size), size, axis=0)
-    is_target = np.arange(shown.shape[1]) == dealt.target[:, None]
-    return shown, dealt.info.get("correct", is_target)
-
-
-def gains_over_chance(sampler, catalog, vectors):
-    """For each receiver. Some have studied the answers of another epoch."""
-    earlier, was_right = play(sampler, catalog, 0)
-    shown, is_right = play(sampler, catalog, 1)
-    labels = np.asarray(catalog.labels)
-
-    def rate(of_item):
-        won = np.bincount(of_item[earlier[was_right]], minlength=len(catalog))
-        seen = np.bincount(of_item[earlier.ravel()], minlength=len(catalog))
-        return (won / (seen + 1))[of_item[shown]]
-
-    scores = {
-        "position": np.broadcast_to(np.arange(shown.shape[1]), shown.shape),
-        "item number": shown,
-        "centrality": (vectors[shown] @ vectors[shown].mT).sum(axis=2),
-        "class size": np.bincount(labels)[labels[shown]],
-        "class's wins": rate(labels),
-        "item's wins": rate(np.arange(len(catalog))),
-        "repeated class": (labels[shown][:, :, None] == labels[shown][:, None]).sum(axis=2),
-    }
-    chance = 1 / shown.shape[1] * (is_right.sum(axis=1) > 0).mean() * getattr(sampler, "targets", 1)
-    return {
-        f"{end.__name__} {name}": is_right[np.arange(GAMES), end(score, axis=1)].mean() - chance
-        for name, score in scores.items()
-        for end in (np.argmax, np.argmin)
-    }
-
-
 @pytest.mark.parametrize("data", DATA)
 @pytest.mark.parametrize("name", FAIR)
 def test_no_receiver_beats_chance(name, data):
     catalog, vectors = DATA[data]
-    gains = gains_over_chance(FAIR[name](vectors), catalog, vectors)
-    assert {receiver: gain for receiver, gain in gains.items() if abs(gain) > 0.015} == {}
+    report = rg.audit(catalog, FAIR[name](vectors))
+    assert report.ok, report
 
 
-@pytest.mark.parametrize(
-    ("make", "receiver"),
-    [
-        (hard(fair=False), "argmax centrality"),
-        (
-            lambda _: samplers.SeveralTargets(rg.Game(6, distractors="other_class"), 2),
-            "argmax repeated class",
-        ),
-    ],
-)
-def test_the_receivers_find_the_leaks_that_a_user_asks_for(make, receiver):
+def test_the_receivers_find_the_leaks_that_a_user_asks_for():
     catalog, vectors = EVEN
-    assert gains_over_chance(make(vectors), catalog, vectors)[receiver] > 0.15
+
+    def leaks(sampler):
+        return rg.audit(catalog, sampler).leaks
+
+    def across(**held_out):
+        train, test = catalog.split(**held_out)
+        return samplers.AcrossSplits(rg.Game(4), targets=test, distractors=train)
+
+    several = samplers.SeveralTargets(rg.Game(6, distractors="other_class"), 2)
+    assert "most central" in leaks(hard(fair=False)(vectors))
+    assert "repeated class" in leaks(several)
+    assert "class frequency" in leaks(across(classes=5))
+    assert "item frequency" in leaks(across(instances=5))
 
 
 @pytest.mark.parametrize("data", DATA)
@@ -137,7 +100,8 @@ def test_an_absent_target_does_not_show(p):
     catalog, _ = DATA["skewed"]
     largest_is_shown = []
     for absent in (0, p):
-        shown, _ = play(samplers.AbsentTarget(rg.Game(4), absent), catalog, 0)
+        sampler = samplers.AbsentTarget(rg.Game(4), absent)
+        shown = sampler.deal(catalog, 0, 0, np.arange(GAMES)).candidates
         largest_is_shown.append((catalog.labels[shown] == 0).any(axis=1).mean())
     assert largest_is_shown[0] == pytest.approx(largest_is_shown[1], abs=0.015)
 
@@ -146,7 +110,8 @@ def test_fair_hard_games_are_as_hard_as_the_others():
     catalog, vectors = EVEN
 
     def cosine_with_distractors(sampler):
-        shown, is_right = play(sampler, catalog, 0)
+        _, shown, target, _ = sampler.deal(catalog, 0, 0, np.arange(GAMES))
+        is_right = np.arange(4) == target[:, None]
         return (vectors[shown] @ vectors[shown[is_right], :, None])[~is_right].mean()
 
     fair = cosine_with_distractors(hard()(vectors))

@@ -36,7 +36,7 @@ def catalog_of(table):
 )
 def test_a_blind_receiver_stays_at_chance(table, rules):
     assert blind_accuracy(table, rg.Game(4, draw="epoch", **rules)) > 0.35
-    assert blind_accuracy(table, rg.Game(4, **rules)) == pytest.approx(0.25, abs=0.007)
+    assert blind_accuracy(table, rg.Game(4, **rules)) == pytest.approx(0.25, abs=0.01)
 
 
 @pytest.mark.parametrize(

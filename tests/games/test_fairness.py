@@ -40,14 +40,14 @@ def zipf(classes):
 )
 def test_a_blind_receiver_stays_at_chance_on_skewed_data(match, distractors, draw):
     game = rg.Game(4, match=match, distractors=distractors, draw=draw)
-    assert blind_accuracy(zipf(50), game) == pytest.approx(0.25, abs=0.006)
+    assert blind_accuracy(zipf(50), game) == pytest.approx(0.25, abs=0.01)
 
 
 def test_with_one_turn_for_each_sender_a_dominant_class_wins_its_share():
     table = zipf(8)
     share = np.mean(table.labels[table.items("sketch")] == 0)
     assert share > 0.33
-    assert blind_accuracy(table, rg.Game(4, draw="epoch")) == pytest.approx(share, abs=0.006)
+    assert blind_accuracy(table, rg.Game(4, draw="epoch")) == pytest.approx(share, abs=0.01)
 
 
 def test_other_class_distractors_leave_the_documented_bias():

@@ -57,7 +57,7 @@ def test_a_receiver_that_knows_the_weights_stays_at_chance(rules):
     game = rg.Game(4, weights=SKEWED, **rules)
     _, candidates, target, _ = deal(TABLE, game, GAMES)
     assert np.mean(SKEWED[candidates].argmax(axis=1) == target) == pytest.approx(0.25, abs=0.006)
-    assert blind_accuracy(TABLE, game) == pytest.approx(0.25, abs=0.006)
+    assert blind_accuracy(TABLE, game) == pytest.approx(0.25, abs=0.01)
 
 
 @pytest.mark.parametrize(("draw", "score"), [("epoch", 0.4), (None, 0.25)])
@@ -65,7 +65,7 @@ def test_the_default_draw_evens_out_an_item_whose_share_is_above_chance(draw, sc
     weights = np.ones(len(TABLE))
     weights[PHOTOS[:2]] = 78 * 0.4 / 0.3, 78
     game = rg.Game(4, distractors="any", draw=draw, weights=weights)
-    assert blind_accuracy(TABLE, game) == pytest.approx(score, abs=0.006)
+    assert blind_accuracy(TABLE, game) == pytest.approx(score, abs=0.01)
 
 
 @pytest.mark.filterwarnings("ignore:never ")

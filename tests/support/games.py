@@ -31,16 +31,11 @@ GAMES = 60_000
 
 
 def blind_accuracy(table, game):
-    """A receiver that learns how often each class, or item, is the target when it is shown."""
-    _, candidates, target, _ = deal(table, game, 2 * GAMES)
-    is_target = np.arange(game.candidates) == target[:, None]
-    scores = []
-    for feature in (table.labels[candidates], candidates):
-        shown = np.bincount(feature[:GAMES].ravel(), minlength=len(table))
-        won = np.bincount(feature[:GAMES][is_target[:GAMES]], minlength=len(table))
-        guess = ((won + 1) / (shown + game.candidates))[feature[GAMES:]].argmax(axis=1)
-        scores.append(np.mean(guess == target[GAMES:]))
-    return max(scores)
+    """The better of the receivers that learn how often each class, or item, is the target."""
+    columns = {"views": table.views, "instances": table.instances}
+    catalog = rg.Catalog.from_arrays(np.zeros((len(table), 1)), table.labels, **columns)
+    blind = rg.audit(catalog, game).blind
+    return max(blind["class frequency"].accuracy, blind["item frequency"].accuracy)
 
 
 def instance_groups(catalog):

@@ -137,7 +137,7 @@ def _duplicates(catalog: Catalog, held_out: Catalog) -> list[tuple[str, str]]:
         for records, rows in _rows(part, "comparing")
     )
     found = originals(marks, among=len(catalog))[len(catalog) :]
-    copies = np.flatnonzero(found != NO_ORIGINAL)
+    copies = np.flatnonzero(found != NO_ORIGINAL).tolist()
     return [(catalog.keys[found[copy]], held_out.keys[copy]) for copy in copies]
 
 

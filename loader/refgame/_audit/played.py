@@ -34,8 +34,8 @@ class Played(NamedTuple):
     def is_shown(self) -> Flags:
         return self.candidates >= 0
 
-    def where(self, chosen: Flags | Ints) -> Self:
-        return type(self)(*(values[chosen] for values in self))
+    def where(self, is_chosen: Flags) -> Self:
+        return self._make(values[is_chosen] for values in self)
 
     def halves(self, dice: Dice) -> tuple[Self, Self]:
         """Each group goes to one half, whole."""
@@ -70,7 +70,7 @@ def play(dealer: Dealer, pool: int | None, dice: Dice) -> tuple[Played, float]:
         stretches.append(_own_lineups(deal, kept, group=number))
 
     played = _joined(stretches)
-    has_answer = played.is_right.any(axis=1)
+    has_answer = played.is_right.sum(axis=1) > 0
     played = played.where(has_answer)
     if is_fixed:
         played = played._replace(groups=_groups_by_lineup(played))
