@@ -32,9 +32,14 @@ GAMES = 60_000
 
 def blind_accuracy(table, game):
     """The better of the receivers that learn how often each class, or item, is the target."""
+
+    class TargetAlone:
+        def deal(self, catalog, seed, epoch, numbers):
+            return rg.samplers.deal(game, catalog, seed, epoch, numbers)._replace(info={})
+
     columns = {"views": table.views, "instances": table.instances}
     catalog = rg.Catalog.from_arrays(np.zeros((len(table), 1)), table.labels, **columns)
-    blind = rg.audit(catalog, game).blind
+    blind = rg.audit(catalog, TargetAlone()).blind
     return max(blind["class frequency"].accuracy, blind["item frequency"].accuracy)
 
 
