@@ -87,3 +87,11 @@ def test_check_fails_only_for_copies_across_splits(root, capsys):
     Image.open(root / "test/c/0.png").save(root / "train/c/seen.jpg")
     assert main(["check", str(root)]) == 1
     assert "across test and train: test/c/0.png = train/c/seen.jpg" in capsys.readouterr().out
+
+
+def test_regions_are_compared_by_their_scenes(root):
+    Image.open(root / "train/a/0.png").save(root / "test/a/0.png")
+    scenes = rg.Catalog.open(root).splits
+    train = scenes["train"].regions(range(32), [[0, 0, 50, 50]] * 32)
+    test = scenes["test"].regions([0, 1], [[60, 40, 50, 50]] * 2)
+    assert rg.audit(train, GAME, held_out=test).duplicates == [(train.keys[0], test.keys[0])]

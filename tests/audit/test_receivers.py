@@ -106,6 +106,15 @@ def test_a_pool_that_repeats_the_right_class_leaks():
     assert "repeated class" in rg.audit(CATALOG, game).leaks
 
 
+def test_games_with_fewer_candidates_are_scored_on_those_shown():
+    scenes = CATALOG.with_columns(scene=np.repeat(np.arange(80), [2, 4] * 40))
+    game = rg.Game(4, distractors="any", within="scene", at_least=2)
+    report = rg.audit(scenes, game)
+    assert report.ok
+    assert report.chance == pytest.approx(1 / 3, abs=0.005)
+    assert rg.audit(scenes, Rigged(last, game=game)).blind["position"].accuracy == 1
+
+
 def test_copies_widen_the_interval_and_rounds_are_fair():
     games = ANY, samplers.Repeat(ANY, 50), samplers.Rounds(ANY, 6)
     single, copied, rounds = (rg.audit(CATALOG, game) for game in games)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -110,7 +111,7 @@ def _looks(catalog: Catalog, games: Played) -> tuple[Vectors, Floats | None]:
     items = items[items >= 0]
     is_images = not opened_of(catalog).source.vectors
     parts = []
-    for _, rows in _rows(catalog.select(items), "reading"):
+    for _, rows in _rows(catalog.select(items), TINY, "reading"):
         if is_images:
             rows = torch.nn.functional.avg_pool2d(rows.float(), 4)
         values = (torch.view_as_real(rows) if rows.is_complex() else rows).float()
@@ -134,16 +135,21 @@ def _duplicates(catalog: Catalog, held_out: Catalog) -> list[tuple[str, str]]:
     marks = Marks.joined(
         Marks.of(opened_of(part).source, records, rows)
         for part in (catalog, held_out)
-        for records, rows in _rows(part, "comparing")
+        for records, rows in _rows(part, compared_by(part), "comparing")
     )
     found = originals(marks, among=len(catalog))[len(catalog) :]
     copies = np.flatnonzero(found != NO_ORIGINAL).tolist()
     return [(catalog.keys[found[copy]], held_out.keys[copy]) for copy in copies]
 
 
-def _rows(catalog: Catalog, title: str) -> Iterator[tuple[Ints, torch.Tensor]]:
+def compared_by(catalog: Catalog) -> Pixels:
+    """A region has been seen if its scene has."""
+    return replace(TINY, show="scene") if opened_of(catalog).source.scenes else TINY
+
+
+def _rows(catalog: Catalog, tiny: Pixels, title: str) -> Iterator[tuple[Ints, torch.Tensor]]:
     """All records, with their vectors or tiny images."""
-    pixels = Pixels() if opened_of(catalog).source.vectors else TINY
+    pixels = Pixels() if opened_of(catalog).source.vectors else tiny
     records = table_of(catalog).records
     with progress_bar(title, len(catalog)) as progress:
         for items, rows in catalog.batches(_ROWS_AT_ONCE, pixels=pixels, device="cpu"):

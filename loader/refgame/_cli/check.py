@@ -17,6 +17,7 @@ from .._runtime.buffers import CPU
 from .._runtime.limits import default_threads
 from .._runtime.progress import progress_bar
 from .._runtime.threads import in_parallel
+from .._sources.checking import unreadable
 from .._sources.opening import open_source
 from .._sources.source import Source
 from .._table.table import Table
@@ -28,21 +29,25 @@ add_arguments = add_source_arguments
 
 def run(options: argparse.Namespace) -> int:
     source = open_source(
-        options.path, options.layout, options.class_column, None, image_column=options.image_column
+        options.path, options.layout, options.class_column, None, image_column=options.image_column, box_format=options.box_format,
     )
     table = source.table
+    # Of regions, the scenes are compared, since boxes of one scene may rightly look alike.
+    images = source.scenes.source if source.scenes else source
     errors: dict[int, str] = {}
     notices: dict[str, str] = {}
     records, marks = [], []
-    for filled, rows in _rows(source):
+    for filled, rows in _rows(images):
         errors |= filled.errors
         notices = {**filled.notices, **notices}
         if not len(rows):
             continue
         records.append(filled.records)
-        marks.append(Marks.of(source, filled.records, rows))
+        marks.append(Marks.of(images, filled.records, rows))
         for record in filled.records[~_is_finite(rows)].tolist():
             errors[record] = f"NaN or infinity: {table.keys[record]}"
+    if source.scenes:  # A box may fail in a sound scene.
+        errors = unreadable(source, None, table.records, default_threads())
 
     for notice in notices.values():
         warn(notice)
@@ -52,7 +57,7 @@ def run(options: argparse.Namespace) -> int:
     for key in orphans:
         print(f"a sketch without its photo: {printable(key)}")
     groups = _groups_of_copies(np.concatenate(records), Marks.joined(marks)) if marks else []
-    leaks = _list_duplicates(table, groups)
+    leaks = _list_duplicates(images.table, groups)
 
     duplicates = f"{sum(len(group) - 1 for group in groups):,} duplicates"
     if source.vectors:

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from .._errors import RefgameError
 from .._text import printable
 from .._version import VERSION
-from . import cache, check, demo, doctor, freeze, inspect, preview
+from . import audit, cache, check, demo, doctor, freeze, inspect, preview
 
-_COMMANDS = (demo, inspect, preview, check, cache, freeze, doctor)
+_COMMANDS = (demo, inspect, preview, check, audit, cache, freeze, doctor)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -56,14 +56,21 @@ def _hold_out(part: int, text: str) -> tuple[int, dict[str, Any]]:
 
 def open_part(options: argparse.Namespace) -> Catalog:
     """The catalog that the hold-out flags leave."""
-    catalog = open_catalog(options)
+    return held_out_part(open_catalog(options), options)
+
+
+def held_out_part(catalog: Catalog, options: argparse.Namespace) -> Catalog:
     for part, hold_out in options.hold_outs or ():
         catalog = catalog.split(**hold_out)[part]
     return catalog
 
 
 def open_catalog(options: argparse.Namespace, **more: Any) -> Catalog:
-    catalog = Catalog.open(
+    return chosen_split(open_whole(options, **more), options)
+
+
+def open_whole(options: argparse.Namespace, **more: Any) -> Catalog:
+    return Catalog.open(
         options.path,
         layout=options.layout,
         classes=options.classes,
@@ -74,6 +81,9 @@ def open_catalog(options: argparse.Namespace, **more: Any) -> Catalog:
         on_error="skip" if options.skip_bad else "raise",
         **more,
     )
+
+
+def chosen_split(catalog: Catalog, options: argparse.Namespace) -> Catalog:
     if options.split is None:
         return catalog
     splits = catalog.splits
