@@ -31,10 +31,13 @@ def test_a_leak_fails_with_a_remedy_that_works(run):
 
 
 def test_duplicates_are_listed_and_drawn(run):
-    Image.open("data/train/b/1.png").save("data/test/b/seen.jpg", quality=90)
+    rest, held = rg.Catalog.open("data").splits["train"].split(instances=0.1)
+    Image.open(f"data/{rest.keys[0]}").save("data/test/b/seen.jpg", quality=90)
+    Image.open(f"data/{rest.keys[1]}").save(f"data/{held.keys[0]}")
     status, text = run("--candidates 2 --rest instances=0.1 -o sheets/seen.png")
     assert status == 1
-    assert "b/1.png = test/b/seen.jpg" in text
+    assert f"{rest.keys[0]} = test/b/seen.jpg" in text
+    assert f"{rest.keys[1]} = {held.keys[0]}" in text
     with Image.open("sheets/seen.png") as sheet:
         one, other = (np.asarray(sheet, float)[10:138, left : left + 128] for left in (10, 148))
     assert np.abs(one - other).mean() < 8 < one.std()

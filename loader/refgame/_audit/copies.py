@@ -97,10 +97,13 @@ def originals(marks: Marks, among: int | None = None) -> Ints:
     return found
 
 
+def _grey(images: torch.Tensor) -> torch.Tensor:
+    return torch.einsum("nchw,c->nhw", images, _LUMA)
+
+
 def _hashes(images: torch.Tensor) -> Bytes:
     """A bit for each low DCT term of the grey image, the coarsest first: whether it is positive."""
-    grey = torch.einsum("nchw,c->nhw", images, _LUMA)
-    terms = (_COSINES @ grey @ _COSINES.T).flatten(1) / _CELLS
+    terms = (_COSINES @ _grey(images) @ _COSINES.T).flatten(1) / _CELLS
     bits = terms.numpy()[:, _COARSEST_FIRST] > _LEVELS_OF_NOISE
     return np.packbits(bits.ravel()).reshape(len(bits), -1)
 
@@ -149,7 +152,11 @@ def _look_alike(ones: Bytes, others: Bytes) -> Flags:
     both = np.stack([ones, others]).astype(np.float32)
     means, contrasts = both.mean(axis=2), both.std(axis=2)
     one, other = (both - means[..., None]) / contrasts[..., None]
-    is_alike: Flags = np.abs(one - other).max(axis=1) <= _MOST_ERROR * np.ptp(one, axis=1)
+    errors = torch.from_numpy(one - other).view(-1, 3, _CELLS, _CELLS)
+    in_grey = _grey(errors).abs().amax(dim=(1, 2))
+    # JPEG keeps colour less sharply than grey, which shows in small images.
+    in_colour = torch.nn.functional.avg_pool2d(errors, 2).abs().amax(dim=(1, 2, 3))
+    is_alike: Flags = in_grey.maximum(in_colour).numpy() <= _MOST_ERROR * np.ptp(one, axis=1)
     is_alike &= np.ptp(means, axis=0) <= _MOST_LEVELS_BRIGHTER
     is_alike &= contrasts.max(axis=0) <= _MOST_CONTRAST_RATIO * contrasts.min(axis=0)
     return is_alike

@@ -18,6 +18,7 @@ from .._runtime.files import output_path, writing
 from .._table.table import KeyIndex
 from .._text import printable
 from ..samplers._fixed.games import FixedGames
+from .pairs import sheet_of_pairs
 from .shared import (
     add_catalog_arguments,
     add_game_arguments,
@@ -27,7 +28,6 @@ from .shared import (
     open_whole,
     read_game,
 )
-from .sheet import sheet_of_pairs
 
 _MOST_LISTED, _MOST_DRAWN, _SIDE = 10, 200, 128
 

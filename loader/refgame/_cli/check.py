@@ -29,7 +29,12 @@ add_arguments = add_source_arguments
 
 def run(options: argparse.Namespace) -> int:
     source = open_source(
-        options.path, options.layout, options.class_column, None, image_column=options.image_column, box_format=options.box_format,
+        options.path,
+        options.layout,
+        options.class_column,
+        None,
+        image_column=options.image_column,
+        box_format=options.box_format,
     )
     table = source.table
     # Of regions, the scenes are compared, since boxes of one scene may rightly look alike.
