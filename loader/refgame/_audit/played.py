@@ -1,7 +1,7 @@
 """Deals the games that an audit looks at, and knows which of them depend on each other."""
 
 import math
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -35,7 +35,8 @@ class Played(NamedTuple):
         return self.candidates >= 0
 
     def where(self, is_chosen: Flags) -> Self:
-        return self._make(values[is_chosen] for values in self)
+        chosen: list[Any] = [values[is_chosen] for values in self]
+        return type(self)(*chosen)
 
     def halves(self, dice: Dice) -> tuple[Self, Self]:
         """Each group goes to one half, whole."""

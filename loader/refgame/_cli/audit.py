@@ -92,7 +92,7 @@ def _split_to_play(whole: Catalog, game: Game | Sampler, options: argparse.Names
         items = np.union1d(deal.sender, deal.candidates)
         splits = np.unique(table.splits[items[items >= 0]])
     else:
-        splits = np.bincount(table.splits).argmax(keepdims=True)
+        splits = np.bincount(table.splits).argmax(axis=0, keepdims=True)
     names = [table.split_names[split] for split in splits]
     name = "+".join(names) if all(names) else "all"
     print(f"Playing on --split {printable(name)}.")
