@@ -14,11 +14,11 @@ from .._errors import OptionError
 from .._games.game import Game
 from .._loader.catalog import Catalog, opened_of, table_of
 from .._loader.sampler import Sampler
+from .._loader.sheet import sheet_of_pairs
 from .._runtime.files import output_path, writing
 from .._table.table import KeyIndex
 from .._text import printable
 from ..samplers._fixed.games import FixedGames
-from .pairs import sheet_of_pairs
 from .shared import (
     add_catalog_arguments,
     add_game_arguments,

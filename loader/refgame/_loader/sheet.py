@@ -1,4 +1,4 @@
-"""A contact sheet of games."""
+"""Contact sheets of games, and of pairs of images."""
 
 import math
 from collections.abc import Sequence
@@ -69,6 +69,22 @@ def contact_sheet(batches: list[Batch], classes: list[str], most: int | None = N
     sheet = Image.new("RGB", (columns * width - 3 * _GAP, rows * height + _GAP), _PAPER)
     for number, strip in enumerate(strips):
         sheet.paste(strip, (number % columns * width, number // columns * height))
+    return sheet
+
+
+def sheet_of_pairs(images: torch.Tensor, keys: list[tuple[str, str]]) -> Image.Image:
+    """Takes RGB uint8 as `[pairs, 2, 3, side, side]`, and writes both keys under each pair."""
+    side = images.shape[-1]
+    width, height = 2 * side + 4 * _GAP, side + 2 * _CAPTION + 2 * _GAP
+    columns = min(4, len(keys))
+    sheet = Image.new("RGB", (columns * width, math.ceil(len(keys) / columns) * height), _PAPER)
+    for number, pair in enumerate(keys):
+        left, top = number % columns * width + _GAP, number // columns * height + _GAP
+        for place, key in enumerate(pair):
+            picture = images[number, place].permute(1, 2, 0).contiguous().numpy()
+            sheet.paste(Image.fromarray(picture), (left + place * (side + _GAP), top))
+            end = key[-side // 3 :]  # About as many letters as fit.
+            _write(sheet, end, left, top + side + _FRAME + place * _CAPTION, width - _GAP)
     return sheet
 
 
