@@ -69,7 +69,7 @@ def run(options: argparse.Namespace) -> int:
         print(f"Leak by {', '.join(receivers)}: {remedy}.")
     if report.colour is not None and report.colour > (1 + report.chance) / 2:
         print(
-            "No leak, but a message need only name a colour. For a harder game, use "
+            "A message need only name a colour, which is no leak. For harder games, use "
             "--match other_instance or --sender sketch, or train with rg.Augment."
         )
     if report.duplicates:
