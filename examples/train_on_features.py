@@ -34,9 +34,8 @@ def report(agents: LinearAgents, part: rg.Catalog, features: rg.Features, column
     sketches = part.load(features, items)
     meanings = torch.as_tensor(part.columns[column][items]) if column else sketches
     similarity = topographic_similarity(agents.speak(sketches), meanings)
-    return (
-        f"{log.accuracy()}, shuffled {control.accuracy()}, topographic similarity {similarity:.2f}"
-    )
+    scores = f"{log.accuracy()}, shuffled {control.accuracy()}"
+    return f"{scores}, topographic similarity {similarity:.2f}"
 
 
 def main(options: argparse.Namespace) -> None:
