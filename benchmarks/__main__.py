@@ -23,6 +23,7 @@ _FOLDERS = {
     "gil": "claims",
     "flight": "claims",
     "records": "claims",
+    "regions": "claims",
     "launch": "claims",
     "disk": "choices",
     "packed": "choices",
@@ -35,6 +36,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(_FOLDERS)}")
     parser.add_argument("--data", type=Path, help="a folder of images; default: the demo set")
     parser.add_argument("--photos", type=Path, help="large photos for imagenet-128")
+    parser.add_argument("--coco", type=Path, help="a file of COCO's boxes, for regions")
     parser.add_argument("--per-class", type=int, default=40, help="the demo set's photos a class")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--rounds", type=int, default=3, help="default: %(default)s")
@@ -67,7 +69,10 @@ def main() -> None:
         os.environ["REFGAME_CACHE_DIR"] = str(scratch / "cache")
         root = options.data or draw_demo_set(scratch / "demo", options.per_class)
         photos = options.photos.absolute() if options.photos else None
-        setting = Setting(root.absolute(), scratch, device, options.rounds, options.small, photos)
+        coco = options.coco.absolute() if options.coco else None
+        setting = Setting(
+            root.absolute(), scratch, device, options.rounds, options.small, photos, coco
+        )
         for name in options.suites or _FOLDERS:
             try:
                 _run(name, setting, report)

@@ -46,6 +46,8 @@ class Setting:
     """Asks for a run that only shows that the code works."""
     photos: Path | None = None
     """Large photos for imagenet-128. Without them, some are made from `root`."""
+    coco: Path | None = None
+    """A file of COCO's boxes. Without it, boxes are drawn at random."""
 
     def scaled(self, items: int) -> int:
         """Fewer in a small run."""

@@ -94,7 +94,7 @@ def test_a_docstring_has_an_example_that_runs(value, beside_the_demo_set, reques
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(page, beside_the_demo_set, request):
     names = {"rg": rg, "torch": torch, "catalog": rg.Catalog.open("refgame-demo/data")}
-    if page.name in ("columns.md", "workloads.md"):
+    if page.name in ("columns.md", "scenes.md", "workloads.md"):
         stand_ins.write_all()
     if page.name == "tutorial.md":
         request.getfixturevalue("small_timm")
@@ -109,6 +109,7 @@ def test_the_examples_run(page, beside_the_demo_set, request):
         check_concepts(**names)
         check_records(**names)
         check_triplets(**names)
+        check_scenes(**names)
 
 
 def check_the_agents_communicate(on_pixels, on_features, **_):
@@ -164,6 +165,14 @@ def check_records(interaction, episodes, spy_games, **_):
         original = number_in(game["comparison_data"]["original_image_path"])
         expected = [original + (player == game["spy_player"]) for player in range(1, 5)]
         assert list(map(number_in, game["player_images"])) == expected
+
+
+def check_scenes(guess_what, in_context, mask, **_):
+    numbers = [int(key[-8:-4]) for key in guess_what.info["sender_scene"]]
+    assert guess_what.info["shown"].sum(1).tolist() == [min(n + 1, 10) for n in numbers]
+    numbers = (in_context.sender[:, 0, 0, 0] * 255 / 20).round().int().tolist()
+    assert mask.sum(1).tolist() == [n + 1 for n in numbers]
+    assert len(set(numbers)) == len(numbers)
 
 
 def check_triplets(features, triplets, val_triplets, **_):

@@ -203,6 +203,7 @@ def test_a_service_gives_regions_and_their_scenes(root):
     with service(f"coco={path}", "--pixels=8,show=scene", "--pixels=8") as running:
         served = rg.Catalog.connect(running.wait().url, "coco")
         assert_has_the_boxes(served, root)
+        assert served.split(instances=0.4)[1].keys == local.split(instances=0.4)[1].keys
         assert torch.equal(served.load(whole), local.load(whole))
         [ours, theirs] = (
             rg.GameDataset(one, rg.Game(2), images="bytes") for one in (local, served)

@@ -185,3 +185,21 @@ def test_a_box_beyond_its_image_is_cut_or_fails_alone(root):
 def test_bad_boxes_are_refused(root, items, boxes, message):
     with pytest.raises(rg.OptionError, match=message):
         rg.Catalog.open(root).regions(items, boxes)
+
+
+def test_no_split_has_a_scene_on_both_sides(regions):
+    rest, held = regions.split(instances=0.25)
+    assert (len(rest), len(held)) == (30 * EACH, 10 * EACH)
+    assert set(rest.columns["scene"]).isdisjoint(held.columns["scene"])
+    assert held.keys == regions.split(groups=0.25, by="scene")[1].keys
+
+    scenes = regions.columns["scene"]
+    is_clean = ~np.isin(scenes, scenes[regions.labels == 0])
+    with pytest.warns(rg.RefgameWarning, match="out of both parts"):
+        rest, held = regions.split(classes=["a"])
+    assert rest.keys == regions.select(is_clean).keys
+    assert held.keys == regions.select(regions.labels == 0).keys
+    with pytest.raises(rg.OptionError, match="a region of every scene"):
+        regions.with_columns(layer=np.arange(len(regions)) // SCENES).split(groups=1, by="layer")
+    with pytest.raises(rg.OptionError, match="must be a share"):
+        regions.split(instances=2)

@@ -11,6 +11,7 @@ NUMBERS = [7, 12, 3, 10, 1, 5, 9, 2, 11, 4, 8, 6]
 
 def write_all():
     _coco(Path("coco"))
+    _visual_genome(Path("visual_genome"))
     _cub(Path("CUB_200_2011"))
     _imagecode(Path("imagecode"))
     _kilogram(Path("kilogram"))
@@ -49,7 +50,47 @@ def _coco(root):
     described = json.dumps({"images": images, "annotations": notes})
     _write(root / "annotations/captions_val2017.json", [described])
     for image in images:
-        _write(root / "val2017" / image["file_name"], image["id"])
+        _write_scene(root / "val2017" / image["file_name"], image["id"])
+
+    objects = [
+        {"image_id": n, "id": 100 * k + n, "category_id": k, "bbox": box, "iscrowd": 0}
+        for n in NUMBERS
+        for k, box in enumerate([*_boxes(n), [0, 0, 20, 20]])
+    ]
+    boxed = {
+        "images": [image | {"width": 200, "height": 100} for image in images],
+        "categories": [{"id": k, "name": f"thing {k}"} for k in range(14)],
+        "annotations": objects,
+    }
+    _write(root / "annotations/instances_val2017.json", [json.dumps(boxed)])
+
+
+def _boxes(scene):
+    """Scene n has n + 1 objects."""
+    return [[10 * k, 2 * k, 30 + k, 40] for k in range(scene + 1)]
+
+
+def _write_scene(path, number):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.new("RGB", (200, 100), (20 * number,) * 3).save(path)
+
+
+def _visual_genome(root):
+    images = [{"image_id": n, "url": f"https://example.org/VG_100K/{n}.jpg"} for n in NUMBERS]
+    scenes = []
+    for n in NUMBERS:
+        _write_scene(root / f"images/VG_100K/{n}.jpg", n)
+        objects = [
+            {
+                "object_id": 100 * k + n,
+                "names": [f"thing {k}"],
+                **dict(zip("xywh", box, strict=True)),
+            }
+            for k, box in enumerate(_boxes(n))
+        ]
+        scenes.append({"image_id": n, "objects": objects})
+    _write(root / "train_image_data.json", [json.dumps(images)])
+    _write(root / "train_objects.json", [json.dumps(scenes)])
 
 
 def _cub(root):

@@ -12,6 +12,7 @@ from .._arrays import Bytes, Ints
 from .._errors import OptionError, some
 from .._features import Features, pixels_of
 from .._games.holdout import held_out_groups, held_out_instances, held_out_names
+from .._games.whole_scenes import held_out_scenes, outside_scenes_of
 from .._kernels.devices.choose import device_at, find_device, parse_device
 from .._options import instance_of, item_numbers, one_of, whole
 from .._pixels import Pixels, for_kernel
@@ -25,7 +26,7 @@ from .._sources.formats.datasets import DatasetSource
 from .._sources.opening import chosen_table, open_source
 from .._sources.region_table import given_regions
 from .._table.column_values import aligned_column
-from .._table.columns import AddedColumn, Columns
+from .._table.columns import AddedColumn, Column, Columns
 from .._table.groups import column_names
 from .._table.narrow import known_classes
 from .._table.table import Table, View
@@ -295,7 +296,7 @@ class Catalog:
         by: str | Sequence[str] | None = None,
         seed: int = 0,
     ) -> tuple[Self, Self]:
-        """The rest, and a held-out part. A photo stays with its sketches.
+        """The rest, and a held-out part. A photo stays with its sketches, and no scene is in both.
 
         Both share this catalog's decoded rows, and number their items anew. A split of classes
         divides `classes` between them, and any other leaves both that whole list.
@@ -318,8 +319,12 @@ class Catalog:
         columns = () if by is None else column_names("by", by)
         if bool(columns) != (groups is not None):
             raise OptionError("groups and by go together, as in split(groups=0.2, by='scene')")
+        has_regions = self._opened.source.has_regions
         if groups is not None:
             is_held = held_out_groups(table, self.columns, columns, groups, seed)
+            rest, held = table.select(~is_held), table.select(is_held)
+        elif classes is None and has_regions:
+            is_held = held_out_scenes(table, self._scenes(), cast(float, instances), seed)
             rest, held = table.select(~is_held), table.select(is_held)
         elif classes is None:
             source = self._opened.source.table
@@ -335,6 +340,8 @@ class Catalog:
         if not len(rest) or not len(held):
             part = "all" if len(held) else "nothing"
             raise OptionError(f"{given[0]} holds out {part} of {self!r}")
+        if has_regions:
+            rest = outside_scenes_of(held, rest, self._scenes(), given[0])
         return self._part(rest), self._part(held)
 
     def select(self, mask_or_items: Any) -> Self:
@@ -411,6 +418,10 @@ class Catalog:
         self._opened.source.require(pixels, "auto")
         where = device_at(find_device(parse_device(device)))
         return self._opened.gatherer(wanted, records, where)
+
+    def _scenes(self) -> Column:
+        """For each record of the source, whatever column of that name a user has added."""
+        return self._opened.columns.read("scene")
 
     def _part(self, table: Table) -> Self:
         return type(self)(table, self._opened, self._added)
