@@ -315,6 +315,11 @@ def _views_of(names: tuple[str, ...], image_column: str | None) -> dict[str, int
         return views
     if all(map(is_sketch, pictures)):
         return dict.fromkeys(pictures, SKETCH)
+    photos = [name for name in pictures if not is_sketch(name)]
+    # Masks and depth maps come as Netpbm files, beside a photo of another kind.
+    masks = [name for name in photos if name.endswith(("pbm", "pgm", "pnm", "ppm"))]
+    if len(masks) == len(photos) - 1 and not named("image", masks):
+        pictures = [name for name in pictures if name not in masks]
     return image_views([Field(name, list, holds_images=True) for name in pictures], None, "")
 
 
