@@ -118,10 +118,8 @@ class ArchiveTree(Tree):
         return _with_slashes(self.base.common_folder(list(map(_with_slashes, paths))))
 
     def identity(self, folder: str) -> Hashable:
-        return folder if self._is_in_archive(folder) else self.base.identity(folder)
-
-    def above(self, folder: str) -> frozenset[Hashable]:
-        return frozenset() if self._is_in_archive(folder) else self.base.above(folder)
+        is_in_archive = self._holders(self.describe(folder) + "/")
+        return folder if is_in_archive else self.base.identity(folder)
 
     def location(self, path: str) -> str:
         return self.base.location(path)
@@ -136,7 +134,7 @@ class ArchiveTree(Tree):
         path = _with_slashes(path)
 
         def index() -> Archive:
-            if self._depth(path) > _MOST_NESTING:
+            if len(self._holders(path)) >= _MOST_NESTING:
                 raise DataError(
                     f"{path} is past the limit of {_MOST_NESTING} archives inside each other"
                 )
@@ -149,36 +147,28 @@ class ArchiveTree(Tree):
 
         return self._once("index", path, index)
 
+    def _holders(self, path: str) -> list[str]:
+        """The archives that the path leads through, from the outermost on."""
+        starts = [path[: found.end()] for found in _ARCHIVE_END.finditer(path)]
+        for start in starts:
+            if start not in self._is_file:
+                kind = self.kind(start)
+                if kind:
+                    self._is_file[start] = kind == "file"
+        return list(filter(self._is_file.get, starts))
+
     def _split(self, path: str) -> tuple[str, str]:
         """The innermost archive that holds the path, if any, and the name inside it."""
-        for end in reversed([found.end() for found in _ARCHIVE_END.finditer(path)]):
-            holder = path[:end]
-            if holder not in self._is_file:
-                kind = self.kind(holder)
-                if kind:
-                    self._is_file[holder] = kind == "file"
-            if self._is_file.get(holder):
-                return holder, path[end + 1 :]
-        return "", path
-
-    def _holder(self, path: str) -> str:
-        return self._split(path)[0]
-
-    def _is_in_archive(self, folder: str) -> bool:
-        """An archive counts as its own top folder."""
-        return bool(self._holder(self.describe(folder) + "/"))
+        holders = self._holders(path)
+        return (holders[-1], path[len(holders[-1]) + 1 :]) if holders else ("", path)
 
     def _on_base(self, path: str) -> str:
-        """The outermost archive that holds the path, or else the path."""
+        """The outermost archive that holds the path, or else the path. It opens no archive."""
         for found in _ARCHIVE_END.finditer(path):
             start = path[: found.end()]
-            if self._holder(start + "/") == start:
+            if start in self._holders(start + "/"):
                 return start
         return path
-
-    def _depth(self, path: str) -> int:
-        holder = self._holder(path)
-        return 1 + self._depth(holder) if holder else 1
 
     def _member(self, holder: str, name: str) -> tuple[Archive, Member]:
         archive = self.archive(holder)
@@ -188,7 +178,7 @@ class ArchiveTree(Tree):
 
     def _is_plain(self, path: str) -> bool:
         """Whether the base tree has the file just as it is to be read."""
-        return not self._holder(path) and not self._compression(path)
+        return not self._holders(path) and not self._compression(path)
 
     def _compression(self, path: str) -> str | None:
         if not is_tar(path):
@@ -212,7 +202,7 @@ class ArchiveTree(Tree):
 
     def _extract(self, path: str) -> Blob:
         blob = self._stored(path)
-        is_outermost = not self._holder(path)
+        is_outermost = not self._holders(path)
         compression = self._compression(path)
         if compression:
             chunks = decompressed(blob, compression, path, self._allowance, earns=is_outermost)

@@ -4,7 +4,6 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from functools import partial
-from pathlib import Path
 from stat import S_ISDIR, S_ISREG
 from typing import IO, Literal
 
@@ -84,10 +83,6 @@ class Tree(ABC):
         """A value that is equal for all paths to one folder, whichever links they go through."""
         return folder
 
-    def above(self, folder: str) -> frozenset[Hashable]:
-        """The identities of the folders that hold this one."""
-        return frozenset()
-
     def describe(self, path: str) -> str:
         """The path without aliases."""
         return path
@@ -143,9 +138,6 @@ class LocalTree(Tree):
     def identity(self, folder: str) -> Hashable:
         status = os.stat(folder)
         return status.st_dev, status.st_ino
-
-    def above(self, folder: str) -> frozenset[Hashable]:
-        return frozenset(self.identity(str(parent)) for parent in Path(folder).resolve().parents)
 
     def location(self, path: str) -> str:
         return os.path.realpath(path)

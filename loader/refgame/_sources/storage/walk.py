@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Hashable, Iterator
+from pathlib import PurePath
 
 from ..._errors import DataError
 from ..._table.table import composed
@@ -32,7 +33,9 @@ def is_image(name: str) -> bool:
 
 def list_files(root: str, findings: Findings) -> list[str]:
     """Paths relative to `root`, ordered by code point within each folder."""
-    return list(_walk(root, "", findings.tree.above(root), findings))
+    tree = findings.tree
+    above = frozenset(tree.identity(str(path)) for path in PurePath(tree.location(root)).parents)
+    return list(_walk(root, "", above, findings))
 
 
 def _walk(
