@@ -1,3 +1,3 @@
 """The version, kept here so that a checkout runs without being installed."""
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"
