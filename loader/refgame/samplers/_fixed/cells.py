@@ -1,7 +1,14 @@
 """How names and the user's own columns are spelled in the cells of a file of games.
 
-From version 2 on, cells have *escapes* for all that a text file or a spreadsheet would not keep.
-`docs/fixed_games.md` lists them.
+From version 2 on, cells have *escapes* for all that a text file or a spreadsheet would not keep:
+
+- An apostrophe goes before a start that a spreadsheet would run (`=`, `+`, `-`, `@` or a tab), and
+  before an apostrophe there. So it does before a column's text that looks like a number, a date in
+  digits, a truth or a list.
+- A line break, a zero byte, a byte that is not UTF-8 and `%` are written as in a URL. So is `=`,
+  `+`, `-` or `@` after a semicolon or a tab, and each dot of a column's text that looks like an
+  image's name.
+- U+FEFF and lone surrogates are written like `%uFEFF`.
 """
 
 import json
