@@ -94,7 +94,7 @@ def test_a_docstring_has_an_example_that_runs(value, beside_the_demo_set, reques
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(page, beside_the_demo_set, request):
     names = {"rg": rg, "torch": torch, "catalog": rg.Catalog.open("refgame-demo/data")}
-    if page.name in ("columns.md", "scenes.md", "workloads.md"):
+    if page.name in ("columns.md", "workloads.md"):
         stand_ins.write_all()
     if page.name == "tutorial.md":
         request.getfixturevalue("small_timm")
