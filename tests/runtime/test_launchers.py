@@ -42,6 +42,13 @@ def launched(monkeypatch):
     return launch
 
 
+@pytest.fixture
+def root(monkeypatch, tmp_path):
+    """Stands in for the folder that holds /proc and /sys."""
+    monkeypatch.setattr("refgame._runtime.limits._ROOT", tmp_path)
+    return tmp_path
+
+
 def write(root, files):
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -130,10 +137,10 @@ def test_tasks_without_a_rank_keep_their_games_and_are_warned(
         (f"{ONE_TASK_A_NODE} SLURM_CPUS_ON_NODE=64 {TORCHRUN}", 32, 8),
     ],
 )
-def test_only_shared_cores_are_divided(launched, monkeypatch, tmp_path, variables, cores, threads):
+def test_only_shared_cores_are_divided(launched, monkeypatch, root, variables, cores, threads):
     launched(variables)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(cores)), raising=False)
-    assert default_threads(tmp_path) == threads
+    assert default_threads() == threads
 
 
 @pytest.mark.parametrize("variables", [SRUN, OPEN_MPI, TORCHRUN])
@@ -141,7 +148,7 @@ def test_only_shared_cores_are_divided(launched, monkeypatch, tmp_path, variable
     ("group", "memory", "threads"), [("job", 1000, 2), ("job/task_2", 4000, 8)]
 )
 def test_only_shared_limits_are_divided(
-    launched, monkeypatch, tmp_path, variables, group, memory, threads
+    launched, monkeypatch, root, variables, group, memory, threads
 ):
     launched(variables)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)), raising=False)
@@ -155,10 +162,10 @@ def test_only_shared_limits_are_divided(
         f"sys/fs/cgroup/{group}/memory.max": "4000\n",
         f"sys/fs/cgroup/{group}/cpu.max": "800000 100000\n",
     }
-    write(tmp_path, files)
-    assert (share_of_free_memory(tmp_path), default_threads(tmp_path)) == (memory, threads)
-    write(tmp_path, {"proc/meminfo": "MemAvailable: 2 kB\n"})
-    assert share_of_free_memory(tmp_path) == 512
+    write(root, files)
+    assert (share_of_free_memory(), default_threads()) == (memory, threads)
+    write(root, {"proc/meminfo": "MemAvailable: 2 kB\n"})
+    assert share_of_free_memory() == 512
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -166,15 +173,15 @@ def test_the_launcher_is_found_behind_a_wrapper_script():
     # The module alone, since importing torch would take seconds.
     code = (
         "import sys, types; package = sys.modules['refgame'] = types.ModuleType('refgame'); "
-        f"package.__path__ = {list(rg.__path__)}; from refgame._runtime.launchers import *; "
-        "print(launching_process(find_launch()))"
+        f"package.__path__ = {list(rg.__path__)}; "
+        "from refgame._runtime.limits import _launching_process, find_launch; "
+        "print(_launching_process(find_launch()))"
     )
     command = ["env", *OPEN_MPI.split(), "sh", "-c", '"$0" -c "$1"; true', sys.executable, code]
     assert int(subprocess.check_output(command)) == os.getpid()
 
 
-def test_threads_are_shared_out_after_a_late_launch(paired_root, launched, monkeypatch):
-    monkeypatch.setattr("refgame._runtime.limits.cpu_quotas", lambda _: ())
+def test_threads_are_shared_out_after_a_late_launch(paired_root, launched, monkeypatch, root):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)), raising=False)
     catalog = rg.Catalog.open(paired_root, cache_dir=None)
     loader = make(catalog)

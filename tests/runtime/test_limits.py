@@ -1,7 +1,9 @@
+import os
+
 import pytest
 
 from refgame._options import byte_count
-from refgame._runtime.limits import cpu_quotas, default_threads, free_memory
+from refgame._runtime.limits import default_threads, free_memory
 
 VERSION_2 = {
     "proc/self/cgroup": "0::/job/step\n",
@@ -25,25 +27,27 @@ HIDDEN_PARENT = {"sys/fs/cgroup/memory/memory.stat": "hierarchical_memory_limit 
 
 
 @pytest.mark.parametrize(
-    ("files", "memory", "quotas"),
+    ("files", "memory", "threads"),
     [
-        ({}, 10_240, []),
-        (VERSION_2, 4000, [3]),
-        (VERSION_1, 4000, [3]),
-        (VERSION_2 | SHARED_2, 1500, [3]),
-        (VERSION_1 | SHARED_1, 1500, [3]),
-        (VERSION_2 | HIGH, 2000, [3]),
-        (VERSION_2 | HIGH | {"sys/fs/cgroup/job/memory.max": "max\n"}, 2000, [3]),
-        (VERSION_2 | HIGH | SHARED_2, 0, [3]),
-        (VERSION_1 | HIDDEN_PARENT, 900, [3]),
+        ({}, 10_240, 64),
+        (VERSION_2, 4000, 3),
+        (VERSION_1, 4000, 3),
+        (VERSION_2 | SHARED_2, 1500, 3),
+        (VERSION_1 | SHARED_1, 1500, 3),
+        (VERSION_2 | HIGH, 2000, 3),
+        (VERSION_2 | HIGH | {"sys/fs/cgroup/job/memory.max": "max\n"}, 2000, 3),
+        (VERSION_2 | HIGH | SHARED_2, 0, 3),
+        (VERSION_1 | HIDDEN_PARENT, 900, 3),
     ],
 )
-def test_cgroups_bound_memory_and_threads(tmp_path, files, memory, quotas):
+def test_cgroups_bound_memory_and_threads(tmp_path, monkeypatch, files, memory, threads):
+    monkeypatch.setattr("refgame._runtime.limits._ROOT", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)), raising=False)
     for name, text in {"proc/meminfo": "MemFree: 2 kB\nMemAvailable: 10 kB\n", **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert free_memory(tmp_path) == memory
-    assert [quota for _, quota in cpu_quotas(tmp_path)] == quotas
+    assert free_memory() == memory
+    assert default_threads() == threads
 
 
 def test_a_nodes_ranks_share_its_cores(monkeypatch):

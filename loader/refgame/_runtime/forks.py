@@ -15,7 +15,8 @@ import torch
 
 from .locks import Lock
 
-_SECONDS_FOR_TASKS, _SECONDS_FOR_LIBRARIES = 0.25, 10.0
+_SECONDS_FOR_TASKS = 0.25
+_SECONDS_FOR_LIBRARIES = 10.0
 _OMP_PAUSE_SOFT = 1
 
 
@@ -58,7 +59,7 @@ class Zone:
                 if lock.is_kept and lock.is_mine():
                     lock.is_kept = False
                     lock.release()
-            self._depth, self._gate.is_kept = 0, False
+            self._depth, self._gate.is_kept = 0, False  # Together, in case Ctrl-C comes between.
         self._gate.release()
 
 

@@ -96,25 +96,6 @@ def variables_of(launch: Launch) -> Variables:
     return _CLUSTER_LAUNCHERS.get(launch.launcher or "", _TORCH)
 
 
-def launching_process(launch: Launch, root: Path = Path("/")) -> int:
-    """The id of the nearest process, from this one up, that was not started as a task.
-
-    A limit on that process is shared by all of its tasks. A narrower one is a task's own.
-    """
-    mark_of_a_task = f"\0{variables_of(launch).local_task}=".encode()
-    process = os.getpid()
-    try:
-        while mark_of_a_task in b"\0" + (root / f"proc/{process}/environ").read_bytes():
-            status = (root / f"proc/{process}/status").read_text().split()
-            parent = int(status[status.index("PPid:") + 1])
-            if not parent:
-                break
-            process = parent
-    except OSError:  # Another user's process is no task of ours.
-        pass
-    return process
-
-
 def _cluster_launch() -> Launch | None:
     for name, variables in _CLUSTER_LAUNCHERS.items():
         if not os.environ.get(variables.local_tasks):

@@ -46,15 +46,16 @@ class Workers:
         self._end_threads = weakref.finalize(self, tasks.put, None)
         for _ in range(self.count):
             threading.Thread(target=_serve, args=(tasks,), name=self._name, daemon=True).start()
-        self._tasks, self._process = tasks, os.getpid()
+        self._tasks = tasks
+        self._process = os.getpid()  # Last, as it tells `offer` that the rest is ready.
 
 
 def _serve(tasks: SimpleQueue[Task | None]) -> None:
-    while (task := tasks.get()) is not None:
+    for task in iter(tasks.get, None):
         with TASKS.entry():
             task()
             del task  # An idle thread must not keep a batch's buffers or a store alive.
-    tasks.put(None)
+    tasks.put(None)  # Ends the next thread.
 
 
 @contextmanager
