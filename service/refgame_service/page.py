@@ -85,8 +85,9 @@ class Section:
     def _curl(self, url: str) -> str:
         dataset = self._dataset
         query = dict(self._query)
-        if dataset.default_pixels.packed:
-            query["packed"] = "1"
+        # Nobody gets these two without asking.
+        spelled = row_format(dataset.default_pixels).spelled()
+        query |= {name: spelled[name] for name in ("show", "packed") if name in spelled}
         fitting = dataset.most_response // dataset.batch_bytes(BatchQuery(batch_size=1, **query))
         query = {"batch_size": max(1, min(fitting, _GAMES)), **query}
         address = f"{url}/v1/datasets/{dataset.name}/batches/0?{urlencode(query)}"
@@ -155,7 +156,11 @@ def _facts(dataset: Dataset) -> list[str]:
 
 def _format_name(rows: RowFormatInfo) -> str:
     name = f"{rows.size} {rows.resample} {rows.fit}"
-    return f"{name} packed" if hasattr(rows, "packed") else name
+    if hasattr(rows, "packed"):
+        name += " packed"
+    if hasattr(rows, "show"):
+        name += " scenes"
+    return name
 
 
 def _classes(names: list[str]) -> str:

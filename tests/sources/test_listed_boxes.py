@@ -1,6 +1,8 @@
+import html
 import io
 import json
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -210,3 +212,13 @@ def test_a_service_gives_regions_and_their_scenes(root):
         )
         assert ours[0] == theirs[0]
         assert Image.open(io.BytesIO(theirs[0]["sender"])).width < WIDTH
+
+
+def test_the_front_page_of_a_service_that_has_only_scenes(root):
+    pytest.importorskip("fastapi")
+    with service(f"coco={write_coco(root)}", "--pixels=8,show=scene") as running:
+        status, _, page = running.wait().request("/")
+        assert status == 200, page
+        text = html.unescape(page.decode())
+        assert "served as 8x8 antialias stretch scenes" in text
+        assert running.request(re.search(r"/v1/datasets/coco/batches/0[^']*", text)[0])[0] == 200
