@@ -71,6 +71,8 @@ def _words(value: str | list[str]) -> list[str]:
 
 def _by_dataset(value: str | list[str], info: ValidationInfo) -> dict[str, str]:
     form = f"{_flag(info.field_name)} takes NAME=COLUMN"
+    if info.field_name == "box_format":
+        form = "--box-format takes NAME=FORMAT"
     if info.field_name == "datasets":
         form = "a data set is NAME=PATH"
     given: dict[str, str] = {}

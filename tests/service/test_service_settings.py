@@ -2,6 +2,7 @@ import sys
 
 import pytest
 
+from refgame import OptionError
 from refgame_service.main import main
 from refgame_service.settings import read_settings
 
@@ -27,6 +28,14 @@ def test_a_bad_number_is_a_usage_error(monkeypatch, capsys):
     with pytest.raises(SystemExit, match="2"):
         read_settings([])
     assert "--port: Input should be a valid integer" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("flag", "form"), [("--image-column", "NAME=COLUMN"), ("--box-format", "NAME=FORMAT")]
+)
+def test_a_flag_without_its_data_set_is_told_its_form(flag, form):
+    with pytest.raises(OptionError, match=f"{flag} takes {form}"):
+        read_settings([flag, "xywh"])
 
 
 def test_the_token_is_no_setting(monkeypatch):
