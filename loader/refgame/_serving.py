@@ -30,7 +30,7 @@ from ._loader.opened import Opened
 from ._loader.planner import Planner as Planner, kept_plans
 from ._loader.players import RECEIVER, SENDER
 from ._loader.records import records_of as records_of
-from ._loader.schedule import Schedule as Schedule
+from ._loader.schedule import Schedule as Schedule, checked_epoch as checked_epoch
 from ._loader.sheet import contact_sheet as contact_sheet
 from ._options import byte_count as byte_count, whole as whole
 from ._pixels import Pixels, parse_pixels as parse_pixels, row_format as row_format
@@ -66,7 +66,7 @@ class Served:
         asked = parse_device(device)
         # A service's workers spread over the GPUs, unless the user has named one.
         self._device = find_device(None if device == "cuda" else asked)
-        self._table = table = table_of(catalog)
+        self._table = table_of(catalog)
         opened = opened_of(catalog)
         self.vectors = opened.source.vectors
         """The type of the rows, if they are no images."""
@@ -74,10 +74,12 @@ class Served:
             raise DataError(f"features of {self.vectors} cannot be served: save them as float32")
 
         resources = opened.resources._replace(spelling=SERVER)
-        pinned = opened.source.pinned(table.records, resources.cache, opened.stores.threads)
+        pinned = opened.source.pinned(self._table.records, resources.cache, opened.stores.threads)
         self._source, self.root, self.digests = pinned
-        reopened = Opened(pinned.source, len(table), resources)
-        self.catalog = Catalog(table, reopened)
+        self.keys_are_positions = pinned.source.keys_are_positions
+        self.has_regions = pinned.source.has_regions
+        reopened = Opened(pinned.source, len(self._table), resources)
+        self.catalog = Catalog(self._table, reopened)
 
         self._stores = reopened.stores
         self._store = lru_cache(maxsize=64)(self._find_store)
@@ -108,7 +110,7 @@ class Served:
         """Names the code that shapes these rows."""
         if self.vectors:
             return ""
-        # Arrays are resized by the decoders' code.
+        # An array's producer names no decoder, but it resizes with the same code as OpenCV's.
         return (
             self.producer(pixels).cache_key.get("decoder")
             or OpenCVDecoder(row_format(pixels)).version
@@ -126,13 +128,13 @@ class Served:
         seed: int,
         games: int | None,
         pixels: Pixels,
-        columns: Sequence[str] = (),
+        columns: Sequence[str],
     ) -> Planner:
         dealer = self._dealer(part, game, seed, games)
         gatherers = (self._gatherer(pixels, SENDER), self._gatherer(pixels, RECEIVER))
         return Planner(part, dealer, seed, gatherers, columns, self._plans)
 
-    def images(self, pixels: Pixels, items: list[int], replicas: int | None = None) -> torch.Tensor:
+    def images(self, pixels: Pixels, items: list[int], replicas: int | None) -> torch.Tensor:
         """As they are stored, so packed ones stay packed.
 
         With `replicas`, they belong to another of so many replicas, and get only spare memory.
@@ -148,14 +150,6 @@ class Served:
     def file_paths(self, items: list[int]) -> list[str]:
         digests = self.digests_of(items).numpy().view(np.uint64).tolist()
         return list(map(wire.file_path, items, digests))
-
-    @property
-    def keys_are_positions(self) -> bool:
-        return self._source.keys_are_positions
-
-    @property
-    def has_regions(self) -> bool:
-        return self._source.has_regions
 
     def digests_of(self, items: list[int]) -> torch.Tensor:
         """The hashes that fixed games know these items by, with their bits as int64."""

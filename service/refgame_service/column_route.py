@@ -1,7 +1,6 @@
 """A data set's columns, and the bytes that they take in replies."""
 
 import json
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 from refgame import Catalog, DataError, ResourceError
 from refgame._serving import Lock, chosen_columns, holds_texts, whole, wire
 
-from .schemas import Body, valid_text
+from .schemas import Body, without_folder
 
 _BYTES_PER_PAGE = 16 << 20
 # A comma and a space after each text, and the brackets around a game's.
@@ -90,12 +89,11 @@ class ServedColumns:
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
-        """Turns an unreadable column into status 424, without showing the server's folder."""
+        """Turns an unreadable column into status 424."""
         try:
             with self._lock:
                 yield
         except ResourceError:
             raise
         except DataError as error:
-            detail = str(error).replace(self._root + os.sep, "")
-            raise HTTPException(424, valid_text(detail)) from error
+            raise HTTPException(424, without_folder(error, self._root)) from error

@@ -133,7 +133,8 @@ class LimitedProtocol(HttpToolsProtocol):
         self._unanswered = 0  # Below 0 while the body of a refused request is still coming.
         self._requests: deque[RequestResponseCycle] = deque()
         self._is_mid_request = False
-        self._head_bytes = self._body_bytes = 0
+        self._head_bytes = 0
+        self._body_bytes = 0
         self._unsent = (0, 0)
         self._allow(self._patience)
         self._timer = self.loop.call_later(self._patience / _CHECKS_PER_TIMEOUT, self._check)

@@ -3,7 +3,6 @@
 import io
 import json
 import math
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,12 +11,13 @@ from functools import lru_cache
 import torch
 from fastapi import HTTPException
 
-from refgame import Catalog, Game, ImageError, OptionError, Pixels, ResourceError
+from refgame import Catalog, Game, OptionError, Pixels, ResourceError
 from refgame._serving import (
     Dealing,
     Planner,
     Schedule,
     Served,
+    checked_epoch,
     contact_sheet,
     parse_pixels,
     require_batch_size,
@@ -42,7 +42,7 @@ from .schemas import (
     Rules,
     SplitInfo,
     StepQuery,
-    valid_unicode,
+    valid_texts,
 )
 from .settings import Settings
 
@@ -67,48 +67,61 @@ class Dataset:
             on_error="skip" if settings.skip_bad else "raise",
         )
         self.data = Served(opened, settings.decoder, settings.device)
-        self.catalog = catalog = self.data.catalog
-        self.vectors = vectors = self.data.vectors
-        self._formats = [Pixels()] if vectors else list(map(parse_pixels, settings.pixels))
-        self._parts = parts = Parts(name, catalog, settings)
-        self.columns = ServedColumns(catalog, self.data.root, settings.max_response)
+        self.catalog = self.data.catalog
+        self.vectors = self.data.vectors
+        self._formats = [Pixels()] if self.vectors else list(map(parse_pixels, settings.pixels))
+        self._parts = Parts(name, self.catalog, settings)
+        self.columns = ServedColumns(self.catalog, self.data.root, settings.max_response)
         self._served = lru_cache(maxsize=64)(self._find_served)
         self.batch_bytes = lru_cache(maxsize=256)(self._count_batch_bytes)
         """The most that a batch's reply can take. It blocks only if the query has columns."""
         self._epoch_of = lru_cache(maxsize=16)(self._read_epoch)
 
-        producers = {row_format(pixels): self.data.producer(pixels) for pixels in self._formats}
-        decoders = set(map(self.data.decoder_version, self._formats))
-        of_rows = rows_fingerprint(self.data, decoders)
-        self.fingerprint = full_fingerprint(of_rows, catalog, parts)
+        self._decoders = {
+            row_format(pixels): self.data.producer(pixels).name
+            for pixels in self._formats
+            if not self.vectors
+        }
+        of_rows = rows_fingerprint(self.data, set(map(self.data.decoder_version, self._formats)))
+        self.fingerprint = full_fingerprint(of_rows, self.catalog, self._parts)
+        self.info = self._describe()
+        self.table = self._encode_table(of_rows)
 
-        served = {wanted: producer.name for wanted, producer in producers.items() if not vectors}
-        self.info = DatasetInfo(
-            name=name,
+    def _describe(self) -> DatasetInfo:
+        parts = self._parts
+        return DatasetInfo(
+            name=self.name,
             fingerprint=self.fingerprint,
-            **dict(SplitInfo.of(catalog)),
+            **dict(SplitInfo.of(self.catalog)),
             splits=list(parts.splits),
             split_contents={split: SplitInfo.of(part) for split, part in parts.splits.items()},
             hold_outs=parts.hold_outs,
-            class_lists={key: valid_unicode(names) for key, names in parts.class_lists.items()},
-            row_formats=[RowFormatInfo(**f.spelled(), decoder=used) for f, used in served.items()],
-            features=str(vectors) if vectors else None,
+            class_lists={key: valid_texts(names) for key, names in parts.class_lists.items()},
+            row_formats=[
+                RowFormatInfo(**rows.spelled(), decoder=decoder)
+                for rows, decoder in self._decoders.items()
+            ],
+            features=str(self.vectors) if self.vectors else None,
         )
+
+    def _encode_table(self, of_rows: str) -> list[memoryview]:
+        """The reply that `Catalog.connect` begins with."""
         facts = {
             "fingerprint": self.fingerprint,
             "rows_fingerprint": of_rows,
-            "most_bytes": str(settings.max_response),
+            "most_bytes": str(self.most_response),
             "columns": "1",  # The version of that route.
-            "formats": json.dumps({str(wanted): used for wanted, used in served.items()}),
+            "formats": json.dumps({str(rows): decoder for rows, decoder in self._decoders.items()}),
         }
         if self.data.keys_are_positions:
             facts["keys_are_positions"] = "1"
         if self.data.has_regions:
             facts["regions"] = "1"
-        if vectors:
-            facts["vectors"] = json.dumps([vectors.shape, wire.TYPE_NAMES[vectors.dtype]])
-        packed = self.data.table_arrays(parts.operators_splits)
-        self.table = wire.encode({k: torch.from_numpy(v.copy()) for k, v in packed.items()}, facts)
+        if self.vectors:
+            facts["vectors"] = json.dumps([self.vectors.shape, wire.TYPE_NAMES[self.vectors.dtype]])
+        arrays = self.data.table_arrays(self._parts.operators_splits)
+        tensors = {name: torch.from_numpy(array.copy()) for name, array in arrays.items()}
+        return wire.encode(tensors, facts)
 
     @property
     def default_pixels(self) -> Pixels:
@@ -134,9 +147,9 @@ class Dataset:
     def _find_served(self, **given: str) -> Pixels:
         # Nobody gets a loss, or a scene in place of a region, that they did not ask for.
         wanted = {"packed": "0", "show": "item"} | given
+        # A client that spells a whole format out leaves out only what is at its default.
+        is_whole = given.keys() >= {"size", "resample", "fit", "background"}
         for pixels in self._formats:
-            # A client that spells a whole format out leaves out only what is at its default.
-            is_whole = given.keys() >= {"size", "resample", "fit", "background"}
             spelled = ({} if is_whole else row_format(pixels).spelled()) | wanted
             text = ",".join([spelled.pop("size"), *map("=".join, spelled.items())])
             with suppress(OptionError):  # The given values may not go with this format's others.
@@ -175,7 +188,8 @@ class Dataset:
         require_step(schedule, step)
         sender, target, candidates, info = planner.batch(schedule, query.epoch, step)
         if query.channels_last:  # They lie so in memory already, and only their shapes change.
-            sender, candidates = sender.movedim(-3, -1), candidates.movedim(-3, -1)
+            sender = sender.movedim(-3, -1)
+            candidates = candidates.movedim(-3, -1)
         tensors = {"sender": sender, "target": target, "candidates": candidates, **info}
         facts = {"fingerprint": self.fingerprint, "steps": str(len(schedule))}
         return Body(wire.encode(tensors, facts), {STEPS_HEADER: facts["steps"]})
@@ -183,28 +197,25 @@ class Dataset:
     def images(self, query: FormatQuery, numbers: list[int], replicas: int | None) -> Body:
         whole("an item", max(numbers), 0, len(self.catalog) - 1)
         rows = self.data.images(self.served(query), numbers, replicas)
-        return Body(wire.encode({"items": torch.tensor(numbers), "images": rows}, {}))
+        return Body(wire.encode({"items": torch.tensor(numbers), "images": rows}))
 
     def digests(self, numbers: list[int]) -> Body:
         whole("an item", max(numbers), 0, len(self.catalog) - 1)
-        return Body(wire.encode({"digests": self.data.digests_of(numbers)}, {}))
+        return Body(wire.encode({"digests": self.data.digests_of(numbers)}))
 
     def preview(self, query: GameQuery) -> Body:
         if self.vectors:
             raise OptionError(f"there are no images to show, only features of {self.vectors}")
         pixels = replace(self.default_pixels, color="rgb", dtype=torch.uint8)
         planner = self.planner(query, PREVIEW_GAMES, pixels)
-        batch = planner.batch(Schedule(PREVIEW_GAMES, PREVIEW_GAMES, False, 0, 1), 0, 0)
+        schedule = Schedule(PREVIEW_GAMES, PREVIEW_GAMES, drop_last=False, rank=0, world_size=1)
+        batch = planner.batch(schedule, epoch=0, step=0)
         file = io.BytesIO()
         contact_sheet([batch], list(planner.table.classes)).save(file, "PNG", compress_level=1)
         return Body([memoryview(file.getvalue())])
 
     def count_decoded(self) -> None:
         metrics.DECODED.labels(self.name).inc(self.data.newly_decoded())
-
-    def explain(self, error: ImageError) -> dict[str, object]:
-        detail = str(error).replace(self.data.root + os.sep, "")
-        return {"detail": detail, "item": self.data.item_of(error)}
 
     def planner(
         self, query: GameQuery, games: int | None, pixels: Pixels, columns: Sequence[str] = ()
@@ -229,15 +240,13 @@ class Dataset:
 
 
 def schedule_of(query: StepQuery, dealing: Dealing) -> Schedule:
-    games = dealing.dealer.games
-    require_batch_size(dealing.dealer, query.batch_size)
+    dealer = dealing.dealer
+    require_batch_size(dealer, query.batch_size)
     whole("rank", query.rank, 0, query.world_size - 1)
-    whole("start", query.start, 0, games - 1)
-    whole("epoch", query.epoch, 0, (2**63 - 1) // games - 1)
-    schedule = Schedule(
-        games, query.batch_size, query.drop_last, query.rank, query.world_size, query.start
-    )
-    return replace(schedule, is_pool=dealing.dealer.is_pool)
+    whole("start", query.start, 0, dealer.games - 1)
+    checked_epoch(query.epoch, dealer.games)
+    schedule = Schedule.of(dealer, query.batch_size, query.drop_last, query.rank, query.world_size)
+    return replace(schedule, start=query.start)
 
 
 def require_step(schedule: Schedule, step: int) -> None:

@@ -27,7 +27,8 @@ class Guard:
             return
         began = time.perf_counter()
         status = 500  # Stays so if the application fails before it answers.
-        sent = received = 0
+        sent = 0
+        received = 0
 
         async def receive_within_limit() -> Message:
             nonlocal received

@@ -15,7 +15,7 @@ from refgame._serving import wire
 
 from .capacity import Building, Capacity
 from .dataset import Dataset
-from .schemas import STEPS_HEADER, Body, valid_text
+from .schemas import STEPS_HEADER, Body, without_folder
 
 SAFETENSORS = "application/octet-stream"
 _PIECE = 4 << 20
@@ -120,8 +120,8 @@ class LargeReply(Response):
         return await self._builder.start(self._size, partial(_built, self._dataset, self._build))
 
     def _unreadable(self, error: ImageError) -> Response:
-        problem = self._dataset.explain(error)
-        problem["detail"] = valid_text(str(problem["detail"]))
+        data = self._dataset.data
+        problem = {"detail": without_folder(error, data.root), "item": data.item_of(error)}
         return JSONResponse(problem, 424, {wire.FINGERPRINT_HEADER: self._dataset.fingerprint})
 
     async def _send(self, body: Body, scope: Scope, send: Send) -> None:

@@ -46,6 +46,10 @@ _StandIn = Annotated[
 ]
 
 
+_Step = Annotated[int, Path(ge=0, description="The step of the epoch")]
+_STEPS = {STEPS_HEADER: "The number of steps in the epoch"}
+
+
 def _documented(description: str, media_type: str, more: Mapping[str, str] = {}) -> dict[str, Any]:
     """A route's options, which describe its large reply in `/openapi.json`."""
     meanings = {
@@ -115,17 +119,11 @@ def make_router(datasets: Mapping[str, Dataset], builder: Builder) -> APIRouter:
     @router.get(
         "/{name}/batches/{step}",
         **_documented(
-            "Safetensors: `sender`, `target`, `candidates` and `info`",
-            SAFETENSORS,
-            {STEPS_HEADER: "The number of steps in the epoch"},
+            "Safetensors: `sender`, `target`, `candidates` and `info`", SAFETENSORS, _STEPS
         ),
         openapi_extra={"parameters": batch_parameters()},
     )
-    async def batch(
-        dataset: Named,
-        step: Annotated[int, Path(ge=0, description="The step of the epoch")],
-        request: Request,
-    ) -> Response:
+    async def batch(dataset: Named, step: _Step, request: Request) -> Response:
         """A whole batch, as a `GameLoader` with these options gives it."""
         query = read_batch_query(request.scope["query_string"])
         if query.columns:  # Their sizes may have to be read from files.
@@ -138,16 +136,10 @@ def make_router(datasets: Mapping[str, Dataset], builder: Builder) -> APIRouter:
     @router.get(
         "/{name}/games/{step}",
         **_documented(
-            "`steps`, and a record for each of the step's `games`",
-            "application/json",
-            {STEPS_HEADER: "The number of steps in the epoch"},
+            "`steps`, and a record for each of the step's `games`", "application/json", _STEPS
         ),
     )
-    def games(
-        dataset: Named,
-        step: Annotated[int, Path(ge=0, description="The step of the epoch")],
-        query: Annotated[StepQuery, Query()],
-    ) -> Response:
+    def games(dataset: Named, step: _Step, query: Annotated[StepQuery, Query()]) -> Response:
         """A batch's games as a `GameDataset` gives them, with a file's path for each image."""
         size = records.games_bytes(dataset, query)
         build = partial(records.games, dataset, query, step)

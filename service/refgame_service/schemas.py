@@ -1,5 +1,6 @@
 """What requests and replies look like."""
 
+import os
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -28,8 +29,13 @@ def valid_text(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def valid_unicode(names: list[str]) -> list[str]:
+def valid_texts(names: list[str]) -> list[str]:
     return [valid_text(name) for name in names]
+
+
+def without_folder(error: Exception, root: str) -> str:
+    """An error's text for a client, which is not to learn where the server keeps its data."""
+    return valid_text(str(error).replace(root + os.sep, ""))
 
 
 _SIZE = r"^[0-9]{1,5}(x[0-9]{1,5})?$"
@@ -194,7 +200,7 @@ class SplitInfo(BaseModel):
     @classmethod
     def of(cls, part: Catalog) -> Self:
         return cls(
-            classes=valid_unicode(part.classes),
+            classes=valid_texts(part.classes),
             photos=len(part.items("photo")),
             sketches=len(part.items("sketch")),
         )

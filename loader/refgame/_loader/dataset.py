@@ -14,13 +14,14 @@ from .._errors import BackendError, OptionError
 from .._games.dealer import first_games, require_batch_size
 from .._games.game import Game
 from .._images.row_format import Show
-from .._options import instance_of, whole
+from .._options import instance_of
 from .catalog import Catalog
 from .dealt import Dealing
 from .info import chosen_columns, require_free_names
 from .originals import Form, Originals
 from .records import Record, numbered_records, with_images
 from .sampler import Sampler, bind
+from .schedule import checked_epoch
 from .searches import Searches
 
 if TYPE_CHECKING:
@@ -112,7 +113,7 @@ class GameDataset(Dataset[Any]):
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the games, here and in a `DataLoader`'s workers. Call it between passes."""
-        self._epoch.fill_(whole("epoch", epoch, 0, (2**63 - 1) // len(self) - 1))
+        self._epoch.fill_(checked_epoch(epoch, len(self)))
 
     def __len__(self) -> int:
         return self._dealing.dealer.games

@@ -16,7 +16,8 @@ from .position import Position
 from .schedule import Schedule
 
 # Decoding runs ahead of the trainer by whichever is most.
-_BATCHES_AHEAD, _IMAGES_AHEAD = 2, 512
+_BATCHES_AHEAD = 2
+_IMAGES_AHEAD = 512
 _IMAGES_AHEAD_PER_HELPER = 64
 _SECONDS_OF_A_REAL_STEP = 1e-3
 
@@ -30,20 +31,27 @@ class EpochIterator:
     """
 
     def __init__(self, position: Position, prepare: Callable[[], tuple[Planner, Schedule]]) -> None:
-        self._position, self._prepare = position, prepare
+        self._position = position
+        self._prepare = prepare
         self._pass: _Pass | None = None
-        self._step, self._is_over, self._left_at = 0, False, time.perf_counter()
+        self._step = 0
+        self._is_over = False
+        self._left_at = time.perf_counter()
 
     def close(self) -> None:
-        self._is_over, self._pass = True, None
+        self._is_over = True
+        self._pass = None
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Batch:
-        began, position, before = time.perf_counter(), self._position, None
+        began = time.perf_counter()
+        position = self._position
+        before = None
+        has_time = began - self._left_at > _SECONDS_OF_A_REAL_STEP
         try:
-            current, outcome = self._fetch(began - self._left_at > _SECONDS_OF_A_REAL_STEP)
+            current, outcome = self._fetch(has_time)
             before = vars(self).copy(), vars(position).copy()
             if current:
                 self._count(current)
@@ -56,7 +64,8 @@ class EpochIterator:
             if before:  # The trainer has not received the batch, so it does not count.
                 vars(self).update(before[0])
                 vars(position).update(before[1])
-            if interrupted := self._pass:
+            interrupted = self._pass
+            if interrupted:
                 interrupted.drop_ahead()
             let_go_of_all()
             raise
@@ -66,16 +75,20 @@ class EpochIterator:
             del outcome  # Its traceback holds this frame, and such a cycle would keep buffers.
 
     def _fetch(self, has_time: bool) -> tuple["_Pass | None", Batch | ImageError | None]:
+        """The pass and its next batch, without counting it. Both are `None` once it is over."""
         while not self._is_over:
-            if not (current := self._pass) or current.loads != self._position.loads:
+            current = self._pass
+            if not current or current.began.loads != self._position.loads:
                 current = _Pass(self._position, *self._prepare())
-                self._pass, self._step = current, 0
+                self._step = 0  # First, as Ctrl-C must not leave the new pass at the old step.
+                self._pass = current
             try:
                 # A resumed epoch may have only games that `drop_last` leaves out.
                 batch = current.batch(self._step, has_time) if current.steps else None
             except ImageError as error:
                 return current, error
-            if current.loads == self._position.loads:  # A signal handler may have loaded a state.
+            # A signal handler may have loaded a state meanwhile.
+            if current.began.loads == self._position.loads:
                 return current, batch
         return None, None
 
@@ -94,8 +107,8 @@ class _Pass:
     def __init__(self, position: Position, planner: Planner, schedule: Schedule) -> None:
         position.begin_pass(schedule.world_size)
         self.began = replace(position)
-        self.loads, self.epoch, start = self.began.loads, self.began.epoch, self.began.start
-        self._planner, self.schedule = planner, replace(schedule, start=start)
+        self._planner = planner
+        self.schedule = replace(schedule, start=self.began.start)
         self.steps = len(self.schedule)
         images = schedule.batch_size * planner.dealer.images_per_game
         helpers = max(gatherer.store.helpers for gatherer in planner.gatherers)
@@ -110,9 +123,10 @@ class _Pass:
         """The step, and the process: a child lacks the threads that began its parent's batches."""
 
     def batch(self, step: int, has_time: bool) -> Batch:
-        if self._ready_for != (step, process := os.getpid()):
+        process = os.getpid()
+        if self._ready_for != (step, process):
             self.drop_ahead()
-            self._pending = self._planner.batches(self.schedule, self.epoch, step)
+            self._pending = self._planner.batches(self.schedule, self.began.epoch, step)
         self._ready_for = None
         depth = self._depth
         if step == 0 and self._planner.dealer.is_searching:

@@ -31,7 +31,8 @@ def chosen_columns(columns: Columns, names: Iterable[str]) -> dict[str, ItemColu
 
 def require_free_names(columns: Iterable[str], fields: Collection[str]) -> None:
     names = (f"{player}_{name}" for name in columns for player in PLAYERS)
-    if taken := [name for name in names if name in fields]:
+    taken = [name for name in names if name in fields]
+    if taken:
         raise OptionError(f"both the games and columns would set {some(taken)} in info")
 
 

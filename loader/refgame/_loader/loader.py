@@ -32,7 +32,7 @@ from .planner import Planner
 from .players import RECEIVER, gatherers_of
 from .position import Identity, Position
 from .sampler import Sampler, bind, rules_of
-from .schedule import Schedule
+from .schedule import Schedule, checked_epoch
 from .searches import Searches
 from .stats import COUNTS, Stats
 
@@ -196,7 +196,7 @@ class GameLoader:
     def batch(self, step: int, *, epoch: int | None = None) -> Batch:
         """The batch at a step of an epoch, by default the current one. It changes nothing."""
         step = whole("step", step, 0, len(self) - 1)
-        epoch = self.epoch if epoch is None else self._position.checked_epoch(epoch)
+        epoch = self.epoch if epoch is None else checked_epoch(epoch, self.games)
         warn_of_doubtful_rank(self._rank, self._world_size)
         try:
             return self._planner.batch(self._schedule, epoch, step)
@@ -238,7 +238,7 @@ class GameLoader:
 
     def _require_room_for_a_batch(self) -> None:
         dealer = self._dealer
-        games_of_a_rank = -(-self.games // (self._world_size or 1))
+        games_of_a_rank = math.ceil(self.games / (self._world_size or 1))
         games = dealer.games_per_pool or min(self.batch_size, games_of_a_rank)
         candidates = games * (dealer.images_per_game - 1)
         size = self._bytes_for(games, self.sender_pixels) + self._bytes_for(candidates, self.pixels)
@@ -275,9 +275,7 @@ class GameLoader:
         return self._make_schedule(*find_rank(self._rank, self._world_size))
 
     def _make_schedule(self, rank: int, world_size: int) -> Schedule:
-        schedule = Schedule(self.games, self.batch_size, self.drop_last, rank, world_size)
-        whole_batches = self._dealer.games_per_pool is not None
-        schedule = replace(schedule, whole_batches=whole_batches, is_pool=self._dealer.is_pool)
+        schedule = Schedule.of(self._dealer, self.batch_size, self.drop_last, rank, world_size)
         if not len(schedule):
             raise OptionError(
                 f"drop_last=True leaves no batch: an epoch has {self.games} games, and a step "

@@ -46,7 +46,8 @@ class Opened:
         """
         if self._identity == other._identity:
             return True
-        ours, theirs = self.source, other.source
+        ours = self.source
+        theirs = other.source
         if not ours.location or ours.location != theirs.location:
             return False
         if ours.table.fingerprint != theirs.table.fingerprint:

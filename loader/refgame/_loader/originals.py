@@ -63,7 +63,8 @@ class Originals:
         if source.scenes:
             scenes = source.scenes.records[records]
             if self._show == "scene":
-                source, records = source.scenes.source, scenes
+                source = source.scenes.source
+                records = scenes
 
         # One task for each scene, so that its regions share a decoding.
         tasks = [np.unique(records[scenes == scene]).tolist() for scene in np.unique(scenes)]

@@ -23,7 +23,9 @@ from .._rows.store import Store
 from .augment_draws import draw_boxes
 from .catalog import Catalog, opened_of, table_of
 
-SIDES = SENDER, RECEIVER = (0, 1)
+SENDER = 0
+RECEIVER = 1
+SIDES = (SENDER, RECEIVER)
 Players = tuple[Pixels | Features, Pixels | Features]
 """What each side wants to see."""
 

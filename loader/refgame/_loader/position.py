@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from .._errors import OptionError, StateError
 from .._options import whole
+from .schedule import checked_epoch
 
 VERSION = 1
 _OLD_SPLITS = (
@@ -71,12 +72,8 @@ class Position:
     """For `Stats`, as is `wait_seconds`. Neither is saved."""
     wait_seconds: float = 0.0
 
-    def checked_epoch(self, epoch: object) -> int:
-        """The games of all epochs up to this one must be countable in an int64."""
-        return whole("epoch", epoch, 0, (2**63 - 1) // self.games - 1)
-
     def set_epoch(self, epoch: int) -> None:
-        epoch = self.checked_epoch(epoch)
+        epoch = checked_epoch(epoch, self.games)
         if epoch != self.epoch:
             self._move_to(epoch, self.games if self.was_saved_at_end_of(epoch) else 0)
             self.moves += 1
@@ -90,8 +87,9 @@ class Position:
         """Goes on to the next epoch if the last pass was left early."""
         if not self.steps_taken:
             return
-        # One look at a first batch must not undo the user's choice, nor part the ranks if only one
-        # of them looks. A second in a row is a loop that takes each batch from a new pass.
+        # `next(iter(loader))` is often just a look at a batch. That must not move on from an epoch
+        # that the user chose, nor put one rank ahead of the others. But twice in a row, it is a
+        # training loop, which needs new games each time.
         is_a_look = self.steps_taken == 1 and not self.follows_a_left_pass
         if not (is_a_look and (self.is_chosen or world_size > 1)):
             self._move_to(self.epoch + 1, 0)
@@ -107,6 +105,7 @@ class Position:
             self.moves += 1
             return
         # A pass that began inside this one may have taken it for left, so its epoch is put back.
+        # As in `_move_to`, these three change together.
         self.epoch, self.start, self.games_done = began.epoch, began.start, games_done
         self.steps_taken = steps
         self.is_loaded = False
@@ -122,7 +121,7 @@ class Position:
                     f"the state has version {state['version']}, which needs a newer refgame"
                 )
             expected = identity.as_saved(state["games_done"])
-            if state["rules"] == identity.rules.inside_an_epoch:  # The stricter text always does.
+            if state["rules"] == identity.rules.inside_an_epoch:  # That is enough at any position.
                 expected["rules"] = state["rules"]
             differences = [
                 f"its {name} is {state[name]!r}, but this loader's is {own!r}"
@@ -141,7 +140,7 @@ class Position:
             raise StateError(f"this is not a loader's state, as it lacks {missing}") from None
         except (OptionError, TypeError) as error:
             raise StateError(f"this is not a loader's state: {error}") from None
-        self._move_to(self.checked_epoch(epoch), done)
+        self._move_to(checked_epoch(epoch, self.games), done)
         self._choose()
         self.is_loaded = True
         self.loads += 1

@@ -21,8 +21,8 @@ def records_of(dealing: Dealing, epoch: int, steps: Steps) -> Iterator[Record]:
     fields = {name: values[0] for name, values in dealt.info.items()} | dealt.columns(0)
     if dealing.dealer.is_pool:
         # What a batch says once of its pool, each record says of its own candidates.
-        of_pool = ("index", "class", *dealing.columns)
-        for name in (f"candidate_{column}" for column in of_pool):
+        for column in ("index", "class", *dealing.columns):
+            name = f"candidate_{column}"
             fields[name] = np.broadcast_to(fields[name], (steps.numbers.size, *fields[name].shape))
     listed = {name: values.tolist() for name, values in fields.items()}
     keys = dealing.table.keys
@@ -54,10 +54,9 @@ def _drop_unshown(info: Record, index: str, prefix: str, *others: str) -> None:
 def numbered_records(dealing: Dealing, epoch: int, numbers: Ints, pool: int | None) -> list[Record]:
     """The games with these numbers. With `pool`, so many in a row share their candidates."""
     if pool is None:
-        return list(
-            records_of(dealing, epoch, Steps(numbers[None], np.ones((1, len(numbers)), bool)))
-        )
-    schedule = Schedule(dealing.dealer.games, pool, False, rank=0, world_size=1, is_pool=True)
+        one_step = Steps(numbers[None], valid=np.ones((1, len(numbers)), bool))
+        return list(records_of(dealing, epoch, one_step))
+    schedule = Schedule.of(dealing.dealer, pool, drop_last=False, rank=0, world_size=1)
     pools = {
         step: list(records_of(dealing, epoch, schedule.steps(step, 1)))
         for step in np.unique(numbers // pool).tolist()

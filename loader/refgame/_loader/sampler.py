@@ -159,12 +159,12 @@ class _SamplerDealer:
         self._catalog = catalog
         self._seed = seed
         self.is_fixed = bool(getattr(sampler, "is_fixed", False))
-        self.games_per_pool = size = games_per_pool(sampler)
-        fewest = size or 1
+        self.games_per_pool = games_per_pool(sampler)
+        fewest = self.games_per_pool or 1
         self.games = games or epoch_length(sampler, catalog)
         require_full_pools("games", self.games, fewest)
 
-        first = self._ask(0, np.arange(fewest)[None], is_pool=True if size else None)
+        first = self._ask(0, np.arange(fewest)[None], is_pool=True if self.games_per_pool else None)
         self.is_pool = first.candidates.ndim == 2
         self.images_per_game = (first.sender.size + first.candidates.size) // fewest
         # That first game has made the sampler take its embeddings, if it has any.

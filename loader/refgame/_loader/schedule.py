@@ -2,12 +2,19 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from .._arrays import Flags, Ints
 from .._errors import StateError
+from .._games.dealer import Dealer
+from .._options import whole
+
+
+def checked_epoch(epoch: object, games: int) -> int:
+    """The games of all epochs up to this one must be countable in an int64."""
+    return whole("epoch", epoch, 0, (2**63 - 1) // games - 1)
 
 
 class Steps(NamedTuple):
@@ -38,6 +45,21 @@ class Schedule:
     def __post_init__(self) -> None:
         if self.whole_batches and self.start % self.batch_size:
             raise StateError(f"game {self.start} is inside a pool of {self.batch_size}")
+
+    @classmethod
+    def of(
+        cls, dealer: Dealer, batch_size: int, drop_last: bool, rank: int, world_size: int
+    ) -> Self:
+        """A whole epoch of this dealer's games."""
+        return cls(
+            dealer.games,
+            batch_size,
+            drop_last,
+            rank,
+            world_size,
+            whole_batches=dealer.games_per_pool is not None,
+            is_pool=dealer.is_pool,
+        )
 
     @property
     def stride(self) -> int:
