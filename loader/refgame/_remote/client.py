@@ -87,7 +87,8 @@ class Client:
             self._headers["Authorization"] = f"Bearer {address.token}"
         self._turns = count(os.getpid())  # So that ranks do not all begin with the same replica.
         # An outage is a time in which no request has succeeded.
-        self._outage_began = self._outage_seen = -math.inf
+        self._outage_began = -math.inf
+        self._outage_seen = -math.inf
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.address, self.fingerprint)
@@ -205,10 +206,9 @@ class Client:
         replica: Replica,
     ) -> _Body | None:
         """One try. Gives None after a failure that may pass."""
+        headers = self._headers | more_headers
         try:
-            with replica.exchange(
-                self._route + path, body, self._headers | more_headers
-            ) as response:
+            with replica.exchange(self._route + path, body, headers) as response:
                 reply = self._read(replica, response, read)
         except ssl.SSLCertVerificationError as error:
             raise Refused(f"{replica.url}: {error.verify_message}. Pass its ca_file") from None

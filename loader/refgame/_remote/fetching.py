@@ -142,8 +142,9 @@ def first_choices(names: Sequence[str], items: Ints) -> Ints:
     seeds = np.array([xxhash.xxh3_64_intdigest(name.encode()) for name in names], np.uint64)
     # SplitMix64's number at the item's place in each replica's sequence.
     scores = items.astype(np.uint64)[:, None] * np.uint64(0x9E3779B97F4A7C15) + seeds
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-        scores = (scores ^ (scores >> np.uint64(shift))) * np.uint64(factor)
+    scores = (scores ^ (scores >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    scores = (scores ^ (scores >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    scores ^= scores >> np.uint64(31)
     choices: Ints = scores.argmax(axis=1)
     return choices
 

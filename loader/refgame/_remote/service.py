@@ -55,6 +55,7 @@ class Service(Source):
                 shape, dtype = json.loads(facts["vectors"])
                 self.vectors = RowType(tuple(map(int, shape)), TYPES[dtype])
             # Other columns or splits leave the rows as they are, so the disk cache keeps them.
+            # A service of refgame 0.2 has just the one fingerprint.
             rows_fingerprint = facts.get("rows_fingerprint", facts["fingerprint"])
         except (KeyError, ValueError, TypeError) as error:
             raise ServiceError(

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler
 
@@ -86,7 +87,8 @@ class _RankSampler(DistributedSampler[int]):
         first = self.games.loader.epoch * self.games.span
         for step in range(len(schedule)):
             numbers, valid = schedule.steps(step, 1)
-            yield from (first + numbers[0] + len(self.games) * ~valid[0]).tolist()
+            # Padding is numbered past the epoch's end.
+            yield from (first + np.where(valid, numbers, numbers + len(self.games)))[0].tolist()
 
     def __len__(self) -> int:
         schedule = self.games.loader._schedule
@@ -125,10 +127,10 @@ class _AllRanksBatches(BatchSampler):
         position.begin_pass(games.schedule.world_size)
         began = replace(position)
         schedule = games.schedule
-        zero = began.epoch * games.span
-        end = zero + (games.span if schedule.fills_last_step else len(games))
+        epoch_start = began.epoch * games.span
+        end = epoch_start + (games.span if schedule.fills_last_step else len(games))
         for step in range(len(schedule)):
-            start = zero + schedule.start + step * schedule.stride
+            start = epoch_start + schedule.start + step * schedule.stride
             for first in range(start, start + schedule.stride, self.batch_size):
                 yield range(first, min(first + self.batch_size, end))
             if (began.start or began.is_loaded) and position.batches == began.batches:

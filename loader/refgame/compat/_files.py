@@ -16,7 +16,7 @@ from .._text import PathLike, read_lines
 from ..samplers._fixed.files import parse_games
 from ..samplers._fixed.written import Written
 from ._arguments import device_of
-from ._library import PHOTO_SUFFIX, SKETCH_SUFFIX, library_at
+from ._library import library_at, sketch_of
 
 Tensors = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 NamedTensors = tuple[torch.Tensor, torch.Tensor, torch.Tensor, list[str]]
@@ -42,8 +42,7 @@ def get_batch_random(opt: Any, category_list: Sequence[str]) -> NamedTensors:
         for place, category in enumerate(categories):
             photos = library.photos(category)
             if place == target:
-                sketched = photos[np.random.randint(len(photos))]
-                sketch = sketched.removesuffix(PHOTO_SUFFIX) + SKETCH_SUFFIX
+                sketch = sketch_of(photos[np.random.randint(len(photos))])
             candidates.append(photos[np.random.randint(len(photos))])
         games.append(Written(sketch, candidates, target, []))
         folder = os.path.dirname(os.path.join(opt.data_root, categories[target], ""))

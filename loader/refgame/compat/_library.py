@@ -22,9 +22,14 @@ from .._table.build import ONLY_CLASS, Place, build_table
 from .._table.table import PHOTO, KeyIndex, composed
 from .._text import PathLike
 
-PHOTO_SUFFIX, SKETCH_SUFFIX = "_img.jpg", "_ske.jpg"
+PHOTO_SUFFIX = "_img.jpg"
+SKETCH_SUFFIX = "_ske.jpg"
 PHOTOS_PER_CLASS = 10
 _PIXELS = Pixels.opencv(128)
+
+
+def sketch_of(photo: str) -> str:
+    return photo.removesuffix(PHOTO_SUFFIX) + SKETCH_SUFFIX
 
 
 class Library:

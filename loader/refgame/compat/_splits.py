@@ -10,7 +10,7 @@ from .._errors import DataError, OptionError, some, warn
 from .._games.game import Game
 from .._loader.catalog import Catalog
 from ..samplers._fixed.games import FixedGames
-from ._library import PHOTO_SUFFIX, PHOTOS_PER_CLASS, SKETCH_SUFFIX
+from ._library import PHOTO_SUFFIX, PHOTOS_PER_CLASS, SKETCH_SUFFIX, sketch_of
 
 # The outputs of the scripts' classifier.
 _MOST_TRAINING_CLASSES = 30
@@ -64,10 +64,6 @@ def _folder_of(key: str) -> str:
     return key.partition("/")[0]
 
 
-def _sketch_of(photo: str) -> str:
-    return photo.removesuffix(PHOTO_SUFFIX) + SKETCH_SUFFIX
-
-
 def _photos_by_class(catalog: Catalog) -> dict[str, list[str]]:
     photos: dict[str, list[str]] = {}
     for key in sorted(catalog.keys):
@@ -79,7 +75,7 @@ def _photos_by_class(catalog: Catalog) -> dict[str, list[str]]:
 def _trained_on(catalog: Catalog, photos: dict[str, list[str]]) -> np.ndarray:
     """Marks the items that `get_batch_random` can draw."""
     first = [photo for names in photos.values() for photo in names[:PHOTOS_PER_CLASS]]
-    drawn = {*first, *map(_sketch_of, first)}
+    drawn = {*first, *map(sketch_of, first)}
     missing = sorted(drawn - set(catalog.keys))
     if missing:
         raise DataError(f"the scripts would train on sketches that are missing: {some(missing, 3)}")
@@ -102,7 +98,7 @@ def _pair_lines(part: Catalog, game: Game, games: int, seed: int) -> list[str]:
     senders = [keys[item] for item in deal.sender]
     lines = []
     for number in sorted(range(games), key=senders.__getitem__):
-        candidates = [_sketch_of(keys[item]) for item in deal.candidates[number]]
+        candidates = [sketch_of(keys[item]) for item in deal.candidates[number]]
         lines.append(" ".join([*candidates, senders[number], str(deal.target[number])]))
     return lines
 

@@ -29,6 +29,7 @@ class Encoder:
         self.device = weights[0].device if weights else fallback
         self._dtypes = {weight.dtype for weight in weights} | {features.pixels.dtype}
         self._given = len(self._modules)
+        """How many were known before the first run, which appends those that it finds."""
 
     def __call__(self, images: torch.Tensor) -> torch.Tensor:
         """The features, on the host."""

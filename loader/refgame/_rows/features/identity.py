@@ -8,8 +8,8 @@ from ..._pixels import Pixels
 from .encoder import Encoder
 
 _MOST_ALIASES = 256
-# Some models take notes as they run: a count of calls, or a layer's last output. That makes no
-# other encoder of them, so the hash that our calls left a model with stands for its earlier one.
+# Some models take notes as they run, such as a count of calls. That changes their hash, but not
+# their features. So this maps the hash that our calls left a model with to the one it had before.
 _earlier: dict[str, str] = {}
 
 

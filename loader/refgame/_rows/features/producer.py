@@ -54,8 +54,8 @@ class EncodingProducer(Producer):
         self.identity = Identity(encoder)
         random_before = _random_state()
         shown = images.submit(samples).result()
-        self._sample_rows = rows = self._run(samples, shown.clone())
-        self.row_type = RowType(tuple(rows.shape[1:]), rows.dtype)
+        self._sample_rows = self._run(samples, shown.clone())
+        self.row_type = RowType(tuple(self._sample_rows.shape[1:]), self._sample_rows.dtype)
         self.identity.settle()
         self._require_repeatable(shown, has_drawn=random_before != _random_state())
         self._require_unmixed(shown)
@@ -120,7 +120,7 @@ class EncodingProducer(Producer):
         self._images.store.producer.release()
 
     def _require_repeatable(self, shown: torch.Tensor, has_drawn: bool) -> None:
-        # A generator may also be a GPU's or the model's own. A second call shows those.
+        # `has_drawn` misses a GPU's generator and the model's own, so there is always one try.
         for _ in range(_TRIES_OF_A_DRAWING_MODEL if has_drawn else 1):
             if not self._encoder.agrees(self._run(self._samples, shown.clone()), self._sample_rows):
                 raise OptionError(

@@ -64,7 +64,8 @@ def encode_all(store: Store, producer: EncodingProducer, records: Ints) -> None:
             began = time.monotonic()
             chunk, wanted = ours.popleft()
             if len(wanted):  # A run that only reads the cache shows no bar.
-                progress = progress_bar("encoding", left) if progress is None else progress
+                if progress is None:
+                    progress = progress_bar("encoding", left)
                 store.fill(wanted)
             claims.drop(int(chunk[0]))
             last_news = time.monotonic()
