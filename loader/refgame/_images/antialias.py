@@ -33,11 +33,13 @@ from .._compiler import (
 Number = TypeVar("Number", int, Value)
 # How far a filter reads to each side, in pixels of the smaller image.
 _SUPPORT = {"antialias": 1, "bicubic": 2}
-_LANES, _CACHE_LINE = 32, 64
+_LANES = 32
+_CACHE_LINE = 64
 _MOST_BITS = 22
 # A table has an entry for each new pixel: its first old pixel, its number of pairs of weights, and
-# those weights.
-_PAIRS, _WEIGHTS = 8, 16
+# those weights. These are the offsets of the last two, in bytes.
+_PAIRS = 8
+_WEIGHTS = 16
 
 
 class Axis(NamedTuple, Generic[Number]):
@@ -141,9 +143,11 @@ def compile_resize(resample: str) -> Callable[..., int]:
     shape, numbers = code.arguments
     job = _Job(*((numbers + n * 8).load(I64) for n in range(len(_Job._fields))))
     channels, *sizes = ((shape + n * 8).load(I64) for n in range(_SHAPE_NUMBERS))
-    down, across = Axis(*sizes[: len(Axis._fields)]), Axis(*sizes[len(Axis._fields) :])
+    down = Axis(*sizes[: len(Axis._fields)])
+    across = Axis(*sizes[len(Axis._fields) :])
 
-    one, height = channels.like(1), down.length
+    one = channels.like(1)
+    height = down.length
     distinct = _distinct_channels(code, job, channels, height, across.length)
     copies = one.like(3) // distinct
     # Each is an address, a plane's step and a line's step.
@@ -228,8 +232,10 @@ def _curve(resample: str, offset: Value) -> Value:
 def _weigh(code: Function, resample: str, axis: Axis[Value], table: Value, totals: Value) -> _Table:
     """Fills a table. The order of the steps on floats decides the last bit of some weights."""
     scale = axis.length.to(F64) / axis.resized.to(F64)
-    zero, stretch = scale.like(0.0), maximum(scale, 1.0)
-    support, shrink = stretch * float(_SUPPORT[resample]), scale.like(1.0) / stretch
+    zero = scale.like(0.0)
+    stretch = maximum(scale, 1.0)
+    support = stretch * float(_SUPPORT[resample])
+    shrink = scale.like(1.0) / stretch
 
     def taps(pixel: Value) -> tuple[Value, Value, Callable[[Value], Value]]:
         """A new pixel's first old one, the number of those, and the weight of each."""
@@ -256,10 +262,12 @@ def _weigh(code: Function, resample: str, axis: Axis[Value], table: Value, total
     # As many bits as the largest weight leaves, even if it is one of a pixel that is not shown.
     largest = code.fold(axis.resized, zero, note_total)
     bits = code.fold(table.like(_MOST_BITS), table.like(0), widen)
-    unit, entry_bytes = (bits.like(1) << bits).to(F64), _entry_bytes(resample, axis)
+    unit = (bits.like(1) << bits).to(F64)
+    entry_bytes = _entry_bytes(resample, axis)
     origin = taps(axis.start)[0]
     with code.each(axis.shown) as place:
-        entry, pixel = table + place * entry_bytes, axis.start + place
+        entry = table + place * entry_bytes
+        pixel = axis.start + place
         first, count, weight = taps(pixel)
         entry.store(first - origin)
         (entry + _PAIRS).store((count + 1) >> 1)
@@ -311,7 +319,8 @@ def _turn(
         # A whole strip would reach outside the picture, so a copy stands in for it.
         with code.when(is_small), code.each(lines) as y:
             _copy(code, room.tile + y * _LANES, band + y * step + left, columns)
-        strip, stride = where(is_small, room.tile, band + left), where(is_small, _LANES, step)
+        strip = where(is_small, room.tile, band + left)
+        stride = where(is_small, _LANES, step)
         parts = []
         for _ in range(_LANES):
             parts.append(strip.load(U8, half))

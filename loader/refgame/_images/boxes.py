@@ -9,8 +9,10 @@ import numpy as np
 from .._arrays import Flags, Floats, Ints
 
 # Annotators overshoot an image's edge a little. A box that loses more than this was read wrongly.
-_SPARE_PIXELS, _SPARE_SHARE = 2, 0.1
-_DECIMALS_OF_PIXELS, _DECIMALS_OF_SHARES = 2, 6
+_SPARE_PIXELS = 2
+_SPARE_SHARE = 0.1
+_DECIMALS_OF_PIXELS = 2
+_DECIMALS_OF_SHARES = 6
 _BOXES_SPELLED_AT_ONCE = 65_536
 
 
@@ -51,7 +53,8 @@ class Boxes(NamedTuple):
         repeats = Counter[str]()
         for number, (scene, box) in enumerate(zip(scenes.tolist(), self._texts(), strict=True)):
             key = f"{names[scene]}#xywh={box}"
-            firsts[number] = first = first_of.setdefault(key, number)
+            first = first_of.setdefault(key, number)
+            firsts[number] = first
             if first != number:
                 repeats[key] += 1
                 key += f"&{repeats[key] + 1}"
@@ -97,7 +100,8 @@ class Boxes(NamedTuple):
         return Cuts(windows, problems, overshoots)
 
     def _texts(self) -> Iterator[str]:
-        unit, scale = ("percent:", 100) if self.are_shares else ("", 1)
+        unit = "percent:" if self.are_shares else ""
+        scale = 100 if self.are_shares else 1
         for start in range(0, len(self.values), _BOXES_SPELLED_AT_ONCE):
             values = self.values[start : start + _BOXES_SPELLED_AT_ONCE] * scale
             for x, y, width, height in values.tolist():

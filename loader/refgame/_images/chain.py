@@ -13,7 +13,7 @@ from .header import Encoded, probe
 from .opencv import OpenCVDecoder
 from .pillow import PillowDecoder, upright_picture
 
-# The upper 8 of 12 bits stored in 16 reach 15, and filters overshoot.
+# A 12-bit picture in a 16-bit file comes out no brighter than 15. Filters may overshoot that.
 _DIM_LEVEL = 24
 _HIDDEN = (
     "it is drawn in its alpha channel, which these pixels drop, so it would come out blank. Give "
@@ -119,5 +119,6 @@ def _drawn_in_alpha(image: Encoded, planes: Bytes) -> bool:
     opaque = picture[..., 3] > 127
     if opaque.all() or not opaque.any():
         return False
-    strokes, ground = picture[opaque][:, :3], picture[~opaque][0, :3]
+    strokes = picture[opaque][:, :3]
+    ground = picture[~opaque][0, :3]
     return bool(np.mean((strokes == ground).all(axis=1)) > 0.5)

@@ -1,7 +1,7 @@
 """Picks a decoder, and checks one against the reference pixels."""
 
 import importlib.util
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from .pillow import PillowDecoder
 from .row_format import RowFormat
 
 DecoderName = Literal["auto", "dali", "opencv", "pillow"]
-DECODERS: tuple[DecoderName, ...] = ("auto", "dali", "opencv", "pillow")
+DECODERS: tuple[DecoderName, ...] = get_args(DecoderName)
 
 # Wide enough for nvJPEG's own rounding, and far below a swapped, shifted or stale picture.
 MOST_MEAN_ERROR = 1.5
@@ -37,10 +37,9 @@ def make_decoder(
 ) -> Decoder:
     # Only OpenCV gives its own resampling bit for bit, and DALI lacks Pillow's other filters.
     suits_dali = device.type == "cuda" and row_format.resample == "antialias" and has_dali()
-    preferred = "dali" if name == "auto" and suits_dali else name
-    if preferred == "pillow":
+    if name == "pillow":
         return PillowDecoder(row_format)
-    if preferred == "dali":
+    if name == "dali" or (name == "auto" and suits_dali):
         require_decoder(name)
         try:
             return _checked_dali(row_format, device, threads)
@@ -56,7 +55,8 @@ def pixel_errors(decoder: Decoder) -> Floats:
     row_format = decoder.row_format
     data = sample_jpeg(row_format)
     got, expected = np.zeros((2, 1, *row_format.shape), np.uint8)
-    if refused := decoder.decode({0: probe(data)}, got):
+    refused = decoder.decode({0: probe(data)}, got)
+    if refused:
         raise BackendError(f"it cannot decode a plain JPEG: {refused[0]}")
     # Each library is checked by another.
     reference = OpenCVDecoder if isinstance(decoder, PillowDecoder) else PillowDecoder
@@ -71,6 +71,7 @@ def _checked_dali(row_format: RowFormat, device: torch.device, threads: int) -> 
     decoder = DaliDecoder(row_format, device, threads)
     if row_format.resample not in decoder.filters:  # It passes every image on.
         return decoder
-    if (error := pixel_errors(decoder).mean()) > MOST_MEAN_ERROR:
+    error = pixel_errors(decoder).mean()
+    if error > MOST_MEAN_ERROR:
         raise BackendError(f"its pixels are {error:.1f} grey levels off on average")
     return decoder

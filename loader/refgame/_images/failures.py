@@ -9,7 +9,8 @@ from .._runtime.faults import is_passing
 
 Result = TypeVar("Result")
 # More than any codec takes. A progressive CMYK JPEG, for one, has 8 bytes of coefficients alone.
-_BYTES_PER_PIXEL, _BYTES_PER_IMAGE = 24, 8 << 20
+_BYTES_PER_PIXEL = 24
+_BYTES_PER_IMAGE = 8 << 20
 
 
 class Unreadable(Exception):

@@ -33,7 +33,8 @@ MOST_PIXELS = 500_000_000
 _LONGEST_SIDE = 1_000_000
 _ORIENTATION_TAG = 274
 _EXIF_SHORT = 3  # The type of a 16-bit value.
-_JPEG_SCAN, _JPEG_EXIF = 0xDA, 0xE1
+_JPEG_SCAN = 0xDA
+_JPEG_EXIF = 0xE1
 _JPEG_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 # Filler between segments, and the markers that have no length.
 _JPEG_BARE_MARKERS = frozenset({0x00, 0x01, 0xFF, *range(0xD0, 0xD8)})
@@ -147,7 +148,8 @@ def kind_of(data: bytes) -> str:
 
 
 def _jpeg(data: bytes, kind: str) -> Encoded:
-    at, exif = 2, b""
+    at = 2
+    exif = b""
     bits = height = width = channels = 0
     while data[at + 1] != _JPEG_SCAN or data[at] != 0xFF:
         marker = data[at + 1]
@@ -175,7 +177,10 @@ def _jpeg(data: bytes, kind: str) -> Encoded:
 
 def _png(data: bytes, kind: str) -> Encoded:
     width, height, bits, color_type = struct.unpack_from(">IIBB", data, 16)
-    at, alpha, exif, is_animated = 8, color_type in (4, 6), b"", False
+    at = 8
+    alpha = color_type in (4, 6)
+    exif = b""
+    is_animated = False
     last = len(data) - 12
     while at <= last:
         length, name = struct.unpack_from(">I4s", data, at)
@@ -194,7 +199,8 @@ def _png(data: bytes, kind: str) -> Encoded:
     if is_animated:  # OpenCV would give the first frame, which need not be the still picture.
         data = only_the_picture(data, also=b"eXIf")
     plain = bits == 8 and color_type in (0, 2) and not alpha and not exif
-    orientation, white = _orientation(exif)[0], 65535 if bits == 16 else 255
+    orientation, _ = _orientation(exif)
+    white = 65535 if bits == 16 else 255
     is_grey = plain and color_type == 0
     return Encoded(data, kind, height, width, alpha, plain, orientation, white, is_grey)
 
@@ -206,7 +212,8 @@ def _tiff(data: bytes, kind: str) -> Encoded:
 
 
 def _netpbm(data: bytes, kind: str) -> Encoded:
-    at, numbers = 2, []
+    at = 2
+    numbers = []
     for _ in range(2 if data[1] in b"14" else 3):  # Bitmaps name no highest level.
         found = _NETPBM_NUMBER.match(data, at)
         if not found:
@@ -244,7 +251,8 @@ def _other(data: bytes, kind: str) -> Encoded:
         with reader(io.BytesIO(data)) as image:
             # The HEIC reader turns the picture itself. The AVIF reader leaves that to us.
             exif = image.info.get("exif", b"") if kind in ("WebP", "AVIF") else b""
-            size, orientation = (image.height, image.width), _orientation(exif)[0]
+            orientation, _ = _orientation(exif)
+            size = (image.height, image.width)
             return Encoded(data, kind, *size, has_alpha(image), orientation=orientation)
     except Exception as error:  # Pillow's parsers raise many kinds.
         raise Undecodable.of(

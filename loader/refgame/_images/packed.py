@@ -13,7 +13,8 @@ VERSION = 1
 TILE = 8
 """An image is packed in bands of this many lines, and padded to whole tiles."""
 LUMA_BLOCK_WIDTH = 4
-LUMA_STEPS, CHROMA_STEPS = 15, 3
+LUMA_STEPS = 15
+CHROMA_STEPS = 3
 RECIPROCAL_BITS = 12
 
 
@@ -60,7 +61,8 @@ def pack(images: torch.Tensor) -> torch.Tensor:
     bands = torch.unflatten(images[:, :, lines][..., columns].int(), 2, (-1, TILE))
     red, green, blue = bands.unbind(1)  # Each is [N, bands, 8, width].
 
-    chroma_parts, chromas = [], []
+    chroma_parts = []
+    chromas = []
     for color in (red, blue):
         quads = torch.unflatten(torch.unflatten(color - green + 256, 3, (-1, 2)), 2, (-1, 2))
         values = (quads.sum((3, 5)) + 2) >> 2

@@ -108,7 +108,8 @@ def _from_deep_grey(picture: Image.Image, bits: int) -> Image.Image:
 
 def _clear_color(png: bytes) -> int | tuple[int, ...]:
     """Pillow scales pixels to 8 bits, but not always the colour that stands for transparent."""
-    bits, at = png[24], png.index(b"tRNS")
+    bits = png[24]
+    at = png.index(b"tRNS")
     samples = np.frombuffer(png, ">u2", png[at - 1] // 2, at + 4).tolist()
     levels = [sample >> 8 if bits == 16 else sample * 255 // (2**bits - 1) for sample in samples]
     return int(levels[0]) if len(levels) == 1 else tuple(levels)

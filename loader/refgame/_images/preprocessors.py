@@ -124,7 +124,8 @@ def _options(config: Mapping[str, Any]) -> Options:
 def _timm(config: Mapping[str, Any]) -> Options:
     """Follows timm's `create_transform`, for evaluation."""
     channels, *size = config["input_size"]
-    mode, share = config.get("crop_mode") or "center", config.get("crop_pct") or 0.875
+    mode = config.get("crop_mode") or "center"
+    share = config.get("crop_pct") or 0.875
     resized = [math.floor(side / share) for side in size]
     if channels != 3 or config.get("crop_border_pixels"):
         raise ValueError("it has crop_border_pixels, or an input_size without 3 channels")
@@ -136,7 +137,8 @@ def _timm(config: Mapping[str, Any]) -> Options:
 
 
 def _open_clip(config: Mapping[str, Any]) -> Options:
-    size, mode = config["size"], config.get("resize_mode", "shortest")
+    size = config["size"]
+    mode = config.get("resize_mode", "shortest")
     size = [size, size] if isinstance(size, int) else list(size)
     if mode != "squash" and (mode != "shortest" or size[0] != size[1]):
         raise ValueError(f"resize_mode={mode!r} is not supported at a size of {size}")
@@ -175,7 +177,8 @@ def _processor_name(config: Mapping[str, Any]) -> str:
 
 def _processor(config: Mapping[str, Any]) -> str:
     """A key of `_PROCESSORS`, or nothing if neither a processor nor a model is named."""
-    named, model = _processor_name(config), config.get("model_type")
+    named = _processor_name(config)
+    model = config.get("model_type")
     if named:
         kind = re.sub("(ImageProcessor|FeatureExtractor)(Fast|Pil)?$", "", named)
         if kind not in _PROCESSORS:
@@ -238,7 +241,8 @@ def _size(given: Any, is_square: bool) -> int | list[int]:
 def _fitting(resized: int | list[int], size: list[int]) -> Options:
     if resized == size:
         return {"size": size}
-    return {"size": size, "fit": "crop", "resize": None if [resized] * 2 == size else resized}
+    is_implied = size == [resized, resized]  # Cropping resizes to the row's own side by default.
+    return {"size": size, "fit": "crop", "resize": None if is_implied else resized}
 
 
 def _filter(given: Any) -> Options:

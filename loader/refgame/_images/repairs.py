@@ -22,7 +22,9 @@ _END = b"\xff\xd9"
 _TAILS = (bytes(256), b"\xff\0" * 256, b"\x55" * 256, b"\xb6\xdb\x6d" * 85)
 _SEGMENT = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe]")
 _RESTART = re.compile(rb"\xff([\xd0-\xd7])")
-_SCAN, _FRAMES, _PROGRESSIVE = 0xDA, (0xC0, 0xC1, 0xC2), 0xC2
+_SCAN = 0xDA
+_FRAMES = (0xC0, 0xC1, 0xC2)
+_PROGRESSIVE = 0xC2
 
 
 def with_end_marker(jpeg: bytes, pixels: int) -> bytes:
@@ -64,10 +66,13 @@ def _last_scan(jpeg: bytes) -> int | None:
     A progressive JPEG sends each channel's 64 coefficients over several scans, some of them a few
     bits at a time. `lacking` holds those whose last bit has not come yet.
     """
-    at, marker, is_progressive = 0, 0, False
+    at = 0
+    marker = 0
+    is_progressive = False
     lacking: set[tuple[int, int]] | None = None
     while found := _SEGMENT.search(jpeg, at):
-        marker, start = found[0][1], found.end()
+        marker = found[0][1]
+        start = found.end()
         at = start + int.from_bytes(jpeg[start : start + 2], "big")
         body = jpeg[start + 2 : at]
         if marker in _FRAMES:

@@ -87,7 +87,8 @@ class Resizer:
 
 
 def _plan(row_format: RowFormat, height: int, width: int, channels: int) -> _Plan:
-    resample, placement = row_format.resample, row_format.place(height, width)
+    resample = row_format.resample
+    placement = row_format.place(height, width)
     is_sliver = row_format.is_sliver(height, width)
     changes = (height, width) != placement[:2]
     if is_sliver or not changes or not _goes_across_first(resample, height, width, placement):
@@ -111,7 +112,8 @@ def _goes_across_first(resample: str, height: int, width: int, placement: Placem
     Bicubic overshoots, and is clipped between its two passes, so their order matters. Pillow 13
     changes the height first where that shrinks far more.
     """
-    shorter, narrower = height - placement.height, width - placement.width
+    shorter = height - placement.height
+    narrower = width - placement.width
     return resample == "antialias" or (resample == "bicubic" and shorter <= max(0, 2 * narrower))
 
 

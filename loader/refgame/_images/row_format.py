@@ -13,7 +13,8 @@ Show = Literal["item", "scene"]
 
 # Resizing makes a larger picture on the way to a row. One of up to this many pixels, or of this
 # many times the row's, is harmless. Beyond that, one thin image could take gigabytes.
-_SPARE_PIXELS, _SPARE_ROWS = 2**22, 8
+_SPARE_PIXELS = 2**22
+_SPARE_ROWS = 8
 
 
 class Placement(NamedTuple):
@@ -43,8 +44,9 @@ class RowFormat:
 
     def __str__(self) -> str:
         """As `--pixels` spells it. This is part of the cache's format."""
-        size, *options = self.spelled().items()
-        return ",".join([size[1], *map("=".join, options)])
+        words = self.spelled()
+        size = words.pop("size")
+        return ",".join([size, *(f"{name}={value}" for name, value in words.items())])
 
     def spelled(self) -> dict[str, str]:
         """Each option's name and value, as text."""

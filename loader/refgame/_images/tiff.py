@@ -12,17 +12,38 @@ from .failures import Unreadable
 
 
 class _Tag(IntEnum):
-    WIDTH, HEIGHT, BITS, COMPRESSION, COLORS = 256, 257, 258, 259, 262
-    ORIENTATION, SAMPLES, PLANAR, TILE_WIDTH, EXTRA_SAMPLE, NUMBERS = 274, 277, 284, 322, 338, 339
+    WIDTH = 256
+    HEIGHT = 257
+    BITS = 258
+    COMPRESSION = 259
+    COLORS = 262
+    ORIENTATION = 274
+    SAMPLES = 277
+    PLANAR = 284
+    TILE_WIDTH = 322
+    EXTRA_SAMPLE = 338
+    NUMBERS = 339
     # These are read only to check that they are not cut off. A lost palette would give grey pixels.
-    STRIPS, STRIP_SIZES, PALETTE, TILES, TILE_SIZES, JPEG_TABLES = 273, 279, 320, 324, 325, 347
+    STRIPS = 273
+    STRIP_SIZES = 279
+    PALETTE = 320
+    TILES = 324
+    TILE_SIZES = 325
+    JPEG_TABLES = 347
 
 
 _TAGS = frozenset(_Tag)
 _INTEGER_TYPES = {1: "B", 3: "H", 4: "I", 6: "b", 7: "B", 8: "h", 9: "i", 16: "Q", 17: "q"}
-WHITE_IS_ZERO, GREY, _RGB, _PALETTE, _CMYK, _YCBCR, _LAB = 0, 1, 2, 3, 5, 6, 8
+WHITE_IS_ZERO = 0
+GREY = 1
+_RGB = 2
+_PALETTE = 3
+_CMYK = 5
+_YCBCR = 6
+_LAB = 8
 _CHANNELS = {WHITE_IS_ZERO: 1, GREY: 1, _RGB: 3, _PALETTE: 1, _CMYK: 4, _YCBCR: 3, _LAB: 3}
-_UNSIGNED, _FLOATS = 1, 3
+_UNSIGNED = 1
+_FLOATS = 3
 
 
 class TiffLayout(NamedTuple):
@@ -73,14 +94,16 @@ class TiffLayout(NamedTuple):
 
 def tiff_layout(data: bytes) -> TiffLayout:
     tags = _first_values(data)
-    bits, numbers = tags.get(_Tag.BITS, 1), tags.get(_Tag.NUMBERS, _UNSIGNED)
+    bits = tags.get(_Tag.BITS, 1)
+    numbers = tags.get(_Tag.NUMBERS, _UNSIGNED)
     samples = tags.get(_Tag.SAMPLES, 1)
     if numbers != _FLOATS and (numbers != _UNSIGNED or bits > 16):
         raise Unreadable("signed or 32-bit integers have no agreed white level")
     colors = tags.get(_Tag.COLORS, WHITE_IS_ZERO)
     if colors not in _CHANNELS:
         raise Unreadable(f"TIFF with photometric {colors} is not supported: convert it to PNG")
-    height, width = tags.get(_Tag.HEIGHT, 0), tags.get(_Tag.WIDTH, 0)
+    height = tags.get(_Tag.HEIGHT, 0)
+    width = tags.get(_Tag.WIDTH, 0)
     if 5 <= tags.get(_Tag.ORIENTATION, 1) <= 8:  # Both libraries turn the picture themselves.
         height, width = width, height
     extra_samples = max(0, samples - _CHANNELS[colors])
@@ -103,7 +126,8 @@ def _first_values(data: bytes) -> dict[int, int]:
 
     Raises `struct.error` or `IndexError` if the file ends within any of those tags' values.
     """
-    order, is_big = "<" if data.startswith(b"II") else ">", b"+" in data[2:4]
+    order = "<" if data.startswith(b"II") else ">"
+    is_big = b"+" in data[2:4]
     offset = struct.Struct(order + ("Q" if is_big else "I"))
     count = struct.Struct(order + ("Q" if is_big else "H"))
     entry = struct.Struct(order + ("HHQ8s" if is_big else "HHI4s"))
@@ -114,9 +138,11 @@ def _first_values(data: bytes) -> dict[int, int]:
         tag, kind, values, field = entry.unpack_from(data, start + count.size + number * entry.size)
         if tag in _TAGS and kind in _INTEGER_TYPES and values:
             value = struct.Struct(order + _INTEGER_TYPES[kind])
-            holder, at = field, 0
+            holder = field
+            at = 0
             if values * value.size > len(field):  # Then the entry holds only their offset.
-                holder, (at,) = data, offset.unpack(field)
+                holder = data
+                (at,) = offset.unpack(field)
             if at + values * value.size > len(holder):
                 raise IndexError(tag)
             tags.setdefault(tag, value.unpack_from(holder, at)[0])
