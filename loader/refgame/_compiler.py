@@ -42,7 +42,8 @@ class Value:
     """A number, or a vector of them, in the function being built."""
 
     def __init__(self, builder: Any, raw: Any) -> None:
-        self.builder, self.raw = builder, raw
+        self.builder = builder
+        self.raw = raw
         self.lanes: int | None = raw.type.count if isinstance(raw.type, ir.VectorType) else None
         self.kind = raw.type.element if self.lanes else raw.type
         self.is_float = self.kind in (F32, F64)
@@ -133,7 +134,8 @@ class Value:
 
     def gather(self, offsets: "Value") -> "Value":
         """Reads 4 bytes at each offset from this address."""
-        builder, words = self.builder, offsets.raw.type(None)
+        builder = self.builder
+        words = offsets.raw.type(None)
         # Lane by lane, since LLVM's gather intrinsic differs between its releases.
         for at in range(offsets.lanes or 0):
             offset = self.wrap(builder.extract_element(offsets.raw, I32(at)))
@@ -266,7 +268,8 @@ class Function:
     def each(self, stop: int | Value, step: int = 1) -> Iterator[Value]:
         """Loops over `range(0, stop, step)`, which must not be empty."""
         builder = self._builder
-        before, body = builder.block, builder.append_basic_block()
+        before = builder.block
+        body = builder.append_basic_block()
         builder.branch(body)
         builder.position_at_end(body)
         index = builder.phi(I64)
@@ -293,7 +296,8 @@ class Function:
     def linked(self, first: Value, offset: int) -> Iterator[Value]:
         """Loops over a linked list, whose nodes hold the next one's address, or 0, at `offset`."""
         builder = self._builder
-        before, body = builder.block, builder.append_basic_block()
+        before = builder.block
+        body = builder.append_basic_block()
         builder.branch(body)
         builder.position_at_end(body)
         node = Value(builder, builder.phi(I64))

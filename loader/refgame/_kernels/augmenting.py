@@ -108,7 +108,8 @@ def _turn_hue(ops: Any, color: Color, sixths: Any) -> Color:
 
 # A tap is one weight of the blur. Those this small, or this many sigmas from the centre, are too
 # weak to show in float32. They are dropped, since arithmetic on tiny floats is slow.
-_LEAST_TAP, _MOST_SIGMAS = 1e-9, 6
+_LEAST_TAP = 1e-9
+_MOST_SIGMAS = 6
 
 
 def blur_radius(pixels: Pixels) -> int:
@@ -129,7 +130,8 @@ def gaussian_taps(sigmas: Floats, is_blurred: Flags, radius: int) -> Floats:
     """Each image's weights from the centre outwards, as `[images, radius + 1]`."""
     with np.errstate(over="ignore"):
         taps: Floats = np.exp(-0.5 * (np.arange(radius + 1) / sigmas[:, None]) ** 2)
-    taps[:, 1:] *= is_blurred[:, None] & (taps[:, 1:] >= _LEAST_TAP)
+    taps[~is_blurred, 1:] = 0
+    taps[taps < _LEAST_TAP] = 0
     taps /= 2 * taps.sum(axis=1, keepdims=True) - 1
     return taps
 

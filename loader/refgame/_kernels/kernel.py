@@ -54,7 +54,8 @@ class Kernel(ABC):
     name: str
 
     def __init__(self, output: Output, device: Device, buffers: BufferPool | None = None) -> None:
-        self.output, self.device = output, device
+        self.output = output
+        self.device = device
         self.buffers = buffers or BufferPool()
         self._is_channels_last = isinstance(output, Pixels) and output.channels_last
         shape = output.shape

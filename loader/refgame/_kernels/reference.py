@@ -29,14 +29,16 @@ class TorchKernel(Kernel):
     name = "torch"
 
     def write(self, given: KernelInput, step: int, out: torch.Tensor) -> None:
-        output, rows = self.output, self._gathered(given, step)
+        output = self.output
+        rows = self._gathered(given, step)
         if isinstance(output, RowType):
             out.view(-1).view(torch.uint8).copy_(rows.view(-1))
             return
         shape = row_format(output).shape
         levels = unpack(rows, *shape[1:]) if output.packed else rows.view(-1, *shape)
         if output.augment:
-            draws, fields = given.upload.tensors()[1][step].view(len(rows), -1), len(Params._fields)
+            draws = given.upload.tensors()[1][step].view(len(rows), -1)
+            fields = len(Params._fields)
             levels = _augmented(levels, draws[:, :fields], output)
             if blur_radius(output):
                 levels = _blurred(levels, draws[:, fields:])
@@ -56,7 +58,8 @@ class TorchKernel(Kernel):
     def _converted(self, levels: torch.Tensor, pixels: Pixels) -> torch.Tensor:
         if pixels.dtype == torch.uint8:
             return (levels + 0.5 if levels.is_floating_point() else levels).to(torch.uint8)
-        values, (divisor, mean, std) = levels.float(), Scaling.of(pixels)
+        values = levels.float()
+        divisor, mean, std = Scaling.of(pixels)
         for apply, operand in ((values.div_, divisor), (values.sub_, mean), (values.div_, std)):
             if operand is not None:
                 # As a tensor, since CUDA divides by a Python number through its reciprocal.
@@ -82,8 +85,10 @@ def _blurred(levels: torch.Tensor, drawn: torch.Tensor) -> torch.Tensor:
 
 
 def _augmented(rows: torch.Tensor, drawn: torch.Tensor, pixels: Pixels) -> torch.Tensor:
-    augment, params = cast(Augment, pixels.augment), Params(*drawn.T[..., None, None])
-    stored, count = rows.float(), len(rows)
+    augment = cast(Augment, pixels.augment)
+    params = Params(*drawn.T[..., None, None])
+    stored = rows.float()
+    count = len(rows)
 
     def grid(height: int, width: int) -> tuple[torch.Tensor, torch.Tensor]:
         down = torch.arange(height, dtype=torch.float32, device=rows.device)
@@ -98,7 +103,8 @@ def _augmented(rows: torch.Tensor, drawn: torch.Tensor, pixels: Pixels) -> torch
     if augment.contrast:
         y, x = grid(*rows.shape[2:])
         inside = (y >= params.top) & (y <= params.bottom) & (x >= params.left) & (x <= params.right)
-        counted = counted_luma(torch, cast(Color, stored.unbind(1)), params).long() * inside
+        lumas = counted_luma(torch, cast(Color, stored.unbind(1)), params).long()
+        counted = torch.where(inside, lumas, 0)
         area = (params.bottom - params.top + 1) * (params.right - params.left + 1)
         mean = counted.sum((1, 2), keepdim=True).float() / area
 
@@ -106,7 +112,8 @@ def _augmented(rows: torch.Tensor, drawn: torch.Tensor, pixels: Pixels) -> torch
     y, x = grid(*pixels.shape[1:])
     above, down = position(torch, y, params.y_origin, params.y_step, params.top, params.bottom)
     left, across = position(torch, x, params.x_origin, params.x_step, params.left, params.right)
-    below, right = torch.minimum(above + 1, params.bottom), torch.minimum(left + 1, params.right)
+    below = torch.minimum(above + 1, params.bottom)
+    right = torch.minimum(left + 1, params.right)
     upper, lower = (between(at(line, left), at(line, right), across) for line in (above, below))
     color = recolor(torch, between(upper, lower, down).unbind(), params, mean, augment)
     return torch.stack(output_channels(color, pixels), 1)

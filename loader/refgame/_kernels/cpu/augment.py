@@ -22,9 +22,11 @@ _Reader = Callable[[Value], tuple[Value, Value]]
 
 CACHE_LINE = 64
 _WORD = 4  # The bytes of a float32 or an int32.
-_LANES, _BLUR_LANES = 8, 16
+_LANES = 8
+_BLUR_LANES = 16
 # With AVX2, one read of 16 stored bytes, a window, serves 4 output columns.
-_WINDOW, _LANES_PER_WINDOW = 16, 4
+_WINDOW = 16
+_LANES_PER_WINDOW = 4
 # In a shuffle's order, a set top bit gives a zero. This widens each picked byte to a word.
 _THREE_ZEROS = 0x80808000
 _LINES_AHEAD = 4
@@ -32,7 +34,7 @@ _LANES_OF_A_SUM = 32
 
 
 def load_params(draws: Value) -> Params:
-    return Params(*((draws + 4 * at).load(F32) for at in range(len(Params._fields))))
+    return Params(*((draws + _WORD * at).load(F32) for at in range(len(Params._fields))))
 
 
 def augmented_strips(
@@ -80,7 +82,8 @@ def resampled_strips(
     An output line is a blend of two stored lines. Each of those is resized across only once, and
     kept in the room: even lines in one place, and odd lines in another.
     """
-    (_, height, width), pitch = pixels.shape, _pitch(pixels)
+    _, height, width = pixels.shape
+    pitch = _pitch(pixels)
     table = _ColumnTable(code, pixels, params, room)
 
     def kept(line: Value) -> list[Value]:
@@ -120,12 +123,13 @@ class _ColumnTable:
     """
 
     def __init__(self, code: Function, pixels: Pixels, params: Params, room: Value) -> None:
-        self._code, self._columns = code, _pitch(pixels) // _WORD
-        self._stored_width = stored_width = row_format(pixels).shape[2]
+        self._code = code
+        self._columns = _pitch(pixels) // _WORD
+        self._stored_width = row_format(pixels).width
         self._starts, self._places, self._weights = (room + n * _pitch(pixels) for n in range(3))
         # 4 columns fit a window if the line shrinks at most fourfold. In lines of over 4,096
         # pixels, float32's rounding could push one of them out.
-        is_narrow = _WINDOW <= stored_width <= min(4 * pixels.shape[2], 4096)
+        is_narrow = _WINDOW <= self._stored_width <= min(4 * pixels.shape[2], 4096)
         self._has_windows = is_narrow and compiler.can_pick()
         with code.each(self._columns, _LANES) as x:
             columns = x.to(F32).spread(_LANES) + range(_LANES)
@@ -141,7 +145,8 @@ class _ColumnTable:
             (self._weights + x * _WORD).store(across)
 
     def resize_line(self, planes: list[Value], line: Value, targets: list[Value]) -> None:
-        code, width = self._code, self._stored_width
+        code = self._code
+        width = self._stored_width
         sources = [plane + line * width for plane in planes]
         with code.each(self._columns * _WORD, _LANES * _WORD) as at:
             read = self._window_reader(at) if self._has_windows else self._word_reader(at)
@@ -191,7 +196,8 @@ class _ColumnTable:
 
 def blur_room(pixels: Pixels) -> int:
     """Bytes for each plane with side margins, and for a spare with margins above and below."""
-    (channels, height, width), margins = pixels.shape, 2 * blur_radius(pixels)
+    channels, height, width = pixels.shape
+    margins = 2 * blur_radius(pixels)
     floats = channels * height * (width + margins) + (height + margins) * width
     return _WORD * floats if margins else 0
 
@@ -200,7 +206,8 @@ def blurred_strips(
     code: Function, pixels: Pixels, strips: Strips, draws: Value, room: Value, out_lanes: int
 ) -> Strips:
     """Writes the strips to the room, blurs the image there, and loops over the result."""
-    (channels, height, width), radius = pixels.shape, blur_radius(pixels)
+    channels, height, width = pixels.shape
+    radius = blur_radius(pixels)
     pitch = _WORD * (width + 2 * radius)
     planes = [room + plane * height * pitch + _WORD * radius for plane in range(channels)]
     for y, x, levels in strips:
@@ -210,7 +217,8 @@ def blurred_strips(
     taps = [(draws + _WORD * (len(Params._fields) + at)).load(F32) for at in range(radius + 1)]
     # An image that drew no blur has only a centre tap.
     with code.when(taps[1] > 0.0), code.each(channels) as channel:
-        plane, spare = planes[0] + channel * (height * pitch), room + channels * height * pitch
+        plane = planes[0] + channel * (height * pitch)
+        spare = room + channels * height * pitch
         _blur_plane(code, plane, pitch, spare, (height, width), taps)
 
     with code.each(height) as y:
@@ -222,7 +230,8 @@ def _blur_plane(
     code: Function, plane: Value, pitch: int, spare: Value, size: tuple[int, int], taps: list[Value]
 ) -> None:
     """Blurs across into the spare plane, and then down from there back into `plane`."""
-    (height, width), radius = size, len(taps) - 1
+    height, width = size
+    radius = len(taps) - 1
     spare_pitch = _WORD * width
     spare += radius * spare_pitch
 

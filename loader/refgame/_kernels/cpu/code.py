@@ -31,7 +31,8 @@ _BYTES_AHEAD = 2048
 _LONGEST_ROW_AHEAD = 16_384
 # Threads take small rows several at a time, since each claim passes a cache line between them.
 # Within a claim, a thread also knows which row to fetch next, which pays in large outputs.
-_BYTES_PER_CLAIM, _BYTES_PER_STREAMED_CLAIM = 1 << 16, 1 << 19
+_BYTES_PER_CLAIM = 1 << 16
+_BYTES_PER_STREAMED_CLAIM = 1 << 19
 # A core copies faster from several rows at once than from one. With four, Zen 3 halves its speed.
 _ROWS_AT_ONCE = 2
 # Recolouring is a long chain of steps, so wide strips keep more of the CPU busy.
@@ -89,7 +90,8 @@ def _compile(output: Output, streaming: bool) -> Callable[..., int]:
                 next_row = (addresses + minimum(index + 1, count - 1) * 8).load(I64)
                 draws = job["draws"].load(I64) + index * (4 * draw_count(output))
                 if output.packed:
-                    row = next_row = _unpack(code, output, row, draws)
+                    row = _unpack(code, output, row, draws)
+                    next_row = row  # Nothing is to be fetched ahead of the thread's own room.
                 if streaming and _has_independent_planes(output):
                     _stream_planes(code, output, row, next_row, draws, out + index * size)
                 else:
@@ -130,12 +132,14 @@ def _stream_planes(
     code: Function, pixels: Pixels, row: Value, next_row: Value, draws: Value, out: Value
 ) -> None:
     """Writes one plane after another. Streaming to three at once is up to a quarter slower."""
-    area, lanes = math.prod(row_format(pixels).shape[1:]), CACHE_LINE // pixels.dtype.itemsize
+    area = math.prod(row_format(pixels).shape[1:])
+    lanes = CACHE_LINE // pixels.dtype.itemsize
     order = _stored_planes(pixels)
     planes = [*(row + plane * area for plane in order), next_row + order[0] * area]
     for channel, (plane, following) in enumerate(pairwise(planes)):
         if pixels.augment:
-            params, room = augment.load_params(draws), code.arguments[1]
+            params = augment.load_params(draws)
+            room = code.arguments[1]
             strips = augment.resampled_strips(code, pixels, [plane], params, room, lanes)
             for y, x, (levels,) in strips:
                 _write_strip(pixels, out, y * pixels.shape[2] + x, {channel: levels}, True)
@@ -202,7 +206,8 @@ def _prefetch(part: Value, following: Value, length: int, ahead: Value) -> None:
 
 def _plain_strips(code: Function, pixels: Pixels, row: Value) -> Iterator[tuple[Value, Levels]]:
     _, height, width = pixels.shape
-    area, order = height * width, _stored_planes(pixels)
+    area = height * width
+    order = _stored_planes(pixels)
     for pixel, lanes in code.strips(area, CACHE_LINE // pixels.dtype.itemsize):
         planes = {c: _load_ahead(row + pixel + order[c] * area, lanes) for c in range(3)}
         if pixels.color == "gray":

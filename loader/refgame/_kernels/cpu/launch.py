@@ -21,7 +21,8 @@ _BYTES_PER_THREAD = 1 << 20
 _STREAM_FROM_BYTES = min(cpu_cache_bytes() // 8, 8 << 20)
 # Small batches are written several steps at a time, into one buffer. A user who keeps one of them
 # keeps that whole buffer alive, so it is bounded.
-_BYTES_PER_RUN, _STEPS_PER_RUN = 8 << 20, 16
+_BYTES_PER_RUN = 8 << 20
+_STEPS_PER_RUN = 16
 # Writing is bound by memory, and each thread takes the GIL to start.
 _MOST_THREADS = 16
 

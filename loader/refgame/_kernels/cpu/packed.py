@@ -22,10 +22,12 @@ def unpack_lines(
     code: Function, row: Value, out: Value, height: int, width: int, first: Value, last: Value
 ) -> None:
     """Writes at least the lines from `first` to `last` of the `[3, height, width]` at `out`."""
-    band, (whole_bands, rest) = Band.of(width), divmod(height, TILE)
+    band = Band.of(width)
+    whole_bands, rest = divmod(height, TILE)
 
     def unpack_band(number: Value, lines: int) -> None:
-        source, target = row + number * band.end, out + number * (TILE * width)
+        source = row + number * band.end
+        target = out + number * (TILE * width)
         for x, columns in code.strips(width, _LANES):
             # A band has 6 bytes for each column. Prefetch this strip's share of the next band.
             for line in range(3):
@@ -72,7 +74,8 @@ def _unpacked(source: Value, band: Band, x: Value, lanes: int, lines: int) -> li
 @lru_cache(maxsize=16)
 def compile_packer(height: int, width: int) -> Callable[..., int]:
     """Takes the addresses of a `[3, height, width]` of whole tiles, and of its packed row."""
-    code, band = Function(arguments=2), Band.of(width)
+    code = Function(arguments=2)
+    band = Band.of(width)
     image, row = code.arguments
     with code.each(height // TILE) as number:
         for x, lanes in code.strips(width, _LANES):

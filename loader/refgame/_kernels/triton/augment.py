@@ -184,7 +184,8 @@ def augment_images(
             red, green = _blend(mean, red, factor), _blend(mean, green, factor)
             blue = _blend(mean, blue, factor)
         if SATURATION:
-            gray, factor = _luma(red, green, blue), tl.load(draws + 10)
+            gray = _luma(red, green, blue)
+            factor = tl.load(draws + 10)
             red, green = _blend(gray, red, factor), _blend(gray, green, factor)
             blue = _blend(gray, blue, factor)
         if HUE:
@@ -199,7 +200,8 @@ def augment_images(
             green = _hue_channel(most, chroma, hue + 3.0)
             blue = _hue_channel(most, chroma, hue + 1.0)
         if GRAY:
-            gray, is_gray = _luma(red, green, blue), tl.load(draws + 12) > 0.0
+            gray = _luma(red, green, blue)
+            is_gray = tl.load(draws + 12) > 0.0
             red = _clamp(tl.where(is_gray, gray, red), 0.0, 255.0)
             green = _clamp(tl.where(is_gray, gray, green), 0.0, 255.0)
             blue = _clamp(tl.where(is_gray, gray, blue), 0.0, 255.0)

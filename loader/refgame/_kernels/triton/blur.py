@@ -35,14 +35,17 @@ def blur_images(
     """Each program filters a block of one plane, along `LENGTH` pixels that are `STRIDE` apart."""
     blocks: tl.constexpr = (AREA + BLOCK - 1) // BLOCK
     plane = tl.program_id(0) // blocks
-    image, channel = (plane // CHANNELS).to(tl.int64), plane % CHANNELS
+    image = (plane // CHANNELS).to(tl.int64)
+    channel = plane % CHANNELS
     pixel = tl.program_id(0) % blocks * BLOCK + tl.arange(0, BLOCK)
-    inside, place = pixel < AREA, pixel // STRIDE % LENGTH
+    inside = pixel < AREA
+    place = pixel // STRIDE % LENGTH
     line = planes + plane.to(tl.int64) * AREA + (pixel - place * STRIDE)
     draws += (first + image) * DRAWS
 
     total = product(tl.load(line + place * STRIDE, inside, 0.0), tl.load(draws + PARAMS))
-    offset, tap = tl.full([], 1, tl.int32), tl.load(draws + PARAMS + 1)
+    offset = tl.full([], 1, tl.int32)
+    tap = tl.load(draws + PARAMS + 1)
     # Taps shrink outwards, so the loop can stop at the first 0. An unblurred image is just copied.
     while tap > 0.0:
         before = tl.load(line + _reflected(place - offset, LENGTH) * STRIDE, inside, 0.0)

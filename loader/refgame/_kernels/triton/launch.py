@@ -196,15 +196,23 @@ def _image_constants(pixels: Pixels) -> Constants:
         constants["DIVISOR"] = _division([divisor] * 3, possible if is_proved else None)
         possible /= np.float32(divisor)
     if mean is not None:
-        constants["MEAN"] = (mean * 3)[:3]
+        constants["MEAN"] = _for_three_channels(mean)
         possible -= np.array(constants["MEAN"], np.float32)
     if std is not None:
-        constants["STD"] = _division((std * 3)[:3], possible if is_proved else None)
+        constants["STD"] = _division(_for_three_channels(std), possible if is_proved else None)
     return constants
+
+
+def _for_three_channels(values: tuple[float, ...]) -> tuple[float, ...]:
+    return values * 3 if len(values) == 1 else values
 
 
 def _division(
     divisors: Sequence[float], possible: NDArray[np.float32] | None
 ) -> tuple[float | None, ...]:
+    """The `BY` of the kernels' `_divide`."""
     reciprocal = None if possible is None else exact_reciprocal(possible, divisors)
-    return (*divisors, *(reciprocal[0] + reciprocal[1] if reciprocal else [None] * 6))
+    if reciprocal is None:
+        return (*divisors, *[None] * 6)
+    high, low = reciprocal
+    return (*divisors, *high, *low)

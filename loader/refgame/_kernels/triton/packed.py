@@ -34,7 +34,8 @@ def _clipped(level: tl.tensor) -> tl.tensor:
 def unpacked(row: tl.tensor, y: tl.tensor, quad: tl.tensor, within: tl.tensor, WIDTH: tl.constexpr):  # type: ignore[no-untyped-def]
     """Red, green and blue at column `4 * quad + within`. A quad's pixels share all their loads."""
     tiles: tl.constexpr = (WIDTH + 7) // 8
-    band, pair = row + (y >> 3) * (48 * tiles), y >> 1 & 3
+    band = row + (y >> 3) * (48 * tiles)
+    pair = y >> 1 & 3
     codes = _read(band + pair * (8 * tiles) + 4 * quad, tl.uint32)
     code = codes >> (8 * within + 4 * (y & 1)) & 15
     low = _read(band + 32 * tiles + quad, tl.uint8)
@@ -68,13 +69,15 @@ def unpack_images(
     row = tl.load(addresses + first + image).to(tl.pointer_type(tl.uint8))
     index = (tl.program_id(0) % blocks * BLOCK + tl.arange(0, BLOCK))[:, None]
     # Lanes past the image's end read its last line.
-    y, quad = tl.minimum(index, quads - 1) // across, index % across
+    y = tl.minimum(index, quads - 1) // across
+    quad = index % across
     within = tl.arange(0, 4)[None, :]
     red, green, blue = unpacked(row, y, quad, within, WIDTH)
     if CHANNELS == 1:
         red = gray_level(red, green, blue)
 
-    pixel, inside = y * WIDTH + 4 * quad + within, (index < quads) & (4 * quad + within < WIDTH)
+    pixel = y * WIDTH + 4 * quad + within
+    inside = (index < quads) & (4 * quad + within < WIDTH)
     out += image * (AREA * CHANNELS)
     if REVERSED:
         red, blue = blue, red
