@@ -19,8 +19,13 @@ from .catalog import Catalog, opened_of
 from .loader import GameLoader
 from .sampler import Sampler
 
-_GAP, _CAPTION, _FRAME = 10, 16, 4
-_PAPER, _INK, _TARGET, _WRONG_PICK = "#f1f1f1", "#202020", "#00a040", "#e00000"
+_GAP = 10
+_CAPTION = 16
+_FRAME = 4
+_PAPER = "#f1f1f1"
+_INK = "#202020"
+_TARGET = "#00a040"
+_WRONG_PICK = "#e00000"
 
 
 def require_room(images: int, size: int, options: str) -> None:
@@ -65,7 +70,8 @@ def contact_sheet(batches: list[Batch], classes: list[str], most: int | None = N
     strips = [_strip(batch, game, classes) for game in games for batch in batches]
     columns = min(2, len(strips))
     rows = math.ceil(len(strips) / columns)
-    width, height = strips[0].width + 3 * _GAP, strips[0].height
+    width = strips[0].width + 3 * _GAP
+    height = strips[0].height
     sheet = Image.new("RGB", (columns * width - 3 * _GAP, rows * height + _GAP), _PAPER)
     for number, strip in enumerate(strips):
         sheet.paste(strip, (number % columns * width, number // columns * height))
@@ -75,11 +81,13 @@ def contact_sheet(batches: list[Batch], classes: list[str], most: int | None = N
 def sheet_of_pairs(images: torch.Tensor, keys: list[tuple[str, str]]) -> Image.Image:
     """Takes RGB uint8 as `[pairs, 2, 3, side, side]`, and writes both keys under each pair."""
     side = images.shape[-1]
-    width, height = 2 * side + 4 * _GAP, side + 2 * _CAPTION + 2 * _GAP
+    width = 2 * side + 4 * _GAP
+    height = side + 2 * _CAPTION + 2 * _GAP
     columns = min(4, len(keys))
     sheet = Image.new("RGB", (columns * width, math.ceil(len(keys) / columns) * height), _PAPER)
     for number, pair in enumerate(keys):
-        left, top = number % columns * width + _GAP, number // columns * height + _GAP
+        left = number % columns * width + _GAP
+        top = number // columns * height + _GAP
         for place, key in enumerate(pair):
             picture = images[number, place].permute(1, 2, 0).contiguous().numpy()
             sheet.paste(Image.fromarray(picture), (left + place * (side + _GAP), top))
@@ -153,7 +161,8 @@ def _frames_and_notes(batch: Batch, game: int) -> tuple[dict[int, str], Sequence
 
 def _write(picture: Image.Image, text: str, left: int, top: int, width: int) -> None:
     """Writes one line, cut to this width."""
-    pen, font = ImageDraw.Draw(picture), ImageFont.load_default()
+    pen = ImageDraw.Draw(picture)
+    font = ImageFont.load_default()
     # Pillow's oldest default font has only Latin-1.
     line = printable(text[:width]).encode("latin-1", "replace").decode("latin-1")
     while pen.textlength(line, font) > width:
