@@ -110,9 +110,9 @@ def test_a_busy_replica_is_waited_for_only_a_moment(meddler, server, catalog, is
     ours = remote._opened.source.client
     ask, stand_ins, until = ours._ask, [], time.monotonic() + (0.5 if is_brief else 1000)
 
-    def noting(replica, more_headers, **request):
+    def noting(path, body, more_headers, *rest):
         stand_ins.extend(more_headers.values())
-        return ask(replica, more_headers=more_headers, **request)
+        return ask(path, body, more_headers, *rest)
 
     busy = b"HTTP/1.1 503 Busy\r\nContent-Length: 0\r\n\r\n"
     ours._ask, meddler.change = noting, lambda reply: busy if time.monotonic() < until else reply

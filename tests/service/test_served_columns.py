@@ -17,7 +17,7 @@ from support.serving import service
 
 N, LIMIT = 12, 20_000
 TOY = "/v1/datasets/toy"
-NAMES = ["box", "a/b é", "captions"]
+NAMES = ["span", "a/b é", "captions"]
 BYTES = rg.Pixels(4, dtype=torch.uint8)
 
 
@@ -29,7 +29,7 @@ def root(tmp_path_factory):
     columns = {
         "image": images,
         "label": np.arange(N) % 4,
-        "box": pa.array([[i, -i] for i in range(N)], pa.list_(pa.int16())),
+        "span": pa.array([[i, -i] for i in range(N)], pa.list_(pa.int16())),
         "a/b é": [f'"{i}"\0\né' for i in range(N)],
         "captions": [[f"{i} {n}" for n in range(i % 4)] for i in range(N)],
         "long": [chr(0x4E00 + i) * 600 for i in range(N)],
@@ -72,7 +72,7 @@ def test_the_batch_route_gives_what_a_loader_does(server, local, distractors):
     tensors = safetensors.torch.load(body)
     game = rg.Game(distractors=distractors)
     info = rg.GameLoader(local, game, 5, pixels=BYTES, columns=NAMES).batch(1).info
-    assert {"sender_box", "candidate_captions"} < info.keys()
+    assert {"sender_span", "candidate_captions"} < info.keys()
     for name, expected in info.items():
         if isinstance(expected, list):
             assert json.loads(tensors[name].numpy().tobytes()) == expected
@@ -87,7 +87,7 @@ def test_the_batch_route_gives_what_a_loader_does(server, local, distractors):
         ("batches/0?batch_size=2&columns=x", "no column 'x'"),
         ("batches/0?batch_size=2&columns=index", "another name"),
         ("columns?column=x", "no column 'x'"),
-        ("columns?column=box&start=11", "start"),
+        ("columns?column=span&start=11", "start"),
     ],
 )
 def test_bad_requests_are_refused(server, path, message):
