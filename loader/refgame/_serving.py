@@ -13,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 
 from ._arrays import Ints
+from ._cli.advice import Advice as Advice, none_as_false as none_as_false
 from ._cli.demo_set import draw_demo_set as draw_demo_set
 from ._errors import DataError, ImageError, some as some
 from ._games.dealer import GameDealer, require_batch_size as require_batch_size

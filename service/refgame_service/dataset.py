@@ -19,6 +19,7 @@ from refgame._serving import (
     Served,
     checked_epoch,
     contact_sheet,
+    none_as_false,
     parse_pixels,
     require_batch_size,
     row_format,
@@ -58,10 +59,12 @@ class Dataset:
         self.most_response = settings.max_response
         opened = Catalog.open(
             path,
+            layout=settings.layout.get(name, "auto"),
+            classes=settings.classes.get(name),
             cache_dir={None: ..., "none": None}.get(settings.cache_dir, settings.cache_dir),
             image_column=settings.image_column.get(name),
-            class_column=settings.class_column.get(name),
-            box_format=settings.box_format.get(name),
+            class_column=none_as_false(settings.class_column.get(name)),
+            box_format=none_as_false(settings.box_format.get(name)),
             memory=settings.memory,
             threads=settings.threads,
             on_error="skip" if settings.skip_bad else "raise",

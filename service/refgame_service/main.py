@@ -9,11 +9,12 @@ import json
 import os
 import sys
 import tempfile
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from refgame import BackendError, RefgameError
+from refgame import RefgameError
 from refgame._serving import draw_demo_set
 
 from .stopping import starting, stop_with_parent
@@ -30,20 +31,23 @@ _KEEP_ALIVE_SECONDS = 75
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    try:
-        if not all(map(importlib.util.find_spec, _EXTRA)):
-            raise BackendError("the service needs refgame's extra `service`")
-        from .settings import read_settings
+    if not all(map(importlib.util.find_spec, _EXTRA)):
+        print("error: the service needs refgame's extra `service`", file=sys.stderr)
+        return 1
+    from .settings import advice, read_settings
 
+    try:
         settings = read_settings(arguments)
         # uvicorn takes the signals while it runs, and passes them on here when it has finished.
         with (
             starting(settings.stop_timeout),
             tempfile.TemporaryDirectory(prefix="refgame-serve-") as scratch,
+            warnings.catch_warnings(),
         ):
+            warnings.showwarning = advice().show_warning
             return _serve(settings, Path(scratch))
     except (RefgameError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {advice().worded(error)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
@@ -94,9 +98,10 @@ def worker_app() -> "FastAPI":
     """uvicorn calls this in each worker."""
     from .app import make_app
     from .connections import Connections
-    from .settings import Settings
+    from .settings import Settings, advice
     from .workers import take_rank
 
+    warnings.showwarning = advice().show_warning
     settings = Settings.model_construct(**json.loads(os.environ[_SETTINGS_VARIABLE]))
     if settings.workers > 1:
         # Workers then share the GPUs out as a node's ranks do.

@@ -6,6 +6,7 @@ import math
 import os
 import re
 import ssl
+import sys
 from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple, get_args, get_origin
 
@@ -15,6 +16,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from refgame import OptionError
 from refgame._serving import (
     HOLD_OUT_FORM,
+    Advice,
     DecoderName,
     byte_count,
     parse_hold_out,
@@ -70,9 +72,7 @@ def _words(value: str | list[str]) -> list[str]:
 
 
 def _by_dataset(value: str | list[str], info: ValidationInfo) -> dict[str, str]:
-    form = f"{_flag(info.field_name)} takes NAME=COLUMN"
-    if info.field_name == "box_format":
-        form = "--box-format takes NAME=FORMAT"
+    form = f"{_flag(info.field_name)} takes NAME=VALUE"
     if info.field_name == "datasets":
         form = "a data set is NAME=PATH"
     given: dict[str, str] = {}
@@ -114,9 +114,11 @@ class Settings(BaseSettings):
         min_length=1,
         description="a row format: 128 (default), opencv:128, 256,packed=1; repeats",
     )
-    image_column: _ByDataset = _option("", "NAME=COLUMN, as for Catalog.open; repeats")
-    class_column: _ByDataset = _option("", "NAME=COLUMN, as for Catalog.open; repeats")
-    box_format: _ByDataset = _option("", "NAME=FORMAT, as for Catalog.open; repeats")
+    layout: _ByDataset = _option("", "how a data set is laid out; repeats")
+    classes: _ByDataset = _option("", "a file of the classes to keep; repeats")
+    image_column: _ByDataset = _option("", "the column of images; repeats")
+    class_column: _ByDataset = _option("", "the column of classes, or none; repeats")
+    box_format: _ByDataset = _option("", "xywh, xyxy, cxcywh or none; repeats")
     split: _Words = _option("", f"names a held-out split: {_SPLIT_FORM}; repeats")
     class_list: _Words = _option("", f"names a list of classes: {_CLASS_LIST_FORM}; repeats")
     host: str = _option("127.0.0.1", "the address to listen on")
@@ -164,10 +166,16 @@ def read_settings(arguments: Sequence[str] | None) -> Settings:
     return settings
 
 
+def advice() -> Advice:
+    return Advice(_parser().format_usage(), sys.argv[1:])
+
+
 def _check(settings: Settings) -> None:
     for text in settings.pixels:
         parse_pixels(text)
     named = {
+        "--layout": list(settings.layout),
+        "--classes": list(settings.classes),
         "--image-column": list(settings.image_column),
         "--class-column": list(settings.class_column),
         "--box-format": list(settings.box_format),
@@ -206,7 +214,11 @@ def _parser() -> argparse.ArgumentParser:
     for name, field in Settings.model_fields.items():
         if name == "datasets":
             parser.add_argument(name, nargs="*", metavar="NAME=PATH", help=field.description)
-        elif get_origin(field.annotation) in (list, dict):
+        elif get_origin(field.annotation) is dict:
+            parser.add_argument(
+                _flag(name), action="append", metavar="NAME=VALUE", help=field.description
+            )
+        elif get_origin(field.annotation) is list:
             parser.add_argument(_flag(name), action="append", help=field.description)
         elif field.annotation is bool:
             parser.add_argument(_flag(name), action="store_true", help=field.description)

@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name, action in (("build", _build), ("list", _list), ("clear", _clear)):
         command = actions.add_parser(name, help=action.__doc__, description=action.__doc__)
         command.add_argument("--cache-dir", default=..., help="default: as for Catalog.open")
-        command.set_defaults(action=action)
+        command.set_defaults(action=action, usage=command.format_usage)
     build = actions.choices["build"]
     add_catalog_arguments(build)
     build.add_argument(

@@ -51,7 +51,8 @@ def run(options: argparse.Namespace) -> int:
     if account and account.litter:
         print(f"litter    {account.litter:,} (hidden files, READMEs, checksums and the like)")
     for warning in caught:
-        print("warning   " + "\n          ".join(map(printable, str(warning.message).split("\n"))))
+        lines = options.advice.worded(warning.message).split("\n")
+        print("warning   " + "\n          ".join(map(printable, lines)))
 
     shown = classes if options.all else classes[:_CLASSES_SHOWN]
     print(f"\n{'photos':>8} {'sketches':>9}  class")

@@ -10,6 +10,7 @@ from .._errors import OptionError
 from .._games.game import Game
 from .._games.holdout import HOLD_OUT_FORM, parse_hold_out
 from .._loader.catalog import Catalog
+from .advice import none_as_false
 
 _READERS: dict[str, Callable[[str], object]] = {
     "candidates": int,
@@ -21,9 +22,13 @@ _READERS: dict[str, Callable[[str], object]] = {
 def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", help="the data set: a path or a URL")
     parser.add_argument("--layout", default="auto", help="default: detected")
-    parser.add_argument("--class-column", metavar="NAME", help="of a manifest or of shards")
+    parser.add_argument(
+        "--class-column", type=none_as_false, metavar="NAME", help="of a table or shards, or none"
+    )
     parser.add_argument("--image-column", metavar="NAME", help="of a manifest, shards or arrays")
-    parser.add_argument("--box-format", metavar="ORDER", help="of a table: xywh, xyxy or cxcywh")
+    parser.add_argument(
+        "--box-format", type=none_as_false, metavar="ORDER", help="xywh, xyxy, cxcywh or none"
+    )
 
 
 def add_catalog_arguments(parser: argparse.ArgumentParser) -> None:

@@ -184,7 +184,7 @@ class BucketTree(Tree):
         if is_turned_down or lacks_credentials or isinstance(error, PermissionError):
             return Refused(
                 f"the store refuses to {action} ({why}): check the URL, and give it credentials "
-                "that may read there. For public data on S3, pass storage_options={'anon': True}"
+                "that may read there. For public data on S3, set FSSPEC_S3='{\"anon\": true}'"
             )
         if isinstance(error, TypeError | ValueError) or "Validation" in why:
             return OptionError(
