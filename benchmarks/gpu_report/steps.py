@@ -2,6 +2,8 @@
 
 It runs from a bare checkout. This file needs only the standard library: each step is a process of
 its own, so that none can take the report down with it.
+
+To try a new case without a GPU, pass `--device cpu`. `--small` makes the cases tiny.
 """
 
 import os

@@ -237,7 +237,7 @@ def test_pickled_options_load_and_work(release, catalog):
 
 
 # The disk cache. An entry is tied to its data's path and times, so the recorded one is addressed
-# anew for a copy of the data, by the formulas of docs/cache.md.
+# anew for a copy of the data, by the formulas of _rows/disk_cache/__init__.py.
 
 
 def entry_name(description):

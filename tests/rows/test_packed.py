@@ -32,7 +32,7 @@ def through_a_catalog(images, device="cpu", **options):
 
 
 def read_by_the_manual(row, width, y, x):
-    """One pixel, by the words of docs/cache.md alone."""
+    """One pixel, by the words of _images/packed.py's docstring alone."""
     tiles = -(-width // 8)
     band = row[y // 8 * 48 * tiles :]
     code = band[y % 8 // 2 * 8 * tiles + x] >> 4 * (y % 2) & 15

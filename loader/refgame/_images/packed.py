@@ -2,7 +2,32 @@
 
 An image becomes brightness (luma) for each pixel, and two colour differences (chroma) for each
 2 x 2 pixels. A small block keeps its lowest value and its span, and each value becomes a short code
-for a step within that span. docs/cache.md gives the layout.
+for a step within that span.
+
+Format version 1: an image is padded to multiples of 8 by repeating its last line and column. A row
+is its bands of 8 lines, from the top. With T tiles of 8 columns, a band has 48 T bytes:
+
+    From  Bytes  Holds
+    0     32 T   Luma's 4-bit codes, as 4 runs of 8 T. Byte x of run i has line 2i in its low half,
+                 and line 2i + 1 in its high half.
+    32 T  2 T    Luma's `low`, for each block of 4 columns
+    34 T  2 T    Luma's `span`, likewise
+    36 T  4 T    Red's 2-bit codes, one for 2 x 2 pixels. Byte x / 2 has lines 2i and 2i + 1 in its
+                 bits 2i and 2i + 1.
+    40 T  T      Red's `low`, for each tile
+    41 T  T      Red's `span`, likewise
+    42 T  6 T    The same three for blue
+
+A pixel is these, with each division rounded down, and R, G and B then clipped to 0 to 255:
+
+    Y = low + (code * span + 7) / 15
+    U = 2 * low - 256 + (2 * code * span + 1) / 3      from red's fields, and V from blue's
+    G = Y - (U + V) / 4,   R = G + U,   B = G + V
+
+Each field lies in a run of its own and two lines share each byte, so unpacking needs no bit to
+cross a vector lane. The packer takes the mean of R - G and of B - G over 2 x 2 pixels, and draws
+each tile's ends in by an eighth. It then chooses the luma that suits the chroma as it will be
+unpacked.
 """
 
 from typing import NamedTuple

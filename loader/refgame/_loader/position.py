@@ -1,4 +1,14 @@
-"""Where a loader stands, and how that is saved."""
+"""Where a loader stands, and how that is saved.
+
+A state of version 1 is a dict with these keys. It loads only if the last four are the loader's own.
+
+    version            1
+    epoch, games_done  The position. After an epoch's last batch, it is the next epoch's start.
+    data               The numbers of items and classes, and a hash of the keys, classes, instances
+                       and views
+    rules              The `Game`, or a hash of a sampler's first games
+    seed, games        The loader's options
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

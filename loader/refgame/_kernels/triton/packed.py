@@ -1,5 +1,5 @@
 # mypy: disable-error-code="untyped-decorator"
-"""Packed rows in Triton. docs/cache.md gives the format, and the names that are used here.
+"""Packed rows in Triton. _images/packed.py gives the format, and the names that are used here.
 
 Pixels are unpacked in registers, as they are needed, so no unpacked row ever exists.
 """
