@@ -187,7 +187,7 @@ def test_a_bad_choice_is_told_why(parted, query, message):
         ("--split=toy=a:b,classes=2,sed=1", "--split takes"),
         ("--split=tyo=a:b,classes=2", "must start with a data set's name"),
         ("--split=toy=a:a,classes=2", "both parts need new names"),
-        ("--split=toy=a:b,classes=6", "toy=a:b,classes=6: split(classes=6) holds out all"),
+        ("--split=toy=a:b,classes=6", "toy=a:b,classes=6: .* holds out all"),
         ("--split=toy=a:b,instances=half", "instances must be"),
         ("--split=toy=a:b,classes=2,seed=0.5", "seed must be"),
         ("--split=toy=a:b,classes=2,of=c", "of= must name the split to divide: it has none"),

@@ -30,11 +30,9 @@ def test_a_bad_number_is_a_usage_error(monkeypatch, capsys):
     assert "--port: Input should be a valid integer" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(
-    ("flag", "form"), [("--image-column", "NAME=COLUMN"), ("--box-format", "NAME=FORMAT")]
-)
-def test_a_flag_without_its_data_set_is_told_its_form(flag, form):
-    with pytest.raises(OptionError, match=f"{flag} takes {form}"):
+@pytest.mark.parametrize("flag", ["--image-column", "--box-format"])
+def test_a_flag_without_its_data_set_is_told_its_form(flag):
+    with pytest.raises(OptionError, match=f"{flag} takes NAME=VALUE"):
         read_settings([flag, "xywh"])
 
 

@@ -313,7 +313,9 @@ class Catalog:
         table = self._table
         seed = whole("seed", seed, 0, 2**64 - 1)
         amounts = {"classes": classes, "instances": instances, "groups": groups}
-        given = [f"split({name}={amount!r})" for name, amount in amounts.items() if amount is not None]
+        given = [
+            f"split({name}={amount!r})" for name, amount in amounts.items() if amount is not None
+        ]
         if len(given) != 1:
             raise OptionError("split takes either classes, instances or groups")
         columns = () if by is None else column_names("by", by)
