@@ -126,7 +126,7 @@ def test_those_receivers_win_where_nothing_is_evened_out():
 
 def test_small_groups_are_left_out_with_a_count_and_all_others_have_their_turn():
     photos = SCENES.select(SCENES.items("photo"))
-    with pytest.warns(rg.RefgameWarning, match=r"15 of 60 groups, 30 items"):
+    with pytest.warns(rg.RefgameWarning, match=r"15 of 60 groups, 30 items.*at_least=2"):
         games = rg.GameDataset(photos, rg.Game(4, within="scene", distractors="any"), images=None)
     large = np.flatnonzero(photos.columns["scene"] % 12 >= 3)
     assert sorted(game["sender_index"] for game in games) == large.tolist()

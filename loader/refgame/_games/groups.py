@@ -178,8 +178,11 @@ def _without_small_groups(cast: Cast, groups: Ints) -> Cast:
         )
     is_lost = (cast.item_weights > 0) & is_small[groups]
     keys = some([cast.table.keys[item] for item in np.flatnonzero(is_lost).tolist()])
+    advice = ""
+    if (sizes[is_small] >= 2).any():
+        advice = ". With at_least=2, smaller groups play too"
     warn(
         f"never shown, as their groups cannot give {rules} ({is_small.sum():,} of "
-        f"{len(sizes):,} groups, {is_lost.sum():,} items): {keys}"
+        f"{len(sizes):,} groups, {is_lost.sum():,} items): {keys}{advice}"
     )
     return cast.without_targets(is_lost)

@@ -1,4 +1,8 @@
-"""Decodes each image with the first decoder that can."""
+"""Decodes each image with the first decoder that can.
+
+DALI takes only opaque 8-bit JPEG and PNG. OpenCV passes transparency, turned WebP, AVIF, HEIC and
+the rarer kinds of Netpbm on to Pillow.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple

@@ -1,4 +1,8 @@
-"""Why an image fails to decode: its content, or a lack of memory."""
+"""Why an image fails to decode: its content, or a lack of memory.
+
+Decoders report a lack of memory as damaged data. So a file counts as bad only if it fails twice,
+with memory to spare.
+"""
 
 from collections.abc import Callable
 from typing import TypeVar

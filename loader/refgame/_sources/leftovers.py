@@ -34,8 +34,9 @@ _KINDS = {
         "If one gives the images' labels, open that file. Pass captions to with_columns",
     ),
     _ANNOTATIONS: (
-        "annotations in these formats are not read",
-        "If they hold labels, open a CSV manifest of them, or pass them to with_columns",
+        "annotations are not read unasked",
+        "If one is in COCO's format, open that file. For other labels, open a CSV manifest of "
+        "them, or pass them to with_columns",
     ),
     _ARRAYS: ("such arrays are not read", "Load them yourself, for from_arrays or with_columns"),
     "arrow feather tfrecord tfrecords mdb beton mds rec": (

@@ -1,4 +1,9 @@
-"""Reads one data set object: anything with `len` and indexing."""
+"""Reads one data set object: anything with `len` and indexing.
+
+Labels come from a column or a list such as `targets` where there is one, so that no image is
+loaded. That list is first compared with some items, and with one of each class. If it disagrees,
+every item is read.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress

@@ -1,4 +1,9 @@
-"""A source that is a data set object, or several."""
+"""A source that is a data set object, or several.
+
+An item's version is its file's where that is known, and otherwise a hash of its image. A data set
+that draws from the global generators but gives the same images gets a warning, and each of its
+items is then read twice.
+"""
 
 import os
 import pickle
