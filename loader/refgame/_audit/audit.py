@@ -43,6 +43,9 @@ def audit(
 ) -> Report:
     """Tells whether games can be won without a message, or held-out items have been seen.
 
+    Receivers learn from half of up to 40,000 games, and are scored on the rest. Copies, rounds and
+    the games of a pool stay in one half, and widen the interval as far as they repeat each other.
+
     Args:
         catalog: The items to play on.
         game: A `Game`, a sampler, `FixedGames` or a file of those. A `Game` with a shared pool

@@ -1,4 +1,8 @@
-"""One file with all that a run needs to go on."""
+"""One file with all that a run needs to go on.
+
+Version 1 is a `torch.save` dict of `version`, `states` (by part), `values` (by name) and `random`
+(by rank). It is loaded with `weights_only`, so each save is read back to see that it can be.
+"""
 
 import copy
 import errno

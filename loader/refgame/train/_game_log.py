@@ -70,6 +70,7 @@ class GameLog:
             pick: For each game, the position that the receiver chose, or its candidates' scores.
                 K means "none of them", and -1 or `None` means no answer.
             values: A text, a number or a row of numbers for each game. Sheets show `message`.
+                Rows whose length changes between calls become texts.
         """
         self._require_names(set(values))
         if isinstance(batch, Mapping):
@@ -132,7 +133,11 @@ class GameLog:
         return contact_sheet([batch], self.catalog.classes)
 
     def write(self, path: PathLike, games: Any = None) -> None:
-        """Saves fixed games that play these again, with `columns`. `games` is as for `sheet`."""
+        """Saves fixed games that play these again, with `columns`. `games` is as for `sheet`.
+
+        Pools stay pools if all are full and all games are saved. Otherwise each game gets its pool
+        as its own candidates.
+        """
         played = self._chosen(games)
         if played is None:
             raise OptionError(f"there are no games to write to {path}")
