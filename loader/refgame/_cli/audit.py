@@ -125,7 +125,9 @@ def _remedy(receiver: str, game: Game | Sampler) -> str:
         return "draw fair games with `refgame freeze`, or take this score as your baseline"
     if not isinstance(game, Game):
         return "choose the target only once the candidates stand, uniformly among them"
-    if game.distractors in ("other_class", "batch"):
+    if game.distractors == "batch":
+        return "use --distractors classes, or keep a pool with samplers.Pools as the --sampler"
+    if game.distractors == "other_class":
         return "use --distractors classes, which never shows a class twice"
     if game.distractors == "any" and game.match != "instance":
         return "use --distractors classes, so that only one candidate is right"
