@@ -97,6 +97,18 @@ def test_coco_boxes_are_regions_and_the_rest_is_accounted_for(root):
         assert set(regions.columns["supercategory"]) == {"pet"}
 
 
+def test_a_category_without_boxes_shifts_no_label(root):
+    path = write_coco(root)
+    data = json.loads(path.read_text())
+    data["categories"].append({"id": 1, "name": "bird"})
+    path.write_text(json.dumps(data))
+    for _ in ("scanned", "from the cache"):
+        regions = rg.Catalog.open(path)
+        assert regions.classes == ["bird", "dog", "cat"]
+        assert_has_the_boxes(regions, root)
+    assert rg.GameLoader(regions, rg.Game(2), 4).batch(0).info["candidate_class"].min() == 1
+
+
 def test_coco_images_may_lie_in_a_folder_of_images(root):
     (root / "images").mkdir()
     (root / "val2017").rename(root / "images/val2017")

@@ -87,6 +87,8 @@ class Field(NamedTuple):
     """Whether its values could be the items: pictures, their files, or rows of features."""
     class_names: Mapping[int, str] | None = None
     """What the data set itself calls the numbers in this field."""
+    keeps_empty_classes: bool = False
+    """Whether all of those are classes, so that the data set's other files number them alike."""
     is_costly: bool = False
     """If so, it is not read just to see whether it looks like labels."""
 
@@ -412,6 +414,8 @@ class _Values:
             )
         rank = {name: number for number, name in enumerate(own_names.values())}
         classes, merged = numbered([meanings.get(name, name) for name in names])
+        if field.keeps_empty_classes:
+            classes = list(dict.fromkeys([*classes, *rank]))
         labels = Labels(classes, merged[numbers])
         return sorted_by(labels, lambda name: (rank.get(name, len(rank)), *numbers_first(name)))
 

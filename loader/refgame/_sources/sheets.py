@@ -164,6 +164,7 @@ def joined(name: str, parts: Sequence[Field | None], sizes: Sequence[int]) -> Fi
         lambda: _concatenated(list(map(piece, parts, sizes))),
         holds_images=any(field.holds_images for field in fields),
         class_names=lists[0] if lists else None,
+        keeps_empty_classes=any(field.keeps_empty_classes for field in fields),
         is_costly=any(field.is_costly for field in fields),
     )
 

@@ -83,7 +83,9 @@ def _sheet(path: str, data: _Entry, findings: Findings) -> Sheet:
         numbers = columns.pop("category_id")
         own = _looked_up(categories, numbers, "category", path)
         class_names = {number: category["name"] for number, category in categories.items()}
-        fields.append(Field("category", numbers.copy, class_names=class_names))
+        fields.append(
+            Field("category", numbers.copy, class_names=class_names, keeps_empty_classes=True)
+        )
         if any("supercategory" in category for category in categories.values()):
             columns["supercategory"] = [category.get("supercategory") for category in own]
 
