@@ -45,10 +45,12 @@ def test_a_second_run_decodes_nothing(root, memory, device):
     assert play(root, device, memory=memory).decoded == 0
 
 
-def test_a_second_run_lists_no_folder(root, monkeypatch):
+def test_a_second_run_walks_no_folders(root, monkeypatch):
     keys = rg.Catalog.open(root).keys
-    monkeypatch.setattr(os, "scandir", None)
+    scandir, listed = os.scandir, []
+    monkeypatch.setattr(os, "scandir", lambda path: listed.append(path) or scandir(path))
     assert rg.Catalog.open(root).keys == keys
+    assert listed == [str(root)]  # Its first entry tells that it is no folder of arrays.
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs file leases")

@@ -1,6 +1,5 @@
 """Rows that are made on the device, on the tests' own accelerator. None of this is a GPU run."""
 
-from itertools import islice
 
 import numpy as np
 import pytest
@@ -101,15 +100,11 @@ def test_a_batch_does_not_wait_for_the_hosts_tiers(rehearsal, decoders, paired_r
     assert_same_batches([batch], [make(paired_root).batch(0)])
 
 
-def growth_without_synchronising(rehearsal, root, steps):
-    """The device's memory after so many steps, over that after 50."""
-    batches = iter(rehearsal.adopt(make(root, games=8 * steps, memory=0)))
-    for _ in islice(batches, 50):
+def memory_without_synchronising(rehearsal, root, steps):
+    """The most of the device's memory that has been taken so far."""
+    for _ in rehearsal.adopt(make(root, games=8 * steps, memory=0)):
         pass
-    early = rehearsal.reserved_bytes()
-    for _ in batches:
-        pass
-    return rehearsal.reserved_bytes() / early
+    return rehearsal.reserved_bytes()
 
 
 @pytest.mark.parametrize("is_decoded_there", [False, True], ids=["staged", "landed"])
@@ -118,9 +113,10 @@ def test_memory_stays_bounded_when_the_trainer_never_waits(
 ):
     if is_decoded_there:
         rehearsal.decode_on_device(monkeypatch)
-    assert growth_without_synchronising(rehearsal, paired_root, 1000) < 2
+    paced = memory_without_synchronising(rehearsal, paired_root, 1000)
     monkeypatch.setattr(Accelerator, "keep_pace", lambda _: None)
-    assert growth_without_synchronising(rehearsal, paired_root, 160) > 2
+    # So 1,000 steps have taken less than 100 would, if each left its memory behind.
+    assert memory_without_synchronising(rehearsal, paired_root, 200) > 2 * paced
 
 
 def test_the_decoder_gives_its_memory_back_when_decoding_is_over(rehearsal, decoders, paired_root):

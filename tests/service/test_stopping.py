@@ -27,6 +27,7 @@ def delay(owner, name, seconds=0):
         return method(*arguments)
     setattr(owner, name, delayed)
 
+DecodingProducer._adapt_chunks = lambda *_: None  # So that a batch of tiny files takes many.
 delay(DecodingProducer, "fill", 0.1)
 for name in ("__init__", "batch", "require_folder"):
     delay(Dataset, name)
