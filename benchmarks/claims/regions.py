@@ -1,7 +1,6 @@
 """Regions: a first epoch against a torch `Dataset`, and the cost of opening many boxes."""
 
 import json
-import resource
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -91,14 +90,19 @@ def _opening(setting: Setting) -> Iterator[Figure]:
 
 def _open_twice(path: Path) -> tuple[float, float, float]:
     open_catalog = rg.Catalog.open  # This imports the library.
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    before = _peak_kilobytes()
     moments = [time.perf_counter()]
     for _ in range(2):
         open_catalog(path)
         moments.append(time.perf_counter())
-    kilobytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+    kilobytes = _peak_kilobytes() - before
     first, again = np.diff(moments)
     return first, again, kilobytes / 1000
+
+
+def _peak_kilobytes() -> int:
+    """Linux only. `getrusage` would begin with the parent's peak, which may hide this one's."""
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
 
 
 def _annotate(root: Path, count: int) -> Path:
