@@ -12,6 +12,13 @@ from .._games.holdout import HOLD_OUT_FORM, parse_hold_out
 from .._loader.catalog import Catalog
 from .advice import none_as_false
 
+_DEFAULTS_IN_WORDS = {
+    "sender": "sketch if there are any, else photo",
+    "draw": "as epoch, but no class holds more than 1/K of the targets",
+    "weights": "all alike",
+    "within": "the whole data set",
+    "at_least": "every game has all its candidates",
+}
 _READERS: dict[str, Callable[[str], object]] = {
     "candidates": int,
     "within": lambda text: text.split(","),
@@ -104,7 +111,8 @@ def add_game_arguments(parser: argparse.ArgumentParser) -> None:
         "rules", "The options of refgame.Game.", argument_default=argparse.SUPPRESS
     )
     for rule in fields(Game):
-        flag, about = f"--{rule.name.replace('_', '-')}", f"default: {rule.default}"
+        flag = f"--{rule.name.replace('_', '-')}"
+        about = f"default: {_DEFAULTS_IN_WORDS.get(rule.name, rule.default)}"
         if isinstance(rule.default, bool):
             group.add_argument(flag, action=argparse.BooleanOptionalAction, help=about)
         else:
