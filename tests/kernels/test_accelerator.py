@@ -307,7 +307,7 @@ def test_fields_of_any_type_and_shape_are_cut(rehearsal, shape, dtype):
 
 def test_the_services_replies_never_visit_the_device(rehearsal, catalog, monkeypatch):
     monkeypatch.setattr("refgame._serving.find_device", lambda _: rehearsal.torch_device)
-    images = Served(catalog, "opencv", "auto").images(PIXELS, [0, 5])
+    images = Served(catalog, "opencv", "auto").images(PIXELS, [0, 5], None)
     assert type(images) is torch.Tensor
     assert len(images) == 2
     assert not rehearsal.counts

@@ -18,7 +18,7 @@ def test_neighbouring_steps_share_a_deal(catalog, monkeypatch):
         return deal(dealer, epoch, numbers)
 
     served = Served(catalog, "auto", "cpu")
-    planner = served.planner(served.catalog, rg.Game(2), 0, 39, PIXELS)
+    planner = served.planner(served.catalog, rg.Game(2), 0, 39, PIXELS, ())
     monkeypatch.setattr(GameDealer, "deal", noting)
     schedule = Schedule(39, 2, False, 0, 1)
     assert_same_batches([planner.batch(schedule, 0, step) for step in range(20)], expected)

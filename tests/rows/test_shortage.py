@@ -104,6 +104,6 @@ def test_a_client_is_told_that_it_fetches(server):
 
 def test_a_server_is_told_its_own_flags(paired_root):
     served = Served(rg.Catalog.open(paired_root, memory=ROW, cache_dir=None), "opencv", "cpu")
-    served.images(PIXELS, [0, 1])
+    served.images(PIXELS, [0, 1], None)
     with pytest.warns(rg.RefgameWarning, match=r"packed=1.*raise --memory.*\(--cache-dir\)"):
-        served.images(PIXELS, [0, 1])
+        served.images(PIXELS, [0, 1], None)
