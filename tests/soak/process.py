@@ -65,6 +65,7 @@ class Process:
             self._progress, self._seen_at = self.progress, now
         if self._stopped_until is not None and now >= self._stopped_until:
             self._stopped_until = None
+        if not self.is_stopped:  # Again and again, as a child that is being forked can miss it.
             self.signal(signal.SIGCONT)
         if not self._process.is_alive():
             raise self.failure("has failed")

@@ -246,6 +246,7 @@ with open(f"{sys.argv[2]}/{rank}.json", "w") as file:
 if rank == 1:
     log.write(f"{sys.argv[2]}/ranks.csv")
     log.sheet(size=16).save(f"{sys.argv[2]}/ranks.png")
+torch.distributed.barrier()
 torch.distributed.destroy_process_group()
 """
 

@@ -1,5 +1,6 @@
 """Joins a source's producers to tiers. Every store is made here."""
 
+import sys
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import replace
@@ -29,6 +30,10 @@ from .store import Store
 from .tiers.memory import Budget, MemoryTier, SpareRoom
 from .tiers.spill import SpillTier
 from .tiers.tier import Tier
+
+# Not at first use: Ctrl-C in the first batch could leave a library half imported for good.
+if sys.platform != "win32":  # It lacks `fcntl`, and has no disk cache.
+    from .tiers.disk import DiskTier
 
 if TYPE_CHECKING:  # Sources lie above this package, as they make its producers.
     from .._sources.source import Source
@@ -209,8 +214,6 @@ class Stores:
         cache = self._resources.cache
         if not (cache and source.location and producer.cache_key):
             return []
-        from .tiers.disk import DiskTier  # It needs `fcntl`, which Windows lacks.
-
         key = {"data": source.location, **producer.cache_key}
         return [DiskTier(cache, key, producer.row_type.nbytes, len(source.table), source.versions)]
 
