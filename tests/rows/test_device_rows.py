@@ -1,6 +1,5 @@
 """Rows that are made on the device, on the tests' own accelerator. None of this is a GPU run."""
 
-
 import numpy as np
 import pytest
 import torch
