@@ -12,12 +12,13 @@ from .._games.holdout import HOLD_OUT_FORM, parse_hold_out
 from .._loader.catalog import Catalog
 from .advice import none_as_false
 
-_DEFAULTS_IN_WORDS = {
-    "sender": "sketch if there are any, else photo",
-    "draw": "as epoch, but no class holds more than 1/K of the targets",
-    "weights": "all alike",
-    "within": "the whole data set",
-    "at_least": "every game has all its candidates",
+# For the rules whose default is `None`.
+_IF_LEFT_OUT = {
+    "sender": "if left out, sketch where there are any, else photo",
+    "draw": "if left out, as epoch, but no class holds more than 1/K of the targets",
+    "weights": "if left out, all targets are equally likely",
+    "within": "if left out, candidates come from the whole data set",
+    "at_least": "if left out, every game has all its candidates",
 }
 _READERS: dict[str, Callable[[str], object]] = {
     "candidates": int,
@@ -112,7 +113,7 @@ def add_game_arguments(parser: argparse.ArgumentParser) -> None:
     )
     for rule in fields(Game):
         flag = f"--{rule.name.replace('_', '-')}"
-        about = f"default: {_DEFAULTS_IN_WORDS.get(rule.name, rule.default)}"
+        about = _IF_LEFT_OUT.get(rule.name, f"default: {rule.default}")
         if isinstance(rule.default, bool):
             group.add_argument(flag, action=argparse.BooleanOptionalAction, help=about)
         else:
