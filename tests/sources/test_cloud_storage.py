@@ -26,11 +26,13 @@ pytestmark = [
 
 
 @pytest.mark.skipif(IS_CUT_OFF, reason="the others run by themselves")
-def test_the_others_in_a_namespace():
+def test_the_others_in_a_namespace(tmp_path):
     cut_off = 'unshare --map-root-user --net sh -c \'ip link set lo up && exec "$@"\' sh "$@"'
     if subprocess.run(["sh", "-c", cut_off, "sh", "true"], capture_output=True).returncode:
         pytest.skip("needs a network namespace")
     tests = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
+    # It leaves the outer run's folders alone, and the file's filter also holds as it exits.
+    tests += [f"--basetemp={tmp_path}/inner", "-W", "ignore::ResourceWarning"]
     run = subprocess.run(["sh", "-c", cut_off, "sh", *tests], capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
     assert "passed, 1 skipped" in run.stdout
