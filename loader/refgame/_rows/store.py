@@ -111,7 +111,8 @@ class Store:
             unclaimed = []
             for record in np.unique(records[rows.addresses == 0]).tolist():
                 task = self._task_of(record)
-                if task:
+                # A finished task stays until the cache has its rows. Its errors may be out of date.
+                if task and not (task.outcome and record in task.outcome.errors):
                     tasks[task] = None
                 else:
                     unclaimed.append(record)
